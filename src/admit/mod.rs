@@ -1,0 +1,336 @@
+//! Bytes in, Arrow out: the only way from what a pod printed to anything that is stored or shown.
+//!
+//! A line goes through `scan` (surely noise?), `record` (where are the known keys?), `gate` (which schema?) and
+//! `column`, which appends a value only if `value` passes it. Every name that leaves comes from the policy, and
+//! every reason from `verdict`. Nothing here does I/O or logs.
+
+mod column;
+mod credential;
+mod gate;
+pub mod import;
+mod json;
+mod pseudonym;
+mod record;
+mod scan;
+mod strings;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+
+use self::column::{Check, Item};
+use self::gate::{Gate, Rule};
+use self::record::Record;
+use self::table::{Stamp, Table, int};
+pub use self::pseudonym::{PseudonymKey, ShortKey};
+pub use self::scan::Scan;
+pub use self::table::Batch;
+pub use self::value::{duration, timestamp};
+pub use self::verdict::{Fault, Reason, Rejection, Verdict};
+use crate::policy::{OnViolation, Policy, Schema, Settings};
+use crate::provenance::{Gap, LogId, Place, Tally};
+
+/// Within one manifest, rejections after this many are folded into counted rows.
+const SINGLE_REJECTIONS: usize = 64;
+/// Each table and day that is open costs its builders, and later an object.
+const MAX_OPEN_TABLES: usize = 64;
+const MAX_UNKNOWN_NAMES: usize = 1000;
+
+/// What a pod printed. It has no `Debug`, `Display` or `Serialize`, and only this module can look inside.
+#[derive(Clone, Copy)]
+pub struct RawLine<'a>(&'a [u8]);
+
+impl<'a> RawLine<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+}
+
+/// The schemas admitted from one source, in order.
+#[derive(Clone, Copy)]
+pub struct GateId(usize);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{schema} stores {field} as a pseudonym, which needs a key; give --pseudonym-key FILE")]
+pub struct NeedsPseudonymKey {
+    schema: String,
+    field: String,
+}
+
+/// What was withheld or refused, and why.
+#[derive(Default)]
+pub struct Drift {
+    /// By schema, and by a place among its fields followed by its forbidden keys.
+    pub withheld: BTreeMap<(usize, usize, Fault), u64>,
+    /// Undeclared keys, by schema.
+    pub unknown: BTreeMap<usize, u64>,
+    pub rejected: BTreeMap<Rejection, u64>,
+    /// These are content. Empty unless [`Admitter::reveal_unknown_keys`] was called.
+    pub unknown_names: BTreeMap<(usize, String), u64>,
+}
+
+struct Compiled {
+    schema: Schema,
+    table: String,
+    checks: Vec<Check>,
+    /// Its fields, then its forbidden keys.
+    names: Vec<String>,
+    /// By days since 1970.
+    open: Vec<(i64, Table)>,
+}
+
+/// Rejections of one kind from one file.
+struct Fold {
+    first: (u64, Timestamp),
+    last_offset: u64,
+    count: u64,
+}
+
+pub struct Admitter {
+    /// The policy's schemas, then the rejections and gaps tables.
+    schemas: Vec<Compiled>,
+    gates: IndexMap<Vec<usize>, Gate>,
+    stamp: Stamp,
+    max_line: usize,
+    max_depth: usize,
+    /// The last number sets apart rejections that get a row each.
+    folds: IndexMap<(Arc<LogId>, Rejection, usize), Fold>,
+    single_rejections_left: usize,
+    forbidden: Vec<usize>,
+    drift: Drift,
+    reveals_unknown_keys: bool,
+}
+
+impl Admitter {
+    pub fn new(policy: &Policy, settings: &Settings, key: Option<&PseudonymKey>) -> Result<Self, NeedsPseudonymKey> {
+        let schemas = policy.schemas.values().cloned().chain(policy.built_in_tables());
+        Ok(Self {
+            schemas: schemas.map(|schema| Compiled::new(schema, key)).collect::<Result<_, _>>()?,
+            gates: IndexMap::new(),
+            stamp: Stamp { node: settings.node.clone(), policy: policy.digest().to_string() },
+            max_line: settings.max_line,
+            max_depth: settings.max_depth,
+            folds: IndexMap::new(),
+            single_rejections_left: SINGLE_REJECTIONS,
+            forbidden: Vec::new(),
+            drift: Drift::default(),
+            reveals_unknown_keys: false,
+        })
+    }
+
+    /// For a dry run, and only when its operator asks. Call it before making any gate.
+    pub fn reveal_unknown_keys(&mut self) {
+        self.reveals_unknown_keys = true;
+    }
+
+    /// Names that the policy doesn't have are left out.
+    pub fn gate(&mut self, admit: &[String]) -> GateId {
+        let position = |name| self.schemas[..self.schemas.len() - 2].iter().position(|each| each.schema.name == *name);
+        let entry = self.gates.entry(admit.iter().filter_map(position).collect());
+        let id = GateId(entry.index());
+        entry.or_insert_with_key(|indexes| {
+            let mut gate = Gate::new(&indexes.iter().map(|i| (*i, &self.schemas[*i].schema)).collect::<Vec<_>>());
+            gate.record.stranger_names = self.reveals_unknown_keys.then(Vec::new);
+            gate
+        });
+        id
+    }
+
+    /// False only if `line`, a part of `buffer`, is surely noise.
+    #[inline]
+    pub fn may_matter(&self, gate: GateId, scan: &mut Scan, buffer: RawLine<'_>, line: Range<usize>) -> bool {
+        line.len() > self.max_line || scan.hits(&self.gates[gate.0].needles, buffer, line)
+    }
+
+    /// Gives a line its verdict, and its row or rejection.
+    pub fn admit(&mut self, gate: GateId, line: RawLine<'_>, place: Place<'_>) -> Verdict {
+        if line.0.len() > self.max_line {
+            return self.reject(Reason::TooLong, place);
+        }
+        self.judge(gate, line.0, place).unwrap_or_else(|rejection| self.refuse(rejection, place))
+    }
+
+    /// For a line that can't be shown whole.
+    pub fn reject(&mut self, reason: Reason, place: Place<'_>) -> Verdict {
+        self.refuse(Rejection { reason, schema: None, field: None }, place)
+    }
+
+    fn judge(&mut self, gate: GateId, line: &[u8], place: Place<'_>) -> Result<Verdict, Rejection> {
+        let gate = &mut self.gates[gate.0];
+        let mut line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
+        let mut is_well_formed = gate.record.parse(line, self.max_depth);
+        let repaired = if is_well_formed { None } else { json::without_lone_surrogates(line) };
+        if let Some(repaired) = &repaired {
+            line = repaired;
+            is_well_formed = gate.record.parse(line, self.max_depth);
+        }
+        let Some(rule) = gate.select(line, is_well_formed, self.max_depth)? else { return Ok(Verdict::Noise) };
+        let (schema, record) = (rule.schema, &gate.record);
+        let unknown = rule.strays(record, line, &mut self.forbidden);
+        if unknown > 0 {
+            self.drift.note_unknown(schema, unknown, rule.unknown_names(record));
+        }
+        let compiled = &mut self.schemas[schema];
+        compiled.guard(rule, record, line, &self.forbidden, unknown)?;
+
+        let table = Compiled::table(&mut compiled.open, &compiled.schema, place);
+        let mut withheld = Vec::new();
+        let mut withhold = |name: usize, fault| {
+            *self.drift.withheld.entry((schema, name, fault)).or_default() += 1;
+            withheld.push(Item::Text(compiled.names[name].as_str().into()));
+        };
+        for (index, ((column, check), key)) in table.columns.iter_mut().zip(&compiled.checks).zip(&rule.fields).enumerate() {
+            if let Err(fault) = column.push(check, record.field(*key, line)) {
+                withhold(index, fault);
+            }
+        }
+        self.forbidden.iter().for_each(|index| withhold(compiled.checks.len() + index, Fault::Forbidden));
+        table.end_row(place, &withheld, unknown);
+        Ok(Verdict::Admitted { schema, clean: withheld.is_empty() && unknown == 0 })
+    }
+
+    fn refuse(&mut self, rejection: Rejection, place: Place<'_>) -> Verdict {
+        *self.drift.rejected.entry(rejection).or_default() += 1;
+        let key = (place.log.clone(), rejection, self.single_rejections_left);
+        self.single_rejections_left = self.single_rejections_left.saturating_sub(1);
+        let fold = self.folds.entry(key).or_insert(Fold { first: (place.offset, place.time), last_offset: 0, count: 0 });
+        (fold.last_offset, fold.count) = (place.offset, fold.count + 1);
+        Verdict::Rejected(rejection)
+    }
+
+    /// Adds a row to the gaps table. `offset` is how far `log` had been read.
+    pub fn gap(&mut self, log: &Arc<LogId>, offset: u64, gap: &Gap) {
+        let time = |time: Timestamp| int(time.as_microsecond());
+        let values = [Some(Item::Text(gap.reason.to_string().into())), gap.from.map(time), Some(time(gap.to))];
+        self.add_own_row(self.schemas.len() - 1, Place { log, offset, time: gap.to }, values);
+    }
+
+    fn add_own_row<const N: usize>(&mut self, table: usize, place: Place<'_>, values: [Option<Item<'_>>; N]) {
+        let compiled = &mut self.schemas[table];
+        let table = Compiled::table(&mut compiled.open, &compiled.schema, place);
+        for (column, value) in table.columns.iter_mut().zip(values) {
+            match value {
+                Some(item) => column.push_items(&[item]),
+                None => column.push_null(),
+            }
+        }
+        table.end_row(place, &[], 0);
+    }
+
+    /// Counts a line under its verdict.
+    #[inline]
+    pub fn count(&self, verdict: Verdict, tally: &mut Tally) {
+        tally.lines += 1;
+        match verdict {
+            Verdict::Noise => tally.noise += 1,
+            Verdict::Admitted { schema, clean } => tally.add_row(&self.schemas[schema].table, clean),
+            Verdict::Rejected(_) => tally.rejected += 1,
+        }
+    }
+
+    /// The memory that rows not yet taken need, or `usize::MAX` if they must be taken now.
+    pub fn pending_bytes(&self) -> usize {
+        let open = || self.schemas.iter().flat_map(|each| &each.open);
+        if open().count() > MAX_OPEN_TABLES {
+            return usize::MAX;
+        }
+        open().map(|(_, table)| table.bytes()).sum::<usize>() + 128 * self.folds.len()
+    }
+
+    /// Every row since the last call.
+    pub fn take(&mut self) -> Vec<Batch> {
+        for ((log, rejection, _), fold) in std::mem::take(&mut self.folds) {
+            let (schema, field) = self.names_in(rejection);
+            let text = |text: &str| Item::Text(text.to_owned().into());
+            let (count, last) = (Some(int(fold.count as i64)), Some(int(fold.last_offset as i64)));
+            let values = [Some(text(&rejection.reason.to_string())), schema.map(text), field.map(text), count, last];
+            self.add_own_row(self.schemas.len() - 2, Place { log: &log, offset: fold.first.0, time: fold.first.1 }, values);
+        }
+        let mut batches = Vec::new();
+        for Compiled { schema, table, open, .. } in &mut self.schemas {
+            batches.extend(open.drain(..).map(|(_, rows)| rows.finish(table, &schema.fields, &self.stamp)));
+        }
+        batches
+    }
+
+    /// What drifted since the last call, which also ends a period of folding.
+    pub fn take_drift(&mut self) -> Drift {
+        if self.folds.is_empty() {
+            self.single_rejections_left = SINGLE_REJECTIONS;
+        }
+        std::mem::take(&mut self.drift)
+    }
+
+    pub fn schema(&self, index: usize) -> &Schema {
+        &self.schemas[index].schema
+    }
+
+    /// A field or forbidden key, as the policy names it.
+    pub fn name(&self, schema: usize, field: usize) -> &str {
+        &self.schemas[schema].names[field]
+    }
+
+    /// The schema and field of a rejection.
+    pub fn names_in(&self, rejection: Rejection) -> (Option<&str>, Option<&str>) {
+        let field = rejection.schema.zip(rejection.field).map(|(schema, field)| self.name(schema, field));
+        (rejection.schema.map(|schema| self.schema(schema).name.as_str()), field)
+    }
+}
+
+impl Compiled {
+    fn new(schema: Schema, key: Option<&PseudonymKey>) -> Result<Self, NeedsPseudonymKey> {
+        let checks = schema.fields.iter().map(|field| {
+            Check::new(field, key).ok_or_else(|| NeedsPseudonymKey { schema: schema.name.clone(), field: field.name.clone() })
+        });
+        let names = schema.fields.iter().map(|field| field.name.clone()).chain(schema.forbid.iter().map(|k| k.to_string()));
+        let (checks, names) = (checks.collect::<Result<_, _>>()?, names.collect());
+        Ok(Self { table: schema.table(), checks, names, open: Vec::new(), schema })
+    }
+
+    /// Finds what costs the whole record, before any of it is appended.
+    fn guard(&self, rule: &Rule, record: &Record, line: &[u8], forbidden: &[usize], unknown: u32) -> Result<(), Rejection> {
+        let reject = |reason, field| Err(Rejection { reason, schema: Some(rule.schema), field });
+        let is_closed = self.schema.on_violation == OnViolation::Reject;
+        for (index, check) in self.checks.iter().enumerate().filter(|(_, check)| is_closed || check.field.required) {
+            match record.field(rule.fields[index], line) {
+                None if check.field.required => return reject(Reason::MissingField, Some(index)),
+                Some(value) if check.items(value).is_err() => return reject(Reason::InvalidField, Some(index)),
+                _ => {}
+            }
+        }
+        match forbidden.first() {
+            Some(index) if is_closed => reject(Reason::ForbiddenKey, Some(self.checks.len() + index)),
+            None if is_closed && unknown > 0 => reject(Reason::UnknownKey, None),
+            _ => Ok(()),
+        }
+    }
+
+    fn table<'a>(open: &'a mut Vec<(i64, Table)>, schema: &Schema, place: Place<'_>) -> &'a mut Table {
+        let day = place.time.as_second().div_euclid(86_400);
+        let index = open.iter().rposition(|(open, _)| *open == day).unwrap_or_else(|| {
+            open.push((day, Table::new(&schema.fields, place)));
+            open.len() - 1
+        });
+        &mut open[index].1
+    }
+}
+
+impl Drift {
+    fn note_unknown(&mut self, schema: usize, count: u32, names: Vec<String>) {
+        *self.unknown.entry(schema).or_default() += u64::from(count);
+        for name in names {
+            let key = (schema, name.chars().take(128).collect());
+            if self.unknown_names.len() < MAX_UNKNOWN_NAMES || self.unknown_names.contains_key(&key) {
+                *self.unknown_names.entry(key).or_default() += 1;
+            }
+        }
+    }
+}

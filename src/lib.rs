@@ -1,0 +1,2 @@
+pub mod digest;
+pub mod policy;

@@ -1,0 +1,75 @@
+//! The columns and tables that auditsink adds to every archive.
+
+use super::model::{Field, KeyPath, Kind, List, OnViolation, Policy, Schema};
+
+pub const REJECTIONS: &str = "auditsink_rejections";
+pub const GAPS: &str = "auditsink_gaps";
+
+fn field(name: &str, kind: Kind, why: &str) -> Field {
+    let (name, why, from) = (name.to_owned(), why.to_owned(), KeyPath::default());
+    Field { name, from, kind, list: None, required: false, personal: false, pseudonym: false, proposed: false, why }
+}
+
+/// The agent writes these values itself, so their types describe them and check nothing.
+fn name(max_len: usize) -> Kind {
+    Kind::Pattern { pattern: "[a-z0-9._-]+".into(), max_len }
+}
+
+const TIME: Kind = Kind::Timestamp { unit: None };
+const COUNT: Kind = Kind::Int { min: 0, max: i64::MAX, quoted: false };
+
+/// The last columns of every table, in order.
+pub fn provenance() -> [Field; 11] {
+    let file = Kind::Pattern { pattern: "[!-~]+".into(), max_len: 512 };
+    let names = Some(List { max_items: 256, separator: None, keep_joined: false });
+    [
+        field("sink_time", TIME, "When the container runtime received the line, or when a file or import was read."),
+        field("sink_node", name(253), "The node that read the line."),
+        field("sink_namespace", name(63), "The emitting pod's namespace, from the kubelet's path."),
+        field("sink_pod", name(253), "The emitting pod, from the kubelet's path."),
+        field("sink_pod_uid", name(36), "Tells apart pods that had the same name."),
+        field("sink_container", name(63), "The emitting container, from the kubelet's path."),
+        field("sink_file", file, "The log file or import. With sink_offset, the line's identity."),
+        field("sink_offset", COUNT, "The line's first byte in the uncompressed file, or an imported record's number."),
+        field("sink_policy", Kind::Sha256, "The digest of the policy that admitted the row."),
+        Field { list: names, ..field("sink_withheld", name(128), "Fields that failed their type, and forbidden keys that were present.") },
+        field("sink_unknown_fields", COUNT, "How many undeclared keys were dropped. Their names are not kept."),
+    ]
+}
+
+impl Policy {
+    /// The rejections table, then the gaps table.
+    pub fn built_in_tables(&self) -> [Schema; 2] {
+        let table = |name: &str, purpose: &str, fields| Schema {
+            name: name.to_owned(),
+            purpose: purpose.to_owned(),
+            retention_days: self.longest_retention_days(),
+            conditions: Vec::new(),
+            marker: None,
+            records: KeyPath::default(),
+            on_violation: OnViolation::Withhold,
+            fields,
+            ignore: Vec::new(),
+            forbid: Vec::new(),
+            unique: Vec::new(),
+            snapshot: false,
+            lookup: Vec::new(),
+        };
+        let rejections = vec![
+            field("reason", name(32), "Why the lines were refused."),
+            field("schema", name(128), "The schema that they matched, if any."),
+            field("field", name(128), "The field or forbidden key at fault, as the policy names it."),
+            field("count", COUNT, "How many lines the row stands for."),
+            field("last_offset", COUNT, "Where the last of them began. sink_offset gives the first."),
+        ];
+        let gaps = vec![
+            field("reason", name(32), "Why records may be missing."),
+            field("from_time", TIME, "The start of the interval, or null if nothing earlier is known."),
+            field("to_time", TIME, "The end of the interval."),
+        ];
+        [
+            table(REJECTIONS, "Lines that looked like audit records and were refused. Nothing of them is kept.", rejections),
+            table(GAPS, "Intervals in which a source's records may have been missed.", gaps),
+        ]
+    }
+}

@@ -1,0 +1,41 @@
+//! What may be kept: schemas, their sources, retention and the lock mode, from YAML files to an approved [`Policy`].
+
+mod built_in;
+mod capacity;
+mod check;
+mod diff;
+mod document;
+mod field_entry;
+mod load;
+mod lock;
+mod model;
+mod pipeline_file;
+mod schema_file;
+pub mod settings;
+mod shape;
+pub mod signers;
+
+pub use built_in::{GAPS, REJECTIONS, provenance};
+pub use capacity::bits;
+pub use check::says_content;
+pub use diff::{Change, Effect, diff};
+pub use document::{Document, Problem};
+pub use field_entry::PatternsFile;
+pub use load::{Pipeline, named_patterns};
+pub use lock::{ApprovalError, Approved, Lock};
+pub use model::{
+    Condition, Emitter, Field, KeyPath, Kind, List, LockMode, OnViolation, Policy, Scalar, Schema, Source, Test, Unit,
+};
+pub use pipeline_file::PipelineFile;
+pub use schema_file::{Examples, Refusal, SchemaFile};
+pub use settings::Settings;
+pub use shape::Shape;
+
+/// A policy's globs were checked when it was loaded.
+pub fn compile_glob(glob: &str) -> globset::GlobSet {
+    globset::Glob::new(glob).and_then(|glob| globset::GlobSet::new([glob])).unwrap_or_default()
+}
+
+fn glob_matches(glob: &str, text: &str) -> bool {
+    compile_glob(glob).is_match(text)
+}

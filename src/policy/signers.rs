@@ -1,0 +1,112 @@
+//! Reviewers' SSH signatures on a policy, and the `allowed_signers` file that says whose count.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use ssh_key::{HashAlg, PublicKey, SshSig};
+
+use super::document::Problem;
+
+/// Keeps a signature made for anything else, such as a git commit, from passing as an approval.
+pub const NAMESPACE: &str = "auditsink-policy";
+
+/// Who approved a policy. The archive keeps the signature, so an auditor need not take the agent's word.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    /// The principals of the matching line in `allowed_signers`.
+    pub signer: String,
+    pub fingerprint: String,
+    pub signature: String,
+}
+
+/// Signs through `ssh-keygen`, so that passphrases, agents and hardware keys work as the reviewer is used to.
+pub fn sign(policy: &[u8], key: &Path) -> Result<String, Problem> {
+    let failed = |cause: String| Problem::in_file(key, format!("could not sign with this key: {cause}"));
+    let mut command = Command::new("ssh-keygen");
+    command.args(["-q", "-Y", "sign", "-n", NAMESPACE, "-f"]).arg(key).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.spawn().map_err(|error| failed(format!("ssh-keygen: {error}; install OpenSSH 8.1 or later")))?;
+    // If ssh-keygen gives up before reading, its exit status says more than the broken pipe.
+    let _ = child.stdin.take().expect("stdin is piped").write_all(policy);
+    match child.wait_with_output() {
+        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        Ok(_) => Err(failed("ssh-keygen failed; give a private key, or a public key that ssh-agent holds".into())),
+        Err(error) => Err(failed(error.to_string())),
+    }
+}
+
+/// Whether two armored signatures were made by one key.
+pub fn same_signer(a: &str, b: &str) -> bool {
+    matches!([a, b].map(SshSig::from_pem), [Ok(a), Ok(b)] if a.public_key() == b.public_key())
+}
+
+/// The lines of an `allowed_signers` file (see ssh-keygen(1)) that may approve a policy now.
+pub struct AllowedSigners(Vec<(String, PublicKey)>);
+
+impl AllowedSigners {
+    pub fn read(path: &Path, now: Timestamp) -> Result<Self, Problem> {
+        let text = std::fs::read_to_string(path).map_err(|e| Problem::in_file(path, format!("cannot be read: {e}")))?;
+        let mut signers = Vec::new();
+        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)) {
+            if !line.is_empty() && !line.starts_with('#') {
+                let problem = |message| Problem { file: path.to_owned(), line: Some(number), message };
+                signers.extend(parse_line(line, now).map_err(problem)?);
+            }
+        }
+        Ok(Self(signers))
+    }
+
+    pub(super) fn find_approval(&self, policy: &[u8], signatures: &[String]) -> Option<Approval> {
+        signatures.iter().find_map(|armored| {
+            let signature = SshSig::from_pem(armored).ok()?;
+            let (signer, key) = self.0.iter().find(|(_, key)| key.verify(NAMESPACE, policy, &signature).is_ok())?;
+            let fingerprint = key.fingerprint(HashAlg::Sha256).to_string();
+            Some(Approval { signer: signer.clone(), fingerprint, signature: armored.clone() })
+        })
+    }
+}
+
+/// `None` for a valid line whose options rule it out.
+fn parse_line(line: &str, now: Timestamp) -> Result<Option<(String, PublicKey)>, String> {
+    let words = split_unquoted(line, char::is_whitespace);
+    let key_at = |index: usize| PublicKey::from_openssh(&words.get(index..index + 2)?.join(" ")).ok();
+    let (options, key) = match (key_at(1), key_at(2)) {
+        (Some(key), _) => ("", key),
+        (_, Some(key)) => (words[1], key),
+        _ => return Err("write each line as `alice@example.org ssh-ed25519 AAAA...`".into()),
+    };
+    let mut applies = true;
+    for option in split_unquoted(options, |c| c == ',') {
+        let (name, value) = option.split_once('=').unwrap_or((option, ""));
+        let value = value.trim_matches('"');
+        applies &= match name.to_ascii_lowercase().as_str() {
+            "namespaces" => {
+                let (denied, allowed): (Vec<_>, Vec<_>) = value.split(',').partition(|glob| glob.starts_with('!'));
+                let covers = |glob: &&str| super::glob_matches(glob.trim_start_matches('!'), NAMESPACE);
+                allowed.iter().any(covers) && !denied.iter().any(covers)
+            }
+            "valid-after" => now >= parse_time(value)?,
+            "valid-before" => now <= parse_time(value)?,
+            _ => return Err(format!("the option `{name}` is not supported; list each reviewer's own key")),
+        };
+    }
+    Ok(applies.then(|| (words[0].trim_matches('"').to_owned(), key)))
+}
+
+fn split_unquoted(text: &str, is_separator: impl Fn(char) -> bool) -> Vec<&str> {
+    let mut quoted = false;
+    let parts = text.split(|c| {
+        quoted ^= c == '"';
+        !quoted && is_separator(c)
+    });
+    parts.filter(|part| !part.is_empty()).collect()
+}
+
+/// Always UTC, so that every node agrees.
+fn parse_time(text: &str) -> Result<Timestamp, String> {
+    let digits = text.trim_end_matches('Z');
+    let time = Timestamp::strptime("%Y%m%d%H%M%S%z", format!("{digits:0<14}+0000")).ok();
+    time.filter(|_| [8, 12, 14].contains(&digits.len())).ok_or_else(|| "write a time as YYYYMMDD[HHMM[SS]]Z".into())
+}

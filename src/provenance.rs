@@ -1,0 +1,155 @@
+//! Where lines come from and what became of them. Nothing here holds a byte that a pod printed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+/// One container, followed file or imported schema.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// Whatever this node reads, for a gap that can't be narrowed down.
+    Node,
+    /// `container` is `None` for a pod that vanished before its containers were seen.
+    Pod { namespace: String, pod: String, uid: String, container: Option<String> },
+    File { path: String },
+    Import { schema: String },
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node => f.write_str("every source"),
+            Self::Pod { namespace, pod, container, .. } => {
+                write!(f, "{namespace}/{pod}/{}", container.as_deref().unwrap_or("*"))
+            }
+            Self::File { path } => f.write_str(path),
+            Self::Import { schema } => write!(f, "import of {schema}"),
+        }
+    }
+}
+
+/// One file of an origin, under the identity that `sink_file` holds.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct LogId {
+    pub origin: Origin,
+    pub file: Option<String>,
+}
+
+/// Where and when a line began.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub log: &'a Arc<LogId>,
+    pub offset: u64,
+    pub time: Timestamp,
+}
+
+pub fn day_of(time: Timestamp) -> Date {
+    jiff::tz::Offset::UTC.to_datetime(time).date()
+}
+
+/// Why records may be missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GapReason {
+    /// A file, or a whole container, went away while nothing held it open.
+    DeletedUnread,
+    /// As many rotated files as the kubelet keeps, none of them known: older ones may have been deleted.
+    RotatedAway,
+    Truncated,
+    /// A run of NULs where a line should start, as a power cut leaves.
+    NulRun,
+    /// A file could not be read to its end, such as a cut or corrupt `.gz`.
+    Unreadable,
+    /// Changes to the log folders came faster than they could be noted.
+    EventsLost,
+    /// The agent's state was damaged, with whatever it had not yet uploaded.
+    StateDamaged,
+    /// Deleted files were let go unread, so that they would not fill the node's disk.
+    Abandoned,
+}
+
+impl fmt::Display for GapReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gap {
+    pub reason: GapReason,
+    /// `None` when nothing earlier is known.
+    pub from: Option<Timestamp>,
+    pub to: Timestamp,
+}
+
+/// What was read from one origin since the last manifest. `lines` is `noise` + `admitted` + `rejected`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub origin: Origin,
+    /// The tables that it is bound to.
+    pub tables: Vec<String>,
+    /// False once it has gone. Until then, more may be printed.
+    pub open: bool,
+    /// The time of the last line read.
+    pub read_to: Option<Timestamp>,
+    /// Bytes on disk that are still to be read.
+    pub unread: u64,
+    pub lines: u64,
+    pub noise: u64,
+    pub rejected: u64,
+    /// Rows by table.
+    pub admitted: BTreeMap<String, u64>,
+    /// Of those, the rows with a withheld field or an unknown key.
+    pub withheld: BTreeMap<String, u64>,
+    /// By `sink_file`, the first byte read and the one after the last.
+    pub ranges: BTreeMap<String, (u64, u64)>,
+    pub gaps: Vec<Gap>,
+}
+
+impl Tally {
+    pub fn new(origin: Origin, tables: Vec<String>) -> Self {
+        Self {
+            origin,
+            tables,
+            open: true,
+            read_to: None,
+            unread: 0,
+            lines: 0,
+            noise: 0,
+            rejected: 0,
+            admitted: BTreeMap::new(),
+            withheld: BTreeMap::new(),
+            ranges: BTreeMap::new(),
+            gaps: Vec::new(),
+        }
+    }
+
+    /// Starts the next period, and returns the one that ended.
+    pub fn next_period(&mut self) -> Self {
+        let (open, read_to, unread) = (self.open, self.read_to, self.unread);
+        std::mem::replace(self, Self { open, read_to, unread, ..Self::new(self.origin.clone(), self.tables.clone()) })
+    }
+
+    pub fn add_range(&mut self, file: &str, from: u64, to: u64) {
+        match self.ranges.get_mut(file) {
+            Some(range) => *range = (range.0.min(from), range.1.max(to)),
+            None => drop(self.ranges.insert(file.to_owned(), (from, to))),
+        }
+    }
+
+    pub fn add_row(&mut self, table: &str, clean: bool) {
+        let bump = |counts: &mut BTreeMap<String, u64>| match counts.get_mut(table) {
+            Some(count) => *count += 1,
+            None => drop(counts.insert(table.to_owned(), 1)),
+        };
+        bump(&mut self.admitted);
+        if !clean {
+            bump(&mut self.withheld);
+        }
+    }
+}
