@@ -15,8 +15,3 @@ agent_address:
 target_fingerprint:
   pattern: '(v[0-9]{1,2}:|sha256:)?[0-9a-f]{64}'
   max_len: 71
-
-# Whom an agent works for: a Matrix user, an ActivityPub actor's URL or a machine client.
-caller_id:
-  pattern: '[!-~]+'
-  max_len: 512
