@@ -13,6 +13,10 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
     pub fn bytes(&self) -> &[u8; 32] {
         &self.0
     }
@@ -33,6 +37,11 @@ impl fmt::Debug for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
+}
+
+/// 64 random bits, in hex.
+pub fn random_id() -> String {
+    format!("{:016x}", getrandom::u64().expect("the system gives random bytes"))
 }
 
 /// Hashes whatever is written to it.

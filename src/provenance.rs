@@ -53,7 +53,7 @@ pub fn day_of(time: Timestamp) -> Date {
 }
 
 /// Why records may be missing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumIter)]
 #[serde(rename_all = "snake_case")]
 pub enum GapReason {
     /// A file, or a whole container, went away while nothing held it open.
@@ -71,6 +71,8 @@ pub enum GapReason {
     StateDamaged,
     /// Deleted files were let go unread, so that they would not fill the node's disk.
     Abandoned,
+    /// Batches that an agent published never reached the archiver.
+    BatchesLost,
 }
 
 impl fmt::Display for GapReason {
@@ -97,6 +99,8 @@ pub struct Tally {
     pub open: bool,
     /// The time of the last line read.
     pub read_to: Option<Timestamp>,
+    /// The time of the last row admitted, in this period or before.
+    pub last_row: Option<Timestamp>,
     /// Bytes on disk that are still to be read.
     pub unread: u64,
     pub lines: u64,
@@ -111,6 +115,14 @@ pub struct Tally {
     pub gaps: Vec<Gap>,
 }
 
+/// How far an origin has been read. It is committed together with the rows that came from it.
+#[derive(Serialize, Deserialize)]
+pub struct Position {
+    pub tally: Tally,
+    /// Only `tail` looks inside. `None` once the origin has ended.
+    pub cursor: Option<Box<serde_json::value::RawValue>>,
+}
+
 impl Tally {
     pub fn new(origin: Origin, tables: Vec<String>) -> Self {
         Self {
@@ -118,6 +130,7 @@ impl Tally {
             tables,
             open: true,
             read_to: None,
+            last_row: None,
             unread: 0,
             lines: 0,
             noise: 0,
@@ -131,8 +144,36 @@ impl Tally {
 
     /// Starts the next period, and returns the one that ended.
     pub fn next_period(&mut self) -> Self {
-        let (open, read_to, unread) = (self.open, self.read_to, self.unread);
-        std::mem::replace(self, Self { open, read_to, unread, ..Self::new(self.origin.clone(), self.tables.clone()) })
+        let Self { open, read_to, last_row, unread, .. } = *self;
+        let next = Self { open, read_to, last_row, unread, ..Self::new(self.origin.clone(), self.tables.clone()) };
+        std::mem::replace(self, next)
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.lines == 0 && self.ranges.is_empty() && self.gaps.is_empty()
+    }
+
+    /// Adds a later period of the same origin.
+    pub fn absorb(&mut self, later: &Self) {
+        (self.open, self.unread) = (later.open, later.unread);
+        (self.read_to, self.last_row) = (later.read_to.or(self.read_to), later.last_row.or(self.last_row));
+        self.tables.extend(later.tables.iter().cloned());
+        self.tables.sort();
+        self.tables.dedup();
+        self.lines += later.lines;
+        self.noise += later.noise;
+        self.rejected += later.rejected;
+        for (ours, theirs) in [(&mut self.admitted, &later.admitted), (&mut self.withheld, &later.withheld)] {
+            theirs.iter().for_each(|(table, count)| *ours.entry(table.clone()).or_default() += count);
+        }
+        later.ranges.iter().for_each(|(file, (from, to))| self.add_range(file, *from, *to));
+        self.gaps.extend(later.gaps.iter().cloned());
+    }
+
+    #[inline]
+    pub fn add_noise(&mut self, lines: u64) {
+        self.lines += lines;
+        self.noise += lines;
     }
 
     pub fn add_range(&mut self, file: &str, from: u64, to: u64) {

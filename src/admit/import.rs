@@ -47,7 +47,7 @@ impl Admitter {
         let outcome = for_each_record(input, &path.0, &mut |start, record| {
             // A byte offset would depend on spacing, and on the length of content that is not admitted.
             let verdict = self.admit(gate, RawLine(record), Place { log: &log, offset: tally.lines, time: now });
-            self.count(verdict, &mut tally);
+            self.count(verdict, now, &mut tally);
             match verdict {
                 Verdict::Rejected(rejection) if !keep_going => Err(Stop::Rejected(start, rejection)),
                 _ => Ok(()),

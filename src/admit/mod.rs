@@ -36,7 +36,7 @@ pub use self::table::Batch;
 pub use self::value::{duration, timestamp};
 pub use self::verdict::{Fault, Reason, Rejection, Verdict};
 use crate::policy::{OnViolation, Policy, Schema, Settings};
-use crate::provenance::{Gap, LogId, Place, Tally};
+use crate::provenance::{Gap, GapReason, LogId, Place, Tally};
 
 /// Within one manifest, rejections after this many are folded into counted rows.
 const SINGLE_REJECTIONS: usize = 64;
@@ -73,6 +73,7 @@ pub struct Drift {
     /// Undeclared keys, by schema.
     pub unknown: BTreeMap<usize, u64>,
     pub rejected: BTreeMap<Rejection, u64>,
+    pub gaps: BTreeMap<GapReason, u64>,
     /// These are content. Empty unless [`Admitter::reveal_unknown_keys`] was called.
     pub unknown_names: BTreeMap<(usize, String), u64>,
 }
@@ -150,6 +151,15 @@ impl Admitter {
         line.len() > self.max_line || scan.hits(&self.gates[gate.0].needles, buffer, line)
     }
 
+    /// As [`Self::may_matter`], for a line that is in no buffer with others.
+    pub fn may_matter_alone(&self, gate: GateId, line: RawLine<'_>) -> bool {
+        line.0.len() > self.max_line || self.gates[gate.0].needles.any_in(line.0)
+    }
+
+    pub fn max_line(&self) -> usize {
+        self.max_line
+    }
+
     /// Gives a line its verdict, and its row or rejection.
     pub fn admit(&mut self, gate: GateId, line: RawLine<'_>, place: Place<'_>) -> Verdict {
         if line.0.len() > self.max_line {
@@ -208,6 +218,7 @@ impl Admitter {
 
     /// Adds a row to the gaps table. `offset` is how far `log` had been read.
     pub fn gap(&mut self, log: &Arc<LogId>, offset: u64, gap: &Gap) {
+        *self.drift.gaps.entry(gap.reason).or_default() += 1;
         let time = |time: Timestamp| int(time.as_microsecond());
         let values = [Some(Item::Text(gap.reason.to_string().into())), gap.from.map(time), Some(time(gap.to))];
         self.add_own_row(self.schemas.len() - 1, Place { log, offset, time: gap.to }, values);
@@ -227,11 +238,14 @@ impl Admitter {
 
     /// Counts a line under its verdict.
     #[inline]
-    pub fn count(&self, verdict: Verdict, tally: &mut Tally) {
+    pub fn count(&self, verdict: Verdict, time: Timestamp, tally: &mut Tally) {
         tally.lines += 1;
         match verdict {
             Verdict::Noise => tally.noise += 1,
-            Verdict::Admitted { schema, clean } => tally.add_row(&self.schemas[schema].table, clean),
+            Verdict::Admitted { schema, clean } => {
+                tally.add_row(&self.schemas[schema].table, clean);
+                tally.last_row = Some(time);
+            }
             Verdict::Rejected(_) => tally.rejected += 1,
         }
     }
@@ -261,11 +275,13 @@ impl Admitter {
         batches
     }
 
-    /// What drifted since the last call, which also ends a period of folding.
+    /// Lets rejections have a row each again. Call it right after [`Self::take`].
+    pub fn end_period(&mut self) {
+        self.single_rejections_left = SINGLE_REJECTIONS;
+    }
+
+    /// What drifted since the last call.
     pub fn take_drift(&mut self) -> Drift {
-        if self.folds.is_empty() {
-            self.single_rejections_left = SINGLE_REJECTIONS;
-        }
         std::mem::take(&mut self.drift)
     }
 
@@ -276,6 +292,14 @@ impl Admitter {
     /// A field or forbidden key, as the policy names it.
     pub fn name(&self, schema: usize, field: usize) -> &str {
         &self.schemas[schema].names[field]
+    }
+
+    /// As in "a shop.refund.v1 line (missing_field: time): a required field is absent or null".
+    pub fn describe(&self, rejection: Rejection) -> String {
+        let (schema, field) = self.names_in(rejection);
+        let (schema, field) = (schema.map(|name| format!("{name} ")), field.map(|name| format!(": {name}")));
+        let (reason, why) = (rejection.reason, rejection.reason.explanation());
+        format!("a {}line ({reason}{}): {why}", schema.unwrap_or_default(), field.unwrap_or_default())
     }
 
     /// The schema and field of a rejection.

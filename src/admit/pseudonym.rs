@@ -10,6 +10,12 @@ pub struct PseudonymKey {
     id: String,
 }
 
+impl PartialEq for PseudonymKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("a pseudonym key needs at least 32 bytes; make one with `openssl rand -hex 32`")]
 pub struct ShortKey;

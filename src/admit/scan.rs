@@ -34,6 +34,11 @@ impl Needles {
         Self { texts, escape: Finder::new(b"\\u"), units }
     }
 
+    pub(super) fn any_in(&self, line: &[u8]) -> bool {
+        let has = |texts: &Vec<Finder<'_>>| texts.iter().any(|text| text.find(line).is_some());
+        self.texts.as_ref().is_none_or(has) || self.find_escape(line).is_some()
+    }
+
     fn find_escape(&self, bytes: &[u8]) -> Option<usize> {
         let unit = |at: usize| u16::from_str_radix(str::from_utf8(bytes.get(at + 2..at + 6)?).ok()?, 16).ok();
         self.escape.find_iter(bytes).find(|at| unit(*at).is_some_and(|unit| self.units.binary_search(&unit).is_ok()))
@@ -69,12 +74,6 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// Call before asking about another buffer.
-    pub fn restart(&mut self) {
-        self.hits.clear();
-        self.nearest = 0;
-    }
-
     /// Lines must be asked about in order.
     #[inline]
     pub(super) fn hits(&mut self, needles: &Needles, buffer: RawLine<'_>, line: Range<usize>) -> bool {

@@ -20,7 +20,7 @@ pub struct Rejection {
     pub field: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, strum::EnumIter)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     UnknownSchema,
@@ -34,6 +34,10 @@ pub enum Reason {
     TooLong,
     TooDeep,
     Unframed,
+    /// In Kafka, a message that no trusted agent signed.
+    Forged,
+    /// In Kafka, a signed batch that does not fit its policy.
+    BadBatch,
 }
 
 impl Reason {
@@ -50,6 +54,8 @@ impl Reason {
             Self::TooLong => "it is longer than `max_line`",
             Self::TooDeep => "it is nested deeper than `max_depth`",
             Self::Unframed => "it lacks the container runtime's header",
+            Self::Forged => "it is a message that no trusted key signed",
+            Self::BadBatch => "it is a signed batch that does not fit its policy",
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::document::{Document, Problem, suggest};
 use super::field_entry::{NamedTypes, is_patterns_file};
-use super::model::{FORMAT, Kind, LockMode, Policy, Source};
+use super::model::{Emitter, FORMAT, Kind, LockMode, Policy, Source};
 use super::pipeline_file::{DEFAULT_RETENTION_DAYS, PipelineFile, check_retention};
 use super::schema_file::{Examples, SchemaFile};
 use super::settings::Settings;
@@ -19,6 +19,8 @@ pub struct Pipeline {
     pub settings: Settings,
     /// By schema name.
     pub files: BTreeMap<String, (Document, Examples)>,
+    /// Every file that was read.
+    pub inputs: Vec<PathBuf>,
 }
 
 impl Pipeline {
@@ -30,7 +32,7 @@ impl Pipeline {
             sources: Vec::new(),
             schemas: BTreeMap::new(),
         };
-        Self { path: path.to_owned(), policy, settings: Settings::default(), files: BTreeMap::new() }
+        Self { path: path.to_owned(), policy, settings: Settings::default(), files: BTreeMap::new(), inputs: Vec::new() }
     }
 
     pub fn load(path: &Path) -> Result<Self, Problem> {
@@ -38,6 +40,7 @@ impl Pipeline {
         let layers = read_layers(path)?;
         let mut folders = Vec::new();
         for (file, layer) in &layers {
+            pipeline.inputs.push(file.path.clone());
             pipeline.settings.apply(layer, file)?;
             pipeline.policy.lock = layer.archive.lock.unwrap_or(pipeline.policy.lock);
             let days = check_retention(layer.archive.retention_days.unwrap_or(pipeline.policy.retention_days));
@@ -47,12 +50,16 @@ impl Pipeline {
                     let fix = format!("{} is not a folder; give the path relative to this file", folder.display());
                     return Err(file.problem(&["schemas"], fix));
                 }
+                pipeline.inputs.extend(yaml_files(&folder)?);
                 folders.insert(0, (NamedTypes::load(&folder)?, folder));
             }
         }
         for (file, layer) in &layers {
             for (index, entry) in layer.sources.iter().enumerate() {
                 let source = entry.resolve(file, index)?;
+                if let Emitter::Files { path, .. } = &source.emitter {
+                    pipeline.settings.files.insert(path.clone(), file.resolve(path));
+                }
                 pipeline.add_source(source, &folders, |item, fix| {
                     file.problem(&["sources", &index.to_string(), "admit", &item.to_string()], fix)
                 })?;

@@ -24,7 +24,7 @@ pub use field_entry::PatternsFile;
 pub use load::{Pipeline, named_patterns};
 pub use lock::{ApprovalError, Approved, Lock};
 pub use model::{
-    Condition, Emitter, Field, KeyPath, Kind, List, LockMode, OnViolation, Policy, Scalar, Schema, Source, Test, Unit,
+    Condition, Emitter, Field, KeyPath, Kind, List, LockMode, OnViolation, Policy, Scalar, Schema, Source, Test, Unit, table_name,
 };
 pub use pipeline_file::PipelineFile;
 pub use schema_file::{Examples, Refusal, SchemaFile};

@@ -114,8 +114,12 @@ pub struct Schema {
 
 impl Schema {
     pub fn table(&self) -> String {
-        self.name.replace(['.', '-'], "_")
+        table_name(&self.name)
     }
+}
+
+pub fn table_name(schema: &str) -> String {
+    schema.replace(['.', '-'], "_")
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -67,7 +67,7 @@ struct FilesEntry {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ArchiveEntry {
-    /// A directory, or s3://bucket/prefix. Not part of the policy.
+    /// A directory, s3://bucket/prefix or gs://bucket/prefix. Not part of the policy.
     pub url: Option<String>,
     /// compliance (the default), governance or none.
     pub lock: Option<LockMode>,
@@ -101,6 +101,12 @@ pub(super) struct AgentEntry {
     pub max_depth: Option<usize>,
     /// The kubelet's containerLogMaxFiles: 5.
     pub kubelet_max_files: Option<usize>,
+    /// The most that is read from one container or file in a second: 64MiB.
+    pub read_rate: Option<String>,
+    /// The most requests to a bucket in a second: 100.
+    pub upload_rate: Option<usize>,
+    /// Deleted logs are held open until they are read, up to this much: 1GiB.
+    pub max_deleted: Option<String>,
 }
 
 pub(super) fn check_retention(days: u32) -> Result<u32, &'static str> {

@@ -152,7 +152,7 @@ impl SchemaFile {
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c);
         let fix = if !name.starts_with(|c: char| c.is_ascii_lowercase()) || !name.chars().all(allowed) || name.len() > 128 {
             "a name has up to 128 lower-case letters, digits, dots, hyphens and underscores, and starts with a letter".into()
-        } else if name.replace(['.', '-'], "_").starts_with("auditsink_") {
+        } else if super::table_name(name).starts_with("auditsink_") {
             "names that start with `auditsink` are reserved; choose another".into()
         } else if file.path.file_stem() != Some(name.as_ref()) {
             format!("the schema is named {name}, so name its file {name}.yaml")

@@ -1,5 +1,6 @@
 //! How the agent runs: the part of a pipeline that needs no approval.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use super::pipeline_file::PipelineFile;
 /// The JSON parser skips no value nested deeper than this.
 pub const DEEPEST: usize = 200;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub archive: Option<String>,
     pub pod_logs: PathBuf,
@@ -23,6 +24,13 @@ pub struct Settings {
     pub max_line: usize,
     pub max_depth: usize,
     pub kubelet_max_files: usize,
+    /// Bytes a second, for each source.
+    pub read_rate: u64,
+    /// Requests a second to a bucket.
+    pub upload_rate: usize,
+    pub max_deleted: u64,
+    /// Where each `files` source is, by its path as written.
+    pub files: BTreeMap<String, PathBuf>,
 }
 
 impl Default for Settings {
@@ -40,6 +48,10 @@ impl Default for Settings {
             max_line: 1 << 20,
             max_depth: 64,
             kubelet_max_files: 5,
+            read_rate: 64 << 20,
+            upload_rate: 100,
+            max_deleted: 1 << 30,
+            files: BTreeMap::new(),
         }
     }
 }
@@ -68,6 +80,18 @@ pub fn parse_max_depth(text: &str) -> Result<usize, String> {
 
 pub fn parse_kubelet_max_files(text: &str) -> Result<usize, String> {
     parse_count(text, 2, 100_000)
+}
+
+pub fn parse_read_rate(text: &str) -> Result<u64, String> {
+    parse_size(text, 1 << 10, 1 << 36)
+}
+
+pub fn parse_upload_rate(text: &str) -> Result<usize, String> {
+    parse_count(text, 1, 100_000)
+}
+
+pub fn parse_max_deleted(text: &str) -> Result<u64, String> {
+    parse_size(text, 1 << 10, 1 << 40)
 }
 
 fn parse_size(text: &str, least: u64, most: u64) -> Result<u64, String> {
@@ -108,7 +132,10 @@ impl Settings {
             spool_size: parse_spool_size,
             max_line: parse_max_line,
             max_depth: parse_max_depth,
-            kubelet_max_files: parse_kubelet_max_files
+            kubelet_max_files: parse_kubelet_max_files,
+            read_rate: parse_read_rate,
+            upload_rate: parse_upload_rate,
+            max_deleted: parse_max_deleted
         );
         Ok(())
     }

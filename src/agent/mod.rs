@@ -1,0 +1,299 @@
+//! Tail, admit and spool, joined. [`Agent`] takes one step at a time and starts no thread, so that a simulation can
+//! drive it; `run` gives it discovery, an uploader and a clock.
+
+pub mod dry_run;
+mod drift;
+pub mod import;
+mod reload;
+pub mod run;
+pub mod upload;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+
+use self::drift::DriftLog;
+use crate::admit::{Admitter, Batch, NeedsPseudonymKey, PseudonymKey};
+use crate::archive::keys::KeyError;
+use crate::archive::manifest::{Kind, Pause, PauseCause, Report};
+use crate::clock::{Now, after};
+use crate::metrics::Metrics;
+use crate::policy::{Approved, Settings};
+use crate::provenance::{GapReason, Origin, Position};
+use crate::spool::{Limit, Period, Spool, SpoolError};
+use crate::store::StoreError;
+use crate::tail::{Bindings, Progress, Reader, Sighting, Tail};
+
+/// Rows are committed this long after the last commit at the latest, unless a backlog is being read.
+pub const TICK: Duration = Duration::from_millis(200);
+/// Positions with no rows behind them can wait: losing them costs only a little reading.
+const IDLE_COMMIT: Duration = Duration::from_secs(2);
+/// The agent steps at least this often, so a much longer wait means that it was frozen.
+pub const LONGEST_REST: Duration = Duration::from_secs(2);
+const STALL: Duration = Duration::from_secs(10);
+/// However short the flush interval, an idle agent writes no more than one manifest in this time.
+const SHORTEST_HEARTBEAT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error(transparent)]
+    Spool(#[from] SpoolError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error(transparent)]
+    Pseudonyms(#[from] NeedsPseudonymKey),
+    #[error("{0}")]
+    Setup(String),
+    #[error("{0}; nothing is lost: what was read waits in the state directory for the next run")]
+    NotStored(String),
+}
+
+/// What an agent enforces, and how it runs.
+#[derive(Clone, PartialEq)]
+pub struct Mandate {
+    pub approved: Approved,
+    pub settings: Settings,
+    pub pseudonyms: Option<PseudonymKey>,
+}
+
+impl Mandate {
+    fn admitter(&self) -> Result<Admitter, NeedsPseudonymKey> {
+        Admitter::new(&self.approved.policy, &self.settings, self.pseudonyms.as_ref())
+    }
+
+    fn readers(&self) -> Result<Vec<Reader>, NeedsPseudonymKey> {
+        (0..crate::parallel::threads()).map(|_| self.admitter().map(Reader::new)).collect()
+    }
+
+    pub fn bindings(&self) -> Arc<Bindings> {
+        Arc::new(Bindings::new(&self.approved.policy, &self.settings))
+    }
+
+    fn heartbeat(&self) -> Duration {
+        self.settings.flush_interval.max(SHORTEST_HEARTBEAT)
+    }
+
+    /// An empty report. The uploader fills in the writer.
+    fn report(&self, kind: Kind, now: Timestamp) -> Report {
+        Report {
+            kind,
+            writer: String::new(),
+            node: self.settings.node.clone(),
+            since: now,
+            sealed: now,
+            next_due: None,
+            policy: self.approved.policy.digest(),
+            approval: self.approved.approval.clone(),
+            sources: Vec::new(),
+            pauses: Vec::new(),
+        }
+    }
+}
+
+pub struct Agent {
+    mandate: Mandate,
+    bindings: Arc<Bindings>,
+    tail: Tail,
+    readers: Vec<Reader>,
+    spool: Arc<Spool>,
+    limit: Limit,
+    metrics: Arc<Metrics>,
+    drift: DriftLog,
+    period: Period,
+    /// Sources were found or lost since the last commit, which a restart must know to tell what it missed.
+    has_news: bool,
+    last_step: Now,
+    committed_at: Instant,
+    measured_at: Instant,
+    sealed_at: Instant,
+}
+
+/// Seals what a crash left, under the policy that admitted it. Returns what the last run followed.
+fn recover(spool: &Spool, settings: &Settings, limit: Limit) -> Result<Option<Arc<Bindings>>, SpoolError> {
+    let Some(Period { report, is_closed }) = spool.period()? else { return Ok(None) };
+    let earlier = Arc::new(Bindings::new(&spool.policy(report.policy)?, settings));
+    if !is_closed {
+        let mut positions = spool.positions()?;
+        let sources = positions.iter_mut().map(|position: &mut Position| position.tally.next_period());
+        let sources = sources.filter(|tally| tally.open || !tally.is_blank()).collect();
+        spool.commit(|change| {
+            change.set_positions(&positions)?;
+            change.set_period(&Period { report: report.clone(), is_closed: true })?;
+            change.seal(Vec::new(), limit, |_| Report { kind: Kind::Data, sources, ..report })
+        })?;
+    }
+    Ok(Some(earlier))
+}
+
+impl Agent {
+    /// Discovery must be given [`Self::bindings`]. Its first survey goes to [`Self::see`] before [`Self::start`].
+    pub fn new(mandate: Mandate, spool: Arc<Spool>, limit: Limit, metrics: Arc<Metrics>, now: Now) -> Result<Self, AgentError> {
+        let (readers, bindings) = (mandate.readers()?, mandate.bindings());
+        let earlier = recover(&spool, &mandate.settings, limit)?;
+        let tail = Tail::new(bindings.clone(), earlier, spool.positions()?, &mandate.settings);
+        Ok(Self {
+            tail: tail.map_err(|_| SpoolError::Damaged)?,
+            period: Period { report: mandate.report(Kind::Start, now.wall), is_closed: false },
+            drift: DriftLog::default(),
+            has_news: false,
+            last_step: now,
+            committed_at: now.steady,
+            measured_at: now.steady,
+            sealed_at: now.steady,
+            mandate,
+            bindings,
+            readers,
+            spool,
+            limit,
+            metrics,
+        })
+    }
+
+    pub fn bindings(&self) -> Arc<Bindings> {
+        self.bindings.clone()
+    }
+
+    pub fn start(&mut self, state_was_damaged: bool, now: Now) -> Result<(), SpoolError> {
+        if state_was_damaged {
+            self.tail.gap(&Origin::Node, GapReason::StateDamaged, &mut self.readers[0], now);
+        }
+        self.spool.commit(|change| change.add_policy(&self.mandate.approved.policy))?;
+        self.seal(Some(Kind::Start), now)
+    }
+
+    pub fn see(&mut self, sightings: Vec<Sighting>, now: Now) {
+        for sighting in sightings {
+            self.has_news |= !matches!(sighting, Sighting::Surveyed(_));
+            self.tail.see(sighting, &mut self.readers[0], now);
+        }
+    }
+
+    /// From now on, each source is read to its end once.
+    pub fn drain(&mut self) {
+        self.tail.drain();
+    }
+
+    pub fn is_paused(&self) -> bool {
+        let outbox = self.spool.outbox_bytes();
+        outbox > 0 && outbox + self.spool.unsealed_bytes() >= self.mandate.settings.spool_size
+    }
+
+    /// Reads one round, and commits or seals if either is due.
+    pub fn step(&mut self, now: Now) -> Result<Progress, SpoolError> {
+        let is_paused = self.is_paused();
+        let is_stalled = now.steady.duration_since(self.last_step.steady) > STALL;
+        if is_paused || is_stalled {
+            self.note_pause(if is_paused { PauseCause::SpoolFull } else { PauseCause::Stalled }, now);
+        }
+        self.last_step = now;
+        let settings = &self.mandate.settings;
+        let flush_size = settings.flush_size.min(settings.spool_size as usize);
+        let room = flush_size.saturating_sub(self.spool.unsealed_bytes() as usize);
+        if !is_paused {
+            self.metrics.read_bytes.inc_by(self.tail.read(&mut self.readers, room, now));
+        }
+        let progress = if is_paused { Progress::Waiting } else { self.tail.progress() };
+        if now.steady >= self.measured_at + Duration::from_secs(1) && (progress != Progress::CaughtUp || self.metrics.is_behind()) {
+            self.measure(now);
+        }
+        let pending = self.readers.iter().map(|reader| reader.admitter.pending_bytes()).fold(0, usize::saturating_add);
+        let has_rows = pending > 0 || self.spool.unsealed_bytes() > 0;
+        let interval = if has_rows { self.mandate.settings.flush_interval } else { self.mandate.heartbeat() };
+        // A full spool takes no heartbeats, or it would grow without bound. The pause says why they are missing.
+        let is_due = now.steady >= self.sealed_at + interval && (has_rows || !is_paused);
+        let since_commit = now.steady.duration_since(self.committed_at);
+        // On a backlog, rows are better sealed straight from memory, unless they are few and slow to come.
+        let is_urgent = progress != Progress::Behind && !self.tail.is_draining() && (pending > 0 || self.has_news);
+        let is_light = pending < flush_size / 8;
+        if is_due || (has_rows && pending >= room) {
+            self.seal(None, now)?;
+        } else if is_urgent || (is_light && since_commit >= IDLE_COMMIT && self.tail.is_dirty()) {
+            self.commit(now)?;
+        }
+        self.metrics.note_step(&self.spool, self.mandate.settings.spool_size, is_paused);
+        Ok(progress)
+    }
+
+    /// When the next step is due if nothing happens.
+    pub fn due(&self) -> Instant {
+        let has_rows = self.spool.unsealed_bytes() > 0;
+        let interval = if has_rows { self.mandate.settings.flush_interval } else { self.mandate.heartbeat() };
+        (self.sealed_at + interval).min(self.last_step.steady + LONGEST_REST)
+    }
+
+    fn note_pause(&mut self, cause: PauseCause, now: Now) {
+        let from = self.last_step.wall;
+        match self.period.report.pauses.last_mut() {
+            Some(last) if last.cause == cause && last.to == from => last.to = now.wall,
+            _ => self.period.report.pauses.push(Pause { cause, from, to: now.wall }),
+        }
+    }
+
+    fn measure(&mut self, now: Now) {
+        let backlog = self.tail.measure(self.mandate.settings.max_deleted, &mut self.readers[0], now);
+        self.metrics.note_backlog(&backlog, now.wall);
+        self.measured_at = now.steady;
+    }
+
+    fn take_rows(&mut self, now: Now) -> Vec<Batch> {
+        (self.committed_at, self.has_news, self.period.report.sealed) = (now.steady, false, now.wall);
+        let mut batches = Vec::new();
+        for Reader { admitter, .. } in &mut self.readers {
+            batches.extend(admitter.take());
+            self.drift.note(admitter, &self.metrics);
+        }
+        self.metrics.note_rows(&batches, self.tail.take_lines());
+        batches
+    }
+
+    fn commit(&mut self, now: Now) -> Result<(), SpoolError> {
+        let (batches, positions) = (self.take_rows(now), self.tail.positions());
+        self.spool.commit(|change| {
+            change.add_rows(&batches)?;
+            change.set_positions(&positions)?;
+            change.set_period(&self.period)
+        })
+    }
+
+    /// Ends the period with a parcel of the given kind, or else data or a heartbeat.
+    fn seal(&mut self, kind: Option<Kind>, now: Now) -> Result<(), SpoolError> {
+        self.measure(now);
+        let batches = self.take_rows(now);
+        self.readers.iter_mut().for_each(|reader| reader.admitter.end_period());
+        let (sources, positions) = (self.tail.end_period(), self.tail.positions());
+        self.tail.forget();
+        let is_closed = kind == Some(Kind::Stop);
+        let heartbeat = SignedDuration::try_from(self.mandate.heartbeat()).unwrap_or_default();
+        let next_due = (!is_closed).then(|| after(now.wall, heartbeat));
+        let next = Period { report: self.mandate.report(Kind::Data, now.wall), is_closed };
+        let ended = std::mem::replace(&mut self.period, next).report;
+        self.sealed_at = now.steady;
+        self.spool.commit(|change| {
+            change.set_positions(&positions)?;
+            change.set_period(&self.period)?;
+            change.seal(batches, self.limit, |objects| {
+                let kind = kind.unwrap_or(if objects > 0 { Kind::Data } else { Kind::Heartbeat });
+                Report { kind, sources, next_due, ..ended }
+            })
+        })
+    }
+
+    /// Seals what the old policy admitted, and goes on under the new. Discovery must be given the new bindings.
+    pub fn change(&mut self, mandate: Mandate, now: Now) -> Result<(), AgentError> {
+        let readers = mandate.readers()?;
+        self.seal(None, now)?;
+        (self.bindings, self.readers, self.drift) = (mandate.bindings(), readers, DriftLog::default());
+        (self.period.report, self.mandate) = (mandate.report(Kind::Data, now.wall), mandate);
+        self.tail.rebind(self.bindings.clone());
+        Ok(self.spool.commit(|change| change.add_policy(&self.mandate.approved.policy))?)
+    }
+
+    /// The stop names no objects, so that it confirms every one before it.
+    pub fn stop(mut self, now: Now) -> Result<(), SpoolError> {
+        self.seal(None, now)?;
+        self.seal(Some(Kind::Stop), now)
+    }
+}

@@ -1,0 +1,93 @@
+//! Turns what an agent sealed into the next manifest of its chain.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::encode::Sealed;
+use super::keys::Signer;
+use super::manifest::{Kind, Manifest, Object, Report};
+use super::signed::{self, FORMAT};
+use crate::clock::{after, days};
+use crate::digest::{Digest, random_id};
+use crate::policy::{LockMode, Policy};
+use crate::provenance::day_of;
+
+/// A report and its objects: what one manifest will cover.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Parcel {
+    pub report: Report,
+    pub objects: Vec<Sealed>,
+}
+
+/// Where a writer's chain stands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Chain {
+    pub writer: String,
+    /// The archive or topic that it is in.
+    pub home: String,
+    /// Of the next manifest, or in Kafka the next batch.
+    pub sequence: u64,
+    previous: Option<Digest>,
+    sealed: Timestamp,
+    expires: Timestamp,
+}
+
+/// A signed manifest, whose bytes are fixed before its first upload.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Link {
+    pub path: String,
+    pub file: String,
+    pub manifest: Manifest,
+}
+
+/// The copy of a policy for the day of `written`. It outlasts every manifest of that day that names it.
+pub fn policy_object(policy: &Policy, written: Timestamp) -> Object {
+    let (bytes, day) = (policy.canonical(), day_of(written));
+    let midnight = jiff::tz::Offset::UTC.to_timestamp(day.into()).unwrap_or(written);
+    let (sha256, expires) = (Digest::of(&bytes), after(midnight, days(policy.longest_retention_days() + 2)));
+    Object { path: format!("policies/{day}/{sha256}.json"), size: bytes.len() as u64, sha256, expires, rows: None }
+}
+
+impl Chain {
+    pub fn new(node: &str, home: &str) -> Self {
+        let node: String = node.chars().filter(|c| c.is_ascii_alphanumeric() || ".-".contains(*c)).take(63).collect();
+        let (writer, home, never) = (format!("{node}_{}", random_id()), home.to_owned(), Timestamp::UNIX_EPOCH);
+        Self { writer, home, sequence: 0, previous: None, sealed: never, expires: never }
+    }
+
+    /// `lock` is the mode that it will be stored under. `now` is by this node's clock, and `skew` makes it the store's.
+    pub fn append(&mut self, parcel: Parcel, (policy, lock): (&Policy, LockMode), signer: &Signer, now: Timestamp, skew: SignedDuration) -> Link {
+        let written = after(now, skew);
+        // The clock may have been wrong when the parcel was sealed, in either direction, and been set right since.
+        self.sealed = after(parcel.report.sealed, skew).max(self.sealed).min(written);
+        self.expires = self.expires.max(after(self.sealed, days(policy.longest_retention_days())));
+        let object = |Sealed { rows, size, sha256 }| Object {
+            path: rows.path(&format!("{}-{:012}-{}", self.writer, self.sequence, Digest::short(&sha256))),
+            expires: after(self.sealed, days(policy.retention_days_of(&rows.table))),
+            rows: Some(rows),
+            size,
+            sha256,
+        };
+        let kind = parcel.report.kind;
+        let manifest = Manifest {
+            format: FORMAT,
+            kind,
+            writer: self.writer.clone(),
+            sequence: self.sequence,
+            previous: self.previous,
+            written,
+            expires: self.expires,
+            lock,
+            policies: (kind != Kind::Stop).then(|| policy_object(policy, written)).into_iter().collect(),
+            objects: parcel.objects.into_iter().map(object).collect(),
+            reports: vec![Report { writer: self.writer.clone(), ..parcel.report }],
+            partition: None,
+        };
+        let body = serde_json::to_vec(&manifest).expect("a manifest has only string keys");
+        let name = format!("{:012}-{}", self.sequence, Digest::of(&body).short());
+        let path = format!("manifests/{}/{}/{name}.json", day_of(written), self.writer);
+        let file = signed::sign(&path, &body, signer);
+        (self.sequence, self.previous) = (self.sequence + 1, Some(Digest::of(&file)));
+        Link { path, file: String::from_utf8(file).expect("JSON is UTF-8"), manifest }
+    }
+}

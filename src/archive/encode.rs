@@ -1,0 +1,103 @@
+//! Arrow rows to a Parquet object that any engine can read.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, TimestampMicrosecondType};
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::DataType;
+use bytes::Bytes;
+use jiff::Timestamp;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowWriterOptions, compute_leaves};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::errors::ParquetError;
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use parquet::schema::types::ColumnPath;
+use serde::{Deserialize, Serialize};
+
+use super::manifest::Rows;
+use crate::digest::Digest;
+use crate::provenance::day_of;
+
+/// Starting a thread costs about as much as encoding a few hundred rows.
+const ROWS_WORTH_THREADS: usize = 4096;
+
+/// A Parquet file whose bytes are fixed, before a manifest gives it a name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sealed {
+    pub rows: Rows,
+    pub size: u64,
+    pub sha256: Digest,
+}
+
+/// Batches of one table, with the same columns and one `sink_day`.
+pub fn seal(table: &str, batches: &[RecordBatch]) -> Result<(Sealed, Bytes), ParquetError> {
+    let mut properties = properties(1).set_statistics_enabled(EnabledStatistics::None).set_offset_index_disabled(true);
+    for (index, field) in batches[0].schema_ref().fields().iter().enumerate() {
+        let path = ColumnPath::new(vec![field.name().clone()]);
+        properties = match field.data_type() {
+            DataType::Timestamp(..) | DataType::Int64 => numbers(properties, path, field.data_type(), batches, index),
+            DataType::Dictionary(..) if is_mostly_new(batches, index) => properties.set_column_dictionary_enabled(path, false),
+            _ => properties,
+        };
+    }
+    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+    let schema = batches[0].schema();
+    let (mut file, factory) = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?.into_serialized_writer()?;
+    let count: usize = batches.iter().map(RecordBatch::num_rows).sum();
+    let mut threads = vec![(); if count < ROWS_WORTH_THREADS { 1 } else { crate::parallel::threads() }];
+    // One column at a time, so that only one column's pages and compressor are in memory for each thread.
+    let chunks = crate::parallel::map(&mut threads, factory.create_column_writers(0)?.into_iter().enumerate(), |(), column| {
+        let (index, mut writer) = column;
+        for batch in batches {
+            compute_leaves(schema.field(index), batch.column(index))?.iter().try_for_each(|leaf| writer.write(leaf))?;
+        }
+        writer.close()
+    });
+    let mut group = file.next_row_group()?;
+    chunks.into_iter().try_for_each(|chunk| chunk?.append_to_row_group(&mut group))?;
+    group.close()?;
+    Ok(describe(table, batches, file.into_inner()?.into()))
+}
+
+pub fn describe(table: &str, batches: &[RecordBatch], bytes: Bytes) -> (Sealed, Bytes) {
+    let times = || {
+        let columns = batches.iter().filter_map(|batch| batch.column_by_name("sink_time"));
+        columns.filter_map(|column| column.as_primitive_opt::<TimestampMicrosecondType>()).flat_map(|times| times.values())
+    };
+    let time = |micros: Option<&i64>| micros.and_then(|micros| Timestamp::from_microsecond(*micros).ok()).unwrap_or_default();
+    let (first, last, count) = (time(times().min()), time(times().max()), batches.iter().map(|b| b.num_rows() as u64).sum());
+    let rows = Rows { table: table.to_owned(), day: day_of(first), count, first, last };
+    (Sealed { rows, size: bytes.len() as u64, sha256: Digest::of(&bytes) }, bytes)
+}
+
+pub fn properties(zstd_level: i32) -> WriterPropertiesBuilder {
+    let level = ZstdLevel::try_new(zstd_level).expect("the level is in zstd's range");
+    WriterProperties::builder().set_compression(Compression::ZSTD(level)).set_write_batch_size(8192)
+}
+
+/// Times and offsets rise steadily, so their differences are small. Other numbers may well repeat.
+fn numbers(
+    properties: WriterPropertiesBuilder,
+    path: ColumnPath,
+    kind: &DataType,
+    batches: &[RecordBatch],
+    index: usize,
+) -> WriterPropertiesBuilder {
+    let is_time = matches!(kind, DataType::Timestamp(..));
+    let sample = batches[0].column(index).as_primitive_opt::<arrow_array::types::Int64Type>().map(|numbers| numbers.values());
+    let repeats = sample.is_some_and(|all| all.iter().take(64).collect::<foldhash::HashSet<_>>().len() * 2 <= all.len().min(64));
+    let properties = properties.set_column_statistics_enabled(path.clone(), if is_time { EnabledStatistics::Chunk } else { EnabledStatistics::None });
+    match repeats {
+        true => properties,
+        false => properties.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, Encoding::DELTA_BINARY_PACKED),
+    }
+}
+
+/// A dictionary only adds to a column of unique IDs. Small batches say too little to tell.
+fn is_mostly_new(batches: &[RecordBatch], index: usize) -> bool {
+    let largest = batches.iter().map(|batch| batch.column(index)).max_by_key(|column| column.len());
+    let column = largest.and_then(|column: &Arc<dyn Array>| column.as_dictionary_opt::<Int32Type>());
+    column.is_some_and(|column| column.len() >= 2048 && column.values().len() * 4 > column.len() * 3)
+}

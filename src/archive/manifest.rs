@@ -1,0 +1,134 @@
+//! What a writer signs. These are stored formats: docs/format.md describes them, and a key may only be added.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::policy::LockMode;
+use crate::policy::signers::Approval;
+use crate::provenance::Tally;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub kind: Kind,
+    pub writer: String,
+    pub sequence: u64,
+    pub previous: Option<Digest>,
+    /// By the store's clock, as are all expiries.
+    pub written: Timestamp,
+    /// Never earlier than its predecessor's, or than any of its objects'.
+    pub expires: Timestamp,
+    pub lock: LockMode,
+    pub policies: Vec<Object>,
+    pub objects: Vec<Object>,
+    /// An agent's own, or those of all the agents whose batches an archiver stored.
+    pub reports: Vec<Report>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition: Option<Partition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Start,
+    Data,
+    Heartbeat,
+    Stop,
+    Import,
+    /// An archiver is about to store a range of Kafka offsets.
+    Claim,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Object {
+    pub path: String,
+    pub size: u64,
+    pub sha256: Digest,
+    pub expires: Timestamp,
+    /// For a Parquet file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<Rows>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rows {
+    pub table: String,
+    pub day: Date,
+    pub count: u64,
+    /// The earliest and latest `sink_time`.
+    pub first: Timestamp,
+    pub last: Timestamp,
+}
+
+/// What one agent did from `since` to `sealed`, by its own clock.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub kind: Kind,
+    pub writer: String,
+    pub node: String,
+    pub since: Timestamp,
+    pub sealed: Timestamp,
+    /// `None` when no further report is promised.
+    pub next_due: Option<Timestamp>,
+    pub policy: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
+    pub sources: Vec<Tally>,
+    pub pauses: Vec<Pause>,
+}
+
+/// An interval in which a running agent did not read.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub cause: PauseCause,
+    pub from: Timestamp,
+    pub to: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PauseCause {
+    SpoolFull,
+    /// The process was frozen, or its disk was.
+    Stalled,
+}
+
+/// An archiver's progress in one Kafka partition.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Partition {
+    /// Everything before this offset is in the archive, or is a gap.
+    pub offset: i64,
+    /// For each agent, the last batch stored.
+    pub marks: BTreeMap<String, HighWater>,
+    pub claim: Option<Claim>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HighWater {
+    pub batch: u64,
+    pub sealed: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    /// The first offset read, and the one after the last.
+    pub offsets: (i64, i64),
+    /// The next manifest gives their digests.
+    pub paths: Vec<String>,
+}
+
+impl Rows {
+    pub fn path(&self, name: &str) -> String {
+        format!("tables/{}/sink_day={}/{name}.parquet", self.table, self.day)
+    }
+}
+
+impl Manifest {
+    pub fn named(&self) -> impl Iterator<Item = &Object> {
+        self.policies.iter().chain(&self.objects)
+    }
+}

@@ -1,0 +1,7 @@
+//! The archive's formats: Parquet objects, the signed manifests that name them, and the keys that sign.
+
+pub mod chain;
+pub mod encode;
+pub mod keys;
+pub mod manifest;
+pub mod signed;

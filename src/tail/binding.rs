@@ -1,0 +1,114 @@
+//! Which containers and files a policy names, and what it admits from each.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use globset::GlobSet;
+
+use crate::policy::{Emitter, Policy, Settings, compile_glob, table_name};
+use crate::provenance::Origin;
+
+pub struct Bindings {
+    pub(super) pod_logs: PathBuf,
+    pods: Vec<Pods>,
+    pub(super) files: Vec<Followed>,
+}
+
+struct Pods {
+    namespace: GlobSet,
+    pod: GlobSet,
+    container: GlobSet,
+    stream: GlobSet,
+    admit: Vec<String>,
+}
+
+pub(super) struct Followed {
+    pub origin: Origin,
+    pub path: PathBuf,
+    pub rotated: Vec<GlobSet>,
+    admit: Vec<String>,
+}
+
+/// Schema names for stdout, then for stderr. A plain file's lines count as stdout.
+#[derive(Default)]
+pub(super) struct Binding(pub [Vec<String>; 2]);
+
+impl Bindings {
+    pub fn new(policy: &Policy, settings: &Settings) -> Self {
+        let mut bindings = Self { pod_logs: settings.pod_logs.clone(), pods: Vec::new(), files: Vec::new() };
+        for source in &policy.sources {
+            let admit = source.admit.clone();
+            match &source.emitter {
+                Emitter::Pods { namespace, pod, container, stream } => {
+                    let [namespace, pod, container, stream] =
+                        [namespace, pod, container, stream].map(|glob| compile_glob(glob));
+                    bindings.pods.push(Pods { namespace, pod, container, stream, admit });
+                }
+                Emitter::Files { path, rotated } => {
+                    let origin = Origin::File { path: path.clone() };
+                    let rotated = rotated.iter().map(|glob| compile_glob(glob));
+                    if let Some(same) = bindings.files.iter_mut().find(|file| file.origin == origin) {
+                        same.rotated.extend(rotated);
+                        same.admit.extend(admit);
+                    } else {
+                        let path = settings.files.get(path).cloned().unwrap_or_else(|| path.into());
+                        bindings.files.push(Followed { origin, path, rotated: rotated.collect(), admit });
+                    }
+                }
+                Emitter::Import => {}
+            }
+        }
+        bindings
+    }
+
+    /// `None` if no source names it. A pod without a container stands for any of its containers.
+    pub(super) fn of(&self, origin: &Origin) -> Option<Binding> {
+        let mut binding = Binding::default();
+        let mut add = |stream: usize, admit: &[String]| {
+            let fresh: Vec<_> = admit.iter().filter(|name| !binding.0[stream].contains(name)).cloned().collect();
+            binding.0[stream].extend(fresh);
+        };
+        for source in self.pods.iter().filter(|source| source.names(origin)) {
+            let streams = ["stdout", "stderr"].into_iter().enumerate();
+            streams.filter(|(_, name)| source.stream.is_match(name)).for_each(|(stream, _)| add(stream, &source.admit));
+        }
+        for file in self.files.iter().filter(|file| file.origin == *origin || *origin == Origin::Node) {
+            add(0, &file.admit);
+        }
+        binding.0.iter().any(|admit| !admit.is_empty()).then_some(binding)
+    }
+
+    pub(super) fn has_pods(&self) -> bool {
+        !self.pods.is_empty()
+    }
+
+    /// Whether a container's folder or a followed file is there.
+    pub(super) fn exists(&self, origin: &Origin) -> bool {
+        match origin {
+            Origin::Pod { namespace, pod, uid, container: Some(container) } => {
+                self.pod_logs.join(format!("{namespace}_{pod}_{uid}")).join(container).exists()
+            }
+            Origin::File { path } => std::path::Path::new(path).exists(),
+            _ => false,
+        }
+    }
+}
+
+impl Pods {
+    fn names(&self, origin: &Origin) -> bool {
+        match origin {
+            Origin::Pod { namespace, pod, container, .. } => {
+                self.namespace.is_match(namespace)
+                    && self.pod.is_match(pod)
+                    && container.as_ref().is_none_or(|name| self.container.is_match(name))
+            }
+            other => *other == Origin::Node,
+        }
+    }
+}
+
+impl Binding {
+    pub fn tables(&self) -> Vec<String> {
+        self.0.iter().flatten().map(|name| table_name(name)).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
