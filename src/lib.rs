@@ -1,2 +1,21 @@
+//! auditsink keeps approved audit records from pod logs in a locked, signed Parquet archive.
+//!
+//! docs/architecture.md says how the modules fit. The command line is the stable interface; this library is not.
+
+pub mod admit;
+pub mod agent;
+pub mod archive;
+pub mod catalog;
+pub mod clock;
+pub mod coverage;
 pub mod digest;
+pub mod maintain;
+pub mod metrics;
+mod parallel;
 pub mod policy;
+pub mod provenance;
+pub mod rows;
+pub mod spool;
+pub mod store;
+pub mod tail;
+pub mod verify;

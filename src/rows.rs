@@ -32,7 +32,7 @@ pub fn printable(text: &str) -> String {
 /// Plain columns under a header.
 pub fn table<R: IntoIterator<Item = String>>(header: &[&str], rows: impl IntoIterator<Item = R>) -> String {
     let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).set_header(header.iter().map(|name| printable(name)));
+    table.load_style(comfy_table::presets::NOTHING).set_header(header.iter().map(|name| printable(name)));
     table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell)).collect::<Vec<_>>()));
     table.column_iter_mut().for_each(|column| drop(column.set_padding((0, 2))));
     table.trim_fmt()

@@ -84,6 +84,7 @@ impl Mandate {
             node: self.settings.node.clone(),
             since: now,
             sealed: now,
+            first_sealed: None,
             next_due: None,
             policy: self.approved.policy.digest(),
             approval: self.approved.approval.clone(),

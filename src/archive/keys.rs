@@ -122,6 +122,12 @@ pub enum Distrust {
     Signature,
     #[error("it is signed, but its format is unknown; upgrade auditsink")]
     Format,
+    #[error("it is signed by a retired key, and lies beyond the saved heads")]
+    Retired,
+    #[error("it is signed, but its path or the paths that it names are not its writer's to use")]
+    Misplaced,
+    #[error("only a delete marker is left of it")]
+    Absent,
 }
 
 impl TrustedKeys {

@@ -11,6 +11,9 @@ use crate::policy::LockMode;
 use crate::policy::signers::Approval;
 use crate::provenance::Tally;
 
+/// How late a report may be before it counts as missed.
+const GRACE: jiff::SignedDuration = jiff::SignedDuration::from_secs(10);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub format: u32,
@@ -72,6 +75,9 @@ pub struct Report {
     pub node: String,
     pub since: Timestamp,
     pub sealed: Timestamp,
+    /// In an index, where reports are merged: when the first of them was sealed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_sealed: Option<Timestamp>,
     /// `None` when no further report is promised.
     pub next_due: Option<Timestamp>,
     pub policy: Digest,
@@ -122,8 +128,12 @@ pub struct Claim {
 }
 
 impl Rows {
+    pub fn folder(&self) -> String {
+        format!("tables/{}/sink_day={}/", self.table, self.day)
+    }
+
     pub fn path(&self, name: &str) -> String {
-        format!("tables/{}/sink_day={}/{name}.parquet", self.table, self.day)
+        format!("{}{name}.parquet", self.folder())
     }
 }
 
@@ -131,4 +141,37 @@ impl Manifest {
     pub fn named(&self) -> impl Iterator<Item = &Object> {
         self.policies.iter().chain(&self.objects)
     }
+}
+
+impl Report {
+    /// When it is missed if the next report has not been sealed.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.next_due.map(|due| crate::clock::after(due, GRACE))
+    }
+
+    /// Takes in the writer's next report, unless something that coverage must show lies between them.
+    pub fn absorb(&mut self, next: &Self) -> bool {
+        let is_routine = [self.kind, next.kind].iter().all(|kind| matches!(kind, Kind::Data | Kind::Heartbeat));
+        let is_prompt = next.since == self.sealed && self.deadline().is_some_and(|deadline| next.sealed <= deadline);
+        let is_alike = (self.policy, &self.approval, &self.node) == (next.policy, &next.approval, &next.node);
+        if !(is_routine && is_prompt && is_alike && self.pauses.is_empty() && next.pauses.is_empty()) {
+            return false;
+        }
+        self.first_sealed = self.first_sealed.or(Some(self.sealed));
+        (self.sealed, self.next_due) = (next.sealed, next.next_due);
+        for later in &next.sources {
+            match self.sources.iter_mut().find(|tally| tally.origin == later.origin) {
+                Some(tally) => tally.absorb(later),
+                None => self.sources.push(later.clone()),
+            }
+        }
+        true
+    }
+}
+
+/// Where a manifest's path says that it belongs: its folder of the day, writer and sequence.
+pub fn place_of(path: &str) -> Option<(&str, &str, u64)> {
+    let (day, rest) = path.strip_prefix("manifests/")?.split_once('/')?;
+    let (writer, name) = rest.split_once('/')?;
+    Some((day, writer, name.get(..12)?.parse().ok()?))
 }

@@ -4,4 +4,6 @@ pub mod chain;
 pub mod encode;
 pub mod keys;
 pub mod manifest;
+pub mod record;
+pub mod rowset;
 pub mod signed;

@@ -1,0 +1,170 @@
+//! What a maintainer signs. These are stored formats: docs/format.md describes them, and a key may only be added.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+use super::manifest::{Manifest, Object, Report};
+use super::signed::Signed;
+use crate::digest::Digest;
+use crate::policy::{GAPS, REJECTIONS};
+use crate::provenance::day_of;
+
+/// The maintainers' one chain, as heads name it. No writer's name lacks an underscore.
+pub const MAINTAINER: &str = "maintainer";
+pub const FOLDER: &str = "manifests/maintainer/";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub sequence: u64,
+    /// The last record that its author trusted.
+    pub previous: Option<Digest>,
+    pub written: Timestamp,
+    #[serde(flatten)]
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Action {
+    /// These objects are about to be stored. Readers don't use them before their commit.
+    Plan(Plan),
+    Commit { plan: u64 },
+    Expiry(Expiry),
+    Hold(Hold),
+    Release { name: String },
+    Acknowledge { findings: Vec<String>, reason: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub day: Date,
+    /// Whether the day had ended, so that readers need not list it.
+    pub is_closed: bool,
+    pub index: Object,
+    pub rollups: Vec<Object>,
+}
+
+/// Whatever had expired when this was written, and was not held, may be gone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Expiry {
+    /// Paths that it does not excuse, since they failed verification.
+    pub except: Vec<String>,
+    /// For each chain that it shortens, the last sequence removed.
+    pub chains: BTreeMap<String, u64>,
+    /// The signed text of those last manifests, by path: their writers' word that they had expired.
+    pub proof: Option<Object>,
+    /// For each table, the latest `sink_time` removed.
+    pub tables: BTreeMap<String, Timestamp>,
+    /// The end of the latest report removed.
+    pub reports: Option<Timestamp>,
+}
+
+pub type Proof = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub name: String,
+    pub from: Timestamp,
+    pub to: Timestamp,
+    /// Empty for all.
+    pub tables: Vec<String>,
+    pub reason: String,
+}
+
+/// What readers need from some manifests of one day.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub format: u32,
+    pub spans: Vec<Span>,
+    /// Manifests of the day that it leaves out, since an object of theirs was not there.
+    pub pending: Vec<String>,
+    pub policies: Vec<Object>,
+    /// Merged wherever one follows another with no silence between.
+    pub reports: Vec<Report>,
+}
+
+/// Consecutive manifests of one chain.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    pub writer: String,
+    pub first: u64,
+    pub previous: Option<Digest>,
+    pub last: u64,
+    pub digest: Digest,
+}
+
+impl Record {
+    pub fn path(sequence: u64) -> String {
+        format!("{FOLDER}{sequence:012}.json")
+    }
+}
+
+impl Plan {
+    pub fn named(&self) -> impl Iterator<Item = &Object> {
+        std::iter::once(&self.index).chain(&self.rollups)
+    }
+}
+
+impl Hold {
+    pub fn overlaps(&self, from: Timestamp, to: Timestamp) -> bool {
+        from <= self.to && to >= self.from
+    }
+
+    /// Rejections and gaps qualify every other table, so every hold covers them.
+    pub fn covers(&self, object: &Object) -> bool {
+        object.rows.as_ref().is_some_and(|rows| {
+            let is_built_in = [REJECTIONS, GAPS].contains(&rows.table.as_str());
+            (is_built_in || self.tables.is_empty() || self.tables.contains(&rows.table)) && self.overlaps(rows.first, rows.last)
+        })
+    }
+}
+
+impl Span {
+    pub fn of(manifest: &Signed<Manifest>) -> Self {
+        let Manifest { writer, sequence, previous, .. } = &manifest.body;
+        Self { writer: writer.clone(), first: *sequence, previous: *previous, last: *sequence, digest: manifest.digest }
+    }
+
+    pub fn is_followed_by(&self, next: &Self) -> bool {
+        self.writer == next.writer && self.last.checked_add(1) == Some(next.first) && next.previous == Some(self.digest)
+    }
+}
+
+/// Table, `sink_day` and day of expiry. A rollup mixes only objects that agree in all three.
+pub type Group = (String, Date, Date);
+
+pub fn group_of(object: &Object) -> Option<Group> {
+    object.rows.as_ref().map(|rows| (rows.table.clone(), rows.day, day_of(object.expires)))
+}
+
+impl Index {
+    /// `manifests` are in chain order.
+    pub fn of<'a>(manifests: impl IntoIterator<Item = &'a Signed<Manifest>>, pending: Vec<String>) -> Self {
+        let (mut spans, mut policies, mut reports) = (Vec::<Span>::new(), BTreeMap::new(), BTreeMap::<_, Vec<Report>>::new());
+        for manifest in manifests {
+            let span = Span::of(manifest);
+            match spans.last_mut() {
+                Some(last) if last.is_followed_by(&span) => (last.last, last.digest) = (span.last, span.digest),
+                _ => spans.push(span),
+            }
+            policies.extend(manifest.body.policies.iter().map(|policy| (policy.path.clone(), policy.clone())));
+            for report in &manifest.body.reports {
+                let earlier = reports.entry(&report.writer).or_default();
+                if !earlier.last_mut().is_some_and(|last| last.absorb(report)) {
+                    earlier.push(report.clone());
+                }
+            }
+        }
+        let (policies, reports) = (policies.into_values().collect(), reports.into_values().flatten().collect());
+        Self { format: super::signed::FORMAT, spans, pending, policies, reports }
+    }
+
+    pub fn covers(&self, writer: &str, sequence: u64) -> bool {
+        let after = self.spans.partition_point(|span| (span.writer.as_str(), span.first) <= (writer, sequence));
+        self.spans[..after].last().is_some_and(|span| span.writer == writer && sequence <= span.last)
+    }
+}

@@ -1,0 +1,66 @@
+//! Parquet objects read back, and a way to tell whether two sets of them hold the same rows.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
+
+use arrow_array::{RecordBatch, new_null_array};
+use arrow_row::{RowConverter, SortField};
+use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
+use bytes::Bytes;
+use indexmap::IndexMap;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+pub fn decode(file: Bytes) -> Result<Vec<RecordBatch>, ArrowError> {
+    ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(8192).build()?.collect()
+}
+
+/// Every column that any of the batches has: policies may differ in their fields.
+pub fn all_columns(batches: &[RecordBatch]) -> SchemaRef {
+    let mut fields = IndexMap::<&str, Arc<Field>>::new();
+    for field in batches.iter().flat_map(|batch| batch.schema_ref().fields()) {
+        fields.entry(field.name()).or_insert_with(|| field.clone());
+    }
+    Arc::new(Schema::new(fields.into_values().collect::<Vec<_>>()))
+}
+
+pub fn widen(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+    let column = |field: &Arc<Field>| {
+        batch.column_by_name(field.name()).cloned().unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+    };
+    RecordBatch::try_new(schema.clone(), schema.fields().iter().map(column).collect())
+}
+
+/// Equal for the same rows in any order, whichever all-null columns they have.
+///
+/// It sums a hash of each row. The hash's key is random for each process, so no rows can be chosen to collide.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RowSet {
+    rows: u64,
+    sum: u64,
+}
+
+static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+impl RowSet {
+    pub fn of(file: Bytes) -> Result<Self, ArrowError> {
+        let mut set = Self::default();
+        for batch in ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(8192).build()? {
+            let batch = batch?;
+            let mut hashes = vec![0_u64; batch.num_rows()];
+            for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+                let name = KEY.hash_one((field.name(), field.data_type()));
+                let converter = RowConverter::new(vec![SortField::new(field.data_type().clone())])?;
+                let values = converter.convert_columns(std::slice::from_ref(column))?;
+                for (row, hash) in hashes.iter_mut().enumerate().filter(|(row, _)| column.is_valid(*row)) {
+                    *hash = hash.wrapping_add(KEY.hash_one((name, values.row(row).data())));
+                }
+            }
+            hashes.into_iter().for_each(|hash| set.add(Self { rows: 1, sum: KEY.hash_one(hash) }));
+        }
+        Ok(set)
+    }
+
+    pub fn add(&mut self, other: Self) {
+        (self.rows, self.sum) = (self.rows + other.rows, self.sum.wrapping_add(other.sum));
+    }
+}

@@ -1,0 +1,52 @@
+//! The end of each chain, kept outside the archive: a chain can't show that its own tail was removed.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::archive::manifest::place_of;
+use crate::archive::record::{MAINTAINER, Record};
+use crate::archive::signed::FORMAT;
+use crate::digest::Digest;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub sequence: u64,
+    pub digest: Digest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heads {
+    format: u32,
+    pub heads: BTreeMap<String, Head>,
+}
+
+impl Default for Heads {
+    fn default() -> Self {
+        Self { format: FORMAT, heads: BTreeMap::new() }
+    }
+}
+
+impl Heads {
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let heads: Self = serde_json::from_str(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?;
+        if heads.format == FORMAT { Ok(heads) } else { Err(io::Error::other("its format is unknown; upgrade auditsink")) }
+    }
+
+    pub fn write(&self, path: &Path) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
+        writeln!(file, "{}", serde_json::to_string_pretty(self)?)?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(path).map(drop)?)
+    }
+
+    /// Whether the manifest at `path` is at or before its chain's head.
+    pub fn reach(&self, path: &str) -> bool {
+        match place_of(path) {
+            Some((_, writer, sequence)) => self.heads.get(writer).is_some_and(|head| sequence <= head.sequence),
+            None => self.heads.get(MAINTAINER).is_some_and(|head| *path <= *Record::path(head.sequence)),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Reads an archive's files by their versions, and believes only what a trusted key or a signed digest vouches for.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt};
+use serde::de::DeserializeOwned;
+
+use super::heads::Heads;
+use crate::archive::keys::{Distrust, Role, TrustedKeys};
+use crate::archive::manifest::{Manifest, Object, place_of};
+use crate::archive::signed::{self, Signed};
+use crate::digest::Digest;
+use crate::store::{Result, Retention, Store, StoreError, Version, VersionKind};
+
+/// Anything larger is not read as a manifest.
+const MAX_SIGNED_BYTES: u64 = 64 << 20;
+const ATTEMPTS: u32 = 5;
+
+/// Every version of each path.
+pub type Listing = BTreeMap<String, Vec<Version>>;
+
+/// What was found at a manifest's path.
+pub struct Opened<T> {
+    pub path: String,
+    /// With the version that holds it.
+    pub valid: Result<(Signed<T>, Version), Distrust>,
+}
+
+#[derive(Clone)]
+pub struct Archive {
+    pub store: Arc<dyn Store>,
+    pub keys: Arc<TrustedKeys>,
+    /// As saved by an earlier `verify`.
+    pub heads: Arc<Heads>,
+}
+
+async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    for failures in 1..ATTEMPTS {
+        match attempt().await {
+            Err(StoreError::Unavailable(_)) => tokio::time::sleep(Duration::from_millis(50 << failures)).await,
+            outcome => return outcome,
+        }
+    }
+    attempt().await
+}
+
+impl Archive {
+    /// Runs tasks on every core, and yields their results in order.
+    pub fn each<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        tasks: Vec<F>,
+    ) -> impl Stream<Item = Result<T>> + Send + use<T, F> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let width = if self.store.is_remote() { 32 } else { 4 * cores };
+        let join = |joined: Result<_, tokio::task::JoinError>| joined.unwrap_or_else(|e| Err(StoreError::Setup(e.to_string())));
+        futures::stream::iter(tasks).map(tokio::spawn).buffered(width).map(join).boxed()
+    }
+
+    pub async fn list(&self, prefix: &str) -> Result<Listing> {
+        let mut listing = Listing::new();
+        for version in patiently(|| self.store.list(prefix)).await? {
+            listing.entry(version.path.clone()).or_default().push(version);
+        }
+        Ok(listing)
+    }
+
+    pub async fn list_all(&self, prefixes: impl IntoIterator<Item = String>) -> Result<Listing> {
+        let tasks = prefixes.into_iter().map(|prefix| {
+            let archive = self.clone();
+            async move { archive.list(&prefix).await }
+        });
+        let tasks = tasks.collect();
+        self.each(tasks).try_concat().await
+    }
+
+    pub async fn versions(&self, path: &str) -> Result<Vec<Version>> {
+        Ok(self.list(path).await?.remove(path).unwrap_or_default())
+    }
+
+    pub async fn folders(&self, folder: &str) -> Result<Vec<String>> {
+        let mut names = patiently(|| self.store.folders(folder)).await?;
+        names.sort();
+        Ok(names)
+    }
+
+    pub async fn read(&self, version: &Version, range: Range<u64>) -> Result<Option<Bytes>> {
+        if range.is_empty() { Ok(Some(Bytes::new())) } else { patiently(|| self.store.read(version, range.clone())).await }
+    }
+
+    pub async fn create(&self, path: &str, bytes: Bytes, retention: Retention) -> Result<crate::store::Created> {
+        let digest = Digest::of(&bytes);
+        patiently(|| self.store.create(path, bytes.clone(), digest, retention)).await
+    }
+
+    pub async fn delete(&self, version: &Version) -> Result<()> {
+        patiently(|| self.store.delete(version)).await
+    }
+
+    pub async fn hold(&self, version: &Version, is_on: bool) -> Result<bool> {
+        patiently(|| self.store.hold(version, is_on)).await
+    }
+
+    /// The version that matches the object's signed digest.
+    pub async fn find(&self, object: &Object, versions: &[Version]) -> Result<Option<(Version, Bytes)>> {
+        for version in candidates(object, versions) {
+            let bytes = self.read(version, 0..object.size).await?;
+            if let Some(bytes) = bytes.filter(|bytes| Digest::of(bytes) == object.sha256) {
+                return Ok(Some((version.clone(), bytes)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn fetch(&self, object: &Object) -> Result<Option<Bytes>> {
+        Ok(self.find(object, &self.versions(&object.path).await?).await?.map(|(_, bytes)| bytes))
+    }
+
+    /// The objects' bytes, in order. They are looked for in `listing` first.
+    pub fn fetch_all<'a, I: IntoIterator<Item = &'a Object>>(
+        &self,
+        objects: I,
+        listing: &Listing,
+    ) -> impl Stream<Item = Result<Option<Bytes>>> + Send + use<I> {
+        let tasks = objects.into_iter().map(|object| {
+            let (archive, object, versions) = (self.clone(), object.clone(), listing.get(&object.path).cloned());
+            async move {
+                match versions {
+                    Some(versions) => Ok(archive.find(&object, &versions).await?.map(|(_, bytes)| bytes)),
+                    None => archive.fetch(&object).await,
+                }
+            }
+        });
+        self.each(tasks.collect()).boxed()
+    }
+
+    /// Listings give the newest version first, and the oldest valid one counts.
+    async fn open<T: DeserializeOwned>(&self, path: String, versions: Vec<Version>, role: Role) -> Result<Opened<T>> {
+        let mut valid = Err(Distrust::Absent);
+        for version in versions.into_iter().rev().filter(|version| version.kind != VersionKind::DeleteMarker) {
+            let is_readable = version.kind == VersionKind::Object && version.size <= MAX_SIGNED_BYTES;
+            let Some(file) = self.read(&version, 0..if is_readable { version.size } else { 0 }).await? else { continue };
+            valid = signed::open(&path, &file, role, &self.keys).and_then(|signed| {
+                let is_vouched_for = !signed.is_retired || self.heads.reach(&path);
+                if is_vouched_for { Ok((signed, version)) } else { Err(Distrust::Retired) }
+            });
+            if valid.is_ok() {
+                break;
+            }
+        }
+        Ok(Opened { path, valid })
+    }
+
+    pub fn open_all<T: DeserializeOwned + Send + 'static>(
+        &self,
+        listing: Listing,
+        role: Role,
+    ) -> impl Stream<Item = Result<Opened<T>>> + Send + use<T> {
+        let tasks = listing.into_iter().map(|(path, versions)| {
+            let archive = self.clone();
+            async move { archive.open(path, versions, role).await }
+        });
+        self.each(tasks.collect()).boxed()
+    }
+
+    pub async fn manifests(&self, listing: Listing) -> Result<Vec<Opened<Manifest>>> {
+        let mut all: Vec<Opened<Manifest>> = self.open_all(listing, Role::Writer).try_collect().await?;
+        for Opened { path, valid } in &mut all {
+            if valid.as_ref().is_ok_and(|(signed, _)| !is_in_order(path, &signed.body)) {
+                *valid = Err(Distrust::Misplaced);
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// A writer's key must not reach into another chain's folder, or vouch for what only a maintainer may store.
+fn is_in_order(path: &str, manifest: &Manifest) -> bool {
+    let is_under = |object: &Object, folder: &str| object.path.starts_with(folder) && !object.path.contains("/../");
+    let is_table = |object: &Object| object.rows.as_ref().is_some_and(|rows| is_under(object, &rows.folder()));
+    place_of(path).is_some_and(|(_, writer, sequence)| (writer, sequence) == (&manifest.writer, manifest.sequence))
+        && manifest.writer.contains('_')
+        && manifest.objects.iter().all(is_table)
+        && manifest.policies.iter().all(|policy| is_under(policy, "policies/") && policy.rows.is_none())
+}
+
+/// The versions that could be the object, oldest first.
+pub fn candidates<'a>(object: &Object, versions: &'a [Version]) -> Vec<&'a Version> {
+    versions.iter().rev().filter(|version| version.kind == VersionKind::Object && version.size == object.size).collect()
+}
