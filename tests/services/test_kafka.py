@@ -1,0 +1,219 @@
+"""Fleet mode: agents publish to Kafka, and archivers write the archive."""
+
+import json
+import random
+import shutil
+import time
+from collections.abc import Iterator
+
+import pytest
+
+from rig.kafka import Link, Topic, run_broker
+from rig.net import LOOPBACK, free_port, metric
+from rig.process import Daemon
+from rig.site import REJECTIONS, Node, Site
+from rig.traffic import CONTENT, DELEGATIONS
+
+PARTITIONS = 3
+
+
+@pytest.fixture
+def topic(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Topic]:
+    with run_broker(tmp_path_factory.mktemp("broker")) as brokers:
+        yield Topic(brokers, PARTITIONS)
+
+
+def publisher(site: Site, topic: Topic, name: str = "node-a", link: Link | None = None) -> Node:
+    node = Node(site, name)
+    node.destination = topic.flags(link)
+    return node
+
+
+def publish(site: Site, topic: Topic, name: str = "node-a") -> list[str]:
+    node = publisher(site, topic, name)
+    events = node.container().delegate(50)
+    node.once()
+    return events
+
+
+def archive(site: Site, topic: Topic, name: str = "archiver") -> None:
+    site.run("archiver", *site.archiver_flags(name), *topic.flags(), "--once")
+
+
+def start_archiver(site: Site, topic: Topic, name: str, *flags: object, link: Link | None = None) -> Daemon:
+    return site.start("archiver", *site.archiver_flags(name), *topic.flags(link), "--flush-interval=500ms", *flags)
+
+
+@pytest.mark.on("directory", "s3", "gcs")
+def test_readers_see_each_row_with_its_own_node(site: Site, topic: Topic) -> None:
+    by_node = {name: publish(site, topic, name) for name in ("node-a", "node-b", "node-c")}
+    archive(site, topic)
+    events = [event for each in by_node.values() for event in each]
+    site.assert_complete(events)
+    assert site.queried_events() == sorted(events)
+    assert all(row["matrix_event_id"] in by_node[row["sink_node"]] for row in site.rows())
+    coverage = site.read("coverage", "--format", "json", status=None).stdout
+    assert all(name in coverage for name in by_node)
+    assert not any(CONTENT.encode() in value for _, value in topic.messages())
+
+
+def test_an_archiver_needs_no_state_and_stores_a_resent_batch_once(site: Site, topic: Topic) -> None:
+    events = publish(site, topic)
+    sent = topic.messages()
+    for name in ("first", "second"):
+        for partition, value in sent:
+            topic.send(partition, value)
+        archive(site, topic, name)
+    site.assert_complete(events)
+    assert site.rejections() == 0
+
+
+def test_a_batch_copied_to_another_partition_is_not_stored_again(site: Site, topic: Topic) -> None:
+    events = publish(site, topic)
+    for partition, value in topic.messages():
+        topic.send((partition + 1) % PARTITIONS, value)
+    archive(site, topic)
+    site.assert_complete(events)
+
+
+def test_forged_messages_become_rejections_and_block_nothing(site: Site, topic: Topic) -> None:
+    stranger, elsewhere = Site(site.root / "stranger"), Topic(topic.brokers, 1)
+    publish(stranger, elsewhere)
+    untrusted = [value for _, value in elsewhere.messages()]
+    node = publisher(site, topic)
+    container = node.container()
+    events = container.delegate(50)
+    node.once()
+    partition, genuine = max(topic.messages(), key=lambda message: len(message[1]))
+    altered = bytearray(genuine)
+    altered[len(altered) // 2] ^= 1
+    forged = [b"", CONTENT.encode(), random.Random(1).randbytes(500), genuine[:-10], bytes(altered), *untrusted]
+    topic.send(partition, *forged)
+    events += container.delegate(50)
+    node.once()
+    archive(site, topic)
+    site.assert_complete(events)
+    assert site.rejections() == len(forged)
+    assert CONTENT not in json.dumps(site.rows(REJECTIONS))
+
+
+def test_a_batch_that_never_arrives_is_a_gap(site: Site, topic: Topic) -> None:
+    node = publisher(site, topic)
+    container, kept, lossy = node.container(), [], Topic(topic.brokers, PARTITIONS)
+    for is_lost in (False, True, False):
+        already, events = len(topic.messages()), container.delegate(20)
+        node.once()
+        if not is_lost:
+            kept += events
+            for partition, value in topic.messages()[already:]:
+                lossy.send(partition, value)
+    archive(site, lossy)
+    site.assert_once(kept)
+    assert site.gaps() == ["batches_lost"]
+    site.read("verify")
+    site.read("coverage", status=1)
+
+
+def test_an_unknown_policy_pauses_the_archiver_until_it_is_approved(site: Site, topic: Topic) -> None:
+    node, address = publisher(site, topic), f"{LOOPBACK}:{free_port()}"
+    container = node.container()
+    early = container.delegate(20)
+    node.once()
+    node.pipeline = site.approve("upgraded", retention_days=120)
+    late = container.delegate(20)
+    node.once()
+    archiver = start_archiver(site, topic, "archiver", "--listen", address)
+    site.wait_for(early, archiver)
+    archiver.until("the alert", lambda: metric(address, "archiver_paused") == 1)
+    archiver.stop()
+    site.assert_complete(early)
+    assert site.rejections() == 0
+    site.pipeline = node.pipeline
+    archive(site, topic)
+    site.assert_complete(early + late)
+
+
+def test_an_agent_keeps_its_partition_when_more_are_added(site: Site, topic: Topic) -> None:
+    nodes = [publisher(site, topic, f"node-{number}") for number in range(4)]
+    containers, events = [node.container() for node in nodes], []
+    for has_grown in (False, True):
+        if has_grown:
+            topic.grow(7)
+            events += publish(site, topic, "newcomer")
+        for node, container in zip(nodes, containers, strict=True):
+            events += container.delegate(20)
+            node.once()
+        archive(site, topic)
+    site.assert_complete(events)
+
+
+def test_the_partitions_of_a_killed_archiver_move(site: Site, topic: Topic) -> None:
+    nodes = [publisher(site, topic, f"node-{number}") for number in range(3)]
+    containers = [node.container() for node in nodes]
+    for node in nodes:
+        node.start()
+    doomed = start_archiver(site, topic, "doomed")
+    events = [event for container in containers for event in container.delegate(20)]
+    site.wait_for(events, doomed)
+    heir = start_archiver(site, topic, "heir")
+    doomed.kill()
+    events += [event for container in containers for event in container.delegate(20)]
+    site.wait_for(events, heir)
+    heir.stop()
+    site.assert_complete(events)
+
+
+@pytest.mark.on("s3")
+def test_every_record_is_stored_once_through_kills_pauses_and_broker_loss(site: Site, topic: Topic) -> None:
+    link = site.enter_context(Link(topic))
+    nodes = [publisher(site, topic, f"node-{number}", link) for number in range(3)]
+    containers, agents = [node.container() for node in nodes], [node.start() for node in nodes]
+    archivers = [start_archiver(site, topic, f"archiver-{number}", link=link) for number in range(2)]
+    events: list[str] = []
+
+    def traffic(seconds: float) -> None:
+        for _ in range(round(seconds * 5)):
+            events.extend(event for container in containers for event in container.delegate(5))
+            time.sleep(0.2)
+
+    def catch_up(archiver: Daemon) -> None:
+        traffic(1)
+        site.wait_for(events, archiver, seconds=90)
+
+    catch_up(archivers[0])
+    for number, node in enumerate(nodes):
+        agents[number].pause()
+        traffic(1)
+        agents[number].resume()
+        traffic(0.4)
+        agents[number].kill()
+        traffic(0.4)
+        agents[number] = node.start()
+
+    for stalled, other in (archivers, archivers[::-1]):
+        traffic(1)
+        stalled.pause()
+        catch_up(other)  # So the stalled one has lost its partitions by the time it wakes.
+        stalled.resume()
+        traffic(3)
+
+    for number in range(2):
+        archivers[number].kill()
+        shutil.rmtree(site.root / f"nodes/archiver-{number}", ignore_errors=True)
+        archivers[number] = start_archiver(site, topic, f"archiver-{number}", link=link)
+        traffic(2)
+
+    link.cut()
+    traffic(3)
+    agents[0].kill()
+    agents[0] = nodes[0].start()
+    traffic(1)
+    link.mend()
+    catch_up(archivers[0])
+
+    for daemon in agents + archivers:
+        daemon.stop()
+    archive(site, topic)
+    site.assert_complete(events)
+    assert site.rejections() == 0
+    assert site.query(f"select count(*) as rows from {DELEGATIONS}") == [{"rows": len(events)}]
