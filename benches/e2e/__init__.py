@@ -1,0 +1,1 @@
+"""End-to-end benchmarks. `benches/run` starts them."""
