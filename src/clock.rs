@@ -31,3 +31,8 @@ pub fn days(count: u32) -> SignedDuration {
 pub fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
     time.checked_add(duration).unwrap_or(if duration.is_negative() { Timestamp::MIN } else { Timestamp::MAX })
 }
+
+/// A time with its offset, or a day, which starts at midnight UTC.
+pub fn parse(text: &str) -> Option<Timestamp> {
+    text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok()
+}

@@ -21,7 +21,7 @@ use crate::tail::Backlog;
 /// The main loop turns every few seconds, whatever the store does.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
-type By<const N: usize, M = Counter> = Family<[(&'static str, String); N], M>;
+pub type By<const N: usize, M = Counter> = Family<[(&'static str, String); N], M>;
 
 macro_rules! metrics {
     ($($name:ident: $kind:ty = $help:literal,)*) => {

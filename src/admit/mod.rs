@@ -10,6 +10,7 @@ mod gate;
 pub mod import;
 mod json;
 mod pseudonym;
+mod recheck;
 mod record;
 mod scan;
 mod strings;
@@ -31,6 +32,7 @@ use self::gate::{Gate, Rule};
 use self::record::Record;
 use self::table::{Stamp, Table, int};
 pub use self::pseudonym::{PseudonymKey, ShortKey};
+pub use self::recheck::{Recheck, columns_of};
 pub use self::scan::Scan;
 pub use self::table::Batch;
 pub use self::value::{duration, timestamp};
@@ -127,6 +129,19 @@ impl Admitter {
         })
     }
 
+    /// For an archiver, which admits no lines but records rejections and gaps.
+    pub fn for_own_rows(policy: &Policy, settings: &Settings) -> Self {
+        let bare = Policy { schemas: BTreeMap::new(), ..policy.clone() };
+        let mut admitter = Self::new(&bare, settings, None).expect("only a schema can have a pseudonym");
+        admitter.stamp.policy = policy.digest().to_string();
+        admitter
+    }
+
+    /// The `sink_node` of the rows that are taken from now on.
+    pub fn set_node(&mut self, node: &str) {
+        self.stamp.node = node.to_owned();
+    }
+
     /// For a dry run, and only when its operator asks. Call it before making any gate.
     pub fn reveal_unknown_keys(&mut self) {
         self.reveals_unknown_keys = true;
@@ -134,7 +149,7 @@ impl Admitter {
 
     /// Names that the policy doesn't have are left out.
     pub fn gate(&mut self, admit: &[String]) -> GateId {
-        let position = |name| self.schemas[..self.schemas.len() - 2].iter().position(|each| each.schema.name == *name);
+        let position = |name: &String| self.schemas[..self.schemas.len() - 2].iter().position(|each| each.schema.name == *name);
         let entry = self.gates.entry(admit.iter().filter_map(position).collect());
         let id = GateId(entry.index());
         entry.or_insert_with_key(|indexes| {

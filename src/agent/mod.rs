@@ -60,7 +60,7 @@ pub struct Mandate {
 }
 
 impl Mandate {
-    fn admitter(&self) -> Result<Admitter, NeedsPseudonymKey> {
+    pub fn admitter(&self) -> Result<Admitter, NeedsPseudonymKey> {
         Admitter::new(&self.approved.policy, &self.settings, self.pseudonyms.as_ref())
     }
 
@@ -77,7 +77,7 @@ impl Mandate {
     }
 
     /// An empty report. The uploader fills in the writer.
-    fn report(&self, kind: Kind, now: Timestamp) -> Report {
+    pub fn report(&self, kind: Kind, now: Timestamp) -> Report {
         Report {
             kind,
             writer: String::new(),

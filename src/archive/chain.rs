@@ -27,6 +27,9 @@ pub struct Chain {
     pub home: String,
     /// Of the next manifest, or in Kafka the next batch.
     pub sequence: u64,
+    /// In Kafka: its partition, and the size of its messages, which decides their numbers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<(i32, usize)>,
     previous: Option<Digest>,
     sealed: Timestamp,
     expires: Timestamp,
@@ -52,7 +55,7 @@ impl Chain {
     pub fn new(node: &str, home: &str) -> Self {
         let node: String = node.chars().filter(|c| c.is_ascii_alphanumeric() || ".-".contains(*c)).take(63).collect();
         let (writer, home, never) = (format!("{node}_{}", random_id()), home.to_owned(), Timestamp::UNIX_EPOCH);
-        Self { writer, home, sequence: 0, previous: None, sealed: never, expires: never }
+        Self { writer, home, sequence: 0, route: None, previous: None, sealed: never, expires: never }
     }
 
     /// `lock` is the mode that it will be stored under. `now` is by this node's clock, and `skew` makes it the store's.

@@ -1,5 +1,6 @@
 //! What an archive holds, by its own signed word: closed days from their indexes, and the rest from manifests.
 
+mod definitions;
 mod finding;
 mod heads;
 mod ledger;
@@ -10,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
+pub use self::definitions::{Engine, tables};
 pub use self::finding::{Finding, Problem, breaks};
 pub use self::heads::{Head, Heads};
 pub use self::ledger::Ledger;

@@ -51,7 +51,7 @@ impl Maintainer {
         progress.set_length(days.len() as u64);
         for day in progress.wrap_iter(days.into_iter()) {
             let plans: Vec<_> = ledger.committed().filter(|(sequence, plan)| plan.day == day && indexes.contains_key(sequence)).collect();
-            let is_done = |(_, writer, sequence): (_, &str, u64)| {
+            let is_done = |(_, writer, sequence): (&str, &str, u64)| {
                 ledger.expired.get(writer).is_some_and(|through| sequence <= *through) || plans.iter().any(|(plan, _)| indexes[plan].covers(writer, sequence))
             };
             let mut listing = self.archive.list(&format!("manifests/{day}/")).await?;

@@ -35,7 +35,8 @@ pub struct Maintainer {
 impl Maintainer {
     /// `archive` must trust `signer`.
     pub async fn open(archive: Archive, signer: Signer) -> Result<Self> {
-        let days = archive.folders("manifests/").await?;
+        let mut days = archive.folders("manifests/").await?;
+        days.sort_by_key(|day| day.parse::<jiff::civil::Date>().ok());
         let mut latest = None;
         for day in days.iter().rev().filter(|day| *day != MAINTAINER) {
             let mut listing = archive.list(&format!("manifests/{day}/")).await?;

@@ -1,0 +1,55 @@
+//! Holds rows that another process admitted to the same policy, before an archiver signs for them.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::{Schema as Columns, SchemaRef};
+
+use super::column::Column;
+use super::value::TextCheck;
+use crate::policy::{Field, Kind, Schema, provenance};
+
+/// A table's columns as admission builds them, with strings as dictionaries.
+pub fn columns_of<'a>(fields: impl IntoIterator<Item = &'a Field>) -> SchemaRef {
+    let column = |field: &Field| arrow_schema::Field::new(&field.name, Column::new(field).finish().data_type().clone(), true);
+    let own: Vec<_> = fields.into_iter().map(column).collect();
+    Arc::new(Columns::new(own.into_iter().chain(provenance().iter().map(column)).collect::<Vec<_>>()))
+}
+
+pub struct Recheck {
+    pub columns: SchemaRef,
+    fields: Vec<(Field, Option<TextCheck>)>,
+}
+
+impl Recheck {
+    pub fn new(schema: &Schema) -> Self {
+        // The agent makes these strings itself, so they are held only to be short and without spaces.
+        let name = |max_len| Kind::Pattern { pattern: "[!-~]+".into(), max_len };
+        let is_built_in = schema.name.starts_with("auditsink_");
+        let check = |field: &Field| match field.pseudonym {
+            true => TextCheck::new(&Kind::Pattern { pattern: "p1:[0-9a-f]+:[0-9a-f]+".into(), max_len: 44 }),
+            false if is_built_in => TextCheck::new(&field.kind).and(TextCheck::new(&name(1024))),
+            false => TextCheck::new(&field.kind),
+        };
+        Self { columns: columns_of(&schema.fields), fields: schema.fields.iter().map(|field| (field.clone(), check(field))).collect() }
+    }
+
+    /// `rows` has [`Self::columns`]. Each distinct string is checked once.
+    pub fn passes(&self, rows: &RecordBatch) -> bool {
+        self.fields.iter().zip(rows.columns()).all(|((field, check), column)| {
+            let items = column.as_list_opt::<i32>().map_or(column, |list| list.values());
+            let texts = items.as_any_dictionary_opt().and_then(|texts| texts.values().as_string_opt::<i32>());
+            let joined = field.list.as_ref().filter(|list| list.keep_joined).and_then(|list| list.separator.as_deref());
+            match (check, texts, &field.kind) {
+                (Some(check), Some(texts), _) => texts.iter().flatten().all(|text| match joined {
+                    Some(separator) => text.split(separator).all(|item| check.pass(item.as_bytes()).is_ok()),
+                    None => check.pass(text.as_bytes()).is_ok(),
+                }),
+                (_, _, Kind::Int { min, max, .. }) => items.as_primitive::<Int64Type>().iter().flatten().all(|n| (*min..=*max).contains(&n)),
+                _ => true,
+            }
+        })
+    }
+}

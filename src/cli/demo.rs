@@ -1,0 +1,107 @@
+//! `demo`: the shipped policy on sample logs. `pipelines/demo.json` holds the story that it tells.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use include_dir::{Dir, include_dir};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Outcome;
+use super::options::{AgentOptions, ArchiveOptions};
+use super::output::{print, verifying};
+use super::run::{TALLY_HEADER, describe_drift, tally_row};
+use crate::admit::RawLine;
+use crate::agent::run::Station;
+
+static SCHEMAS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/schemas");
+static PIPELINES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/pipelines");
+/// Shows that a folder is the demo's own, and so may be replaced.
+const MARKER: &str = ".auditsink-demo";
+
+#[derive(Deserialize)]
+struct Story {
+    pipeline: String,
+    introduction: String,
+    /// Each a container's folder, and a line of text or a JSON record.
+    lines: Vec<(String, Value)>,
+    imports: Vec<(String, Value)>,
+    query: String,
+    /// A recipe and its arguments.
+    evidence: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Demo {
+    /// Where to put the logs, the policy and the archive
+    #[arg(default_value = "auditsink-demo")]
+    dir: PathBuf,
+}
+
+fn quoted(word: impl AsRef<Path>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+impl Demo {
+    fn lay_out(&self, story: &Story) -> anyhow::Result<()> {
+        let is_empty = self.dir.read_dir().map_or(true, |mut entries| entries.next().is_none());
+        ensure!(is_empty || self.dir.join(MARKER).exists(), "it is not empty; give a new folder");
+        for name in ["archive", "pipelines", "pods", "schemas", "state"].into_iter().filter(|name| self.dir.join(name).exists()) {
+            std::fs::remove_dir_all(self.dir.join(name))?;
+        }
+        for (name, files) in [("schemas", &SCHEMAS), ("pipelines", &PIPELINES)] {
+            std::fs::create_dir_all(self.dir.join(name))?;
+            files.extract(self.dir.join(name))?;
+        }
+        std::fs::write(self.dir.join(MARKER), "")?;
+        for (container, line) in &story.lines {
+            let folder = self.dir.join("pods").join(container);
+            std::fs::create_dir_all(&folder)?;
+            let mut log = std::fs::File::options().create(true).append(true).open(folder.join("0.log"))?;
+            writeln!(log, "{} stdout F {}", jiff::Timestamp::now(), line.as_str().map_or_else(|| line.to_string(), str::to_owned))?;
+        }
+        Ok(())
+    }
+
+    pub fn run(self) -> Outcome {
+        let now = jiff::Timestamp::now();
+        let story = include_str!("../../pipelines/demo.json").replace("\"NOW_MS\"", &now.as_millisecond().to_string()).replace("NOW", &now.to_string());
+        let story: Story = serde_json::from_str(&story)?;
+        self.lay_out(&story).with_context(|| self.dir.display().to_string())?;
+        let (pipeline, url) = (self.dir.join("pipelines").join(&story.pipeline), self.dir.join("archive").display().to_string());
+        let (pod_logs, state, node) = (Some(self.dir.join("pods")), Some(self.dir.join("state")), Some("demo-node".to_owned()));
+        let agent = AgentOptions { archive: Some(url.clone()), pod_logs, state, node, ..AgentOptions::default() };
+        let (mandate, _) = agent.load(&pipeline, true)?;
+        let preview = crate::agent::dry_run::dry_run(&mandate, false)?;
+        for (schema, document) in &story.imports {
+            crate::agent::import::import(&mandate, Some(agent.destination(&mandate)?), schema, RawLine::new(document.to_string().as_bytes()), false)?;
+        }
+        Station::open(&mandate.settings, agent.destination(&mandate)?)?.once(mandate)?;
+        let sources = crate::rows::table(&TALLY_HEADER, preview.sources.iter().map(tally_row));
+        print(format_args!("{}\n\n== What the agent read\n{sources}\n\n{}", story.introduction, describe_drift(&preview)))?;
+
+        let key = self.dir.join("state").join(crate::archive::keys::PUBLIC_FILE);
+        let archive = ArchiveOptions { archive: Some(url.clone()), key: vec![key.clone()], ..ArchiveOptions::default() };
+        let is_fine = super::block_on(async {
+            let survey = crate::verify::Survey::take(archive.open(None).await?, &verifying()).await?;
+            print(format_args!("\n== The archive\n{}", super::audit::describe_verified(&survey.outcome)))?;
+            #[cfg(feature = "query")]
+            if !super::query::tour(&archive, &pipeline, &story.query, &story.evidence).await? {
+                return Ok(false);
+            }
+            Ok(survey.outcome.ok)
+        })?;
+        let (pipeline, evidence) = (quoted(pipeline), story.evidence.iter().map(quoted).collect::<Vec<_>>().join(" "));
+        print(format_args!(
+            "\n== Try next\nexport AUDITSINK_ARCHIVE={} AUDITSINK_KEY={}\nauditsink query {}\nauditsink coverage\n\
+             auditsink evidence {pipeline} {evidence} --format html > bundle.html\nauditsink schema report {pipeline} --format html > policy.html",
+            quoted(url),
+            quoted(key),
+            quoted(&story.query)
+        ))?;
+        Ok(is_fine)
+    }
+}

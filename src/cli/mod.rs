@@ -1,0 +1,145 @@
+//! The command line. Exit 0: done. Exit 1: a check found a problem. Exit 2: could not run.
+
+mod audit;
+mod demo;
+mod maintain;
+mod options;
+mod output;
+#[cfg(feature = "query")]
+mod query;
+mod run;
+mod schema;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+/// False if a check found a problem.
+type Outcome = anyhow::Result<bool>;
+
+/// Keeps approved audit records from pod logs in a locked, signed Parquet archive
+#[derive(Parser)]
+#[command(name = "auditsink", version, max_term_width = 110)]
+#[command(after_help = "Start with `auditsink demo`. RUST_LOG sets how much is logged.\n\
+    Exit status: 0 done, 1 a check found a problem, 2 could not run.")]
+enum Command {
+    /// Run sample pod logs through the real pipeline, into a local archive
+    #[command(after_help = "Example:\n  auditsink demo /tmp/auditsink-demo")]
+    Demo(demo::Demo),
+    /// Follow this node's pod logs, and archive the approved records
+    #[command(after_help = "Examples:\n  auditsink run shop.yaml --archive s3://audit/prod --signing-key keys/signing.key\n  \
+        auditsink run shop.yaml --dry-run")]
+    Run(run::Run),
+    /// Archive the records in a JSON document or in JSON Lines
+    #[command(after_help = "Example:\n  curl -s \"$API/orders\" | auditsink import shop.yaml shop.order.v1 - --state import-state")]
+    Import(run::Import),
+    /// Store in the archive what agents have published to Kafka
+    #[cfg(feature = "kafka")]
+    #[command(after_help = "Example:\n  auditsink archiver shop.yaml --kafka kafka:9092 --key agents.pub --signing-key keys/signing.key")]
+    Archiver(run::Archiver),
+    /// Check a pipeline against this node and its bucket
+    #[command(after_help = "Example:\n  auditsink doctor shop.yaml --archive s3://audit/prod")]
+    Doctor(run::Doctor),
+    /// Write DIR/signing.key and DIR/signing.pub
+    #[command(after_help = "Examples:\n  auditsink keygen keys\n  auditsink keygen maintainer-keys --role maintainer")]
+    Keygen(run::Keygen),
+    /// Write, review and approve a policy
+    #[command(subcommand, after_help = "Example:\n  auditsink schema diff shop.yaml && auditsink schema approve shop.yaml")]
+    Schema(schema::Schema),
+    /// Check every byte of an archive against its signatures
+    #[command(after_help = "Example:\n  auditsink verify --archive s3://audit/prod --key signing.pub --heads heads.json --save-heads heads.json")]
+    Verify(audit::Verify),
+    /// Show when each node was listening, and what may have been missed
+    #[command(after_help = "Example:\n  auditsink coverage --archive s3://audit/prod --key signing.pub --from 7d --format html > coverage.html")]
+    Coverage(audit::Coverage),
+    /// Run read-only SQL over an archive, or list its tables
+    #[cfg(feature = "query")]
+    #[command(after_help = "Example:\n  auditsink query --archive s3://audit/prod --key signing.pub --param clerk=u-204 \\\n    \
+        'select * from shop_refund_v1 where clerk = $clerk'")]
+    Query(query::Query),
+    /// Build an evidence bundle from a recipe, or list the recipes
+    #[cfg(feature = "query")]
+    #[command(after_help = "Example:\n  auditsink evidence shop.yaml refund \"$ID\" --archive s3://audit/prod --key signing.pub --format html")]
+    Evidence(query::Evidence),
+    /// Print an archive's table definitions for another SQL engine
+    #[command(after_help = "Example:\n  auditsink tables --engine athena --archive s3://audit/prod --key signing.pub")]
+    Tables(audit::Tables),
+    /// Write an index and rollups for each closed day, which makes queries fast
+    #[command(after_help = "Example:\n  auditsink compact --archive s3://audit/prod --key signing.pub --signing-key maintainer.key")]
+    Compact(maintain::Compact),
+    /// Show what is past its retention and not held, and with --delete remove it
+    #[command(after_help = "Example:\n  auditsink expire --delete --archive s3://audit/prod --key signing.pub --signing-key maintainer.key")]
+    Expire(maintain::Expire),
+    /// Place, list and release legal holds
+    #[command(subcommand, after_help = "Example:\n  auditsink hold place case-41 --from 2026-09-01 --to 2026-10-01 --reason 'Notice of claim' \\\n    \
+        --archive s3://audit/prod --key signing.pub --signing-key maintainer.key")]
+    Hold(maintain::Hold),
+    /// Sign that a finding of `verify` is known, so that it is listed but no longer fails
+    #[command(after_help = "Example:\n  auditsink acknowledge tables/stray.csv --reason 'Copied in by mistake' \\\n    \
+        --archive s3://audit/prod --key signing.pub --signing-key maintainer.key")]
+    Acknowledge(maintain::Acknowledge),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  auditsink completions bash > ~/.local/share/bash-completion/completions/auditsink")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Gives every flag its `AUDITSINK_*` variable.
+fn with_variables(command: clap::Command) -> clap::Command {
+    let with_variable = |arg: clap::Arg| match arg.get_long() {
+        Some(long) => {
+            let name: &'static str = format!("AUDITSINK_{}", long.to_uppercase().replace('-', "_")).leak();
+            arg.env(name).hide_env_values(true)
+        }
+        None => arg,
+    };
+    command.mut_args(with_variable).mut_subcommands(with_variables)
+}
+
+impl Command {
+    fn run(self) -> Outcome {
+        match self {
+            Self::Demo(command) => command.run(),
+            Self::Run(command) => command.run(),
+            Self::Import(command) => command.run(),
+            #[cfg(feature = "kafka")]
+            Self::Archiver(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+            Self::Keygen(command) => command.run(),
+            Self::Schema(command) => command.run(),
+            Self::Verify(command) => block_on(command.run()),
+            Self::Coverage(command) => block_on(command.run()),
+            #[cfg(feature = "query")]
+            Self::Query(command) => block_on(command.run()),
+            #[cfg(feature = "query")]
+            Self::Evidence(command) => block_on(command.run()),
+            Self::Tables(command) => block_on(command.run()),
+            Self::Compact(command) => block_on(command.run()),
+            Self::Expire(command) => block_on(command.run()),
+            Self::Hold(command) => block_on(command.run()),
+            Self::Acknowledge(command) => block_on(command.run()),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "auditsink", &mut script);
+                output::print(String::from_utf8(script)?).map(|()| true)
+            }
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
+    tokio::runtime::Runtime::new()?.block_on(work)
+}
+
+pub fn main() -> ExitCode {
+    output::start_logging();
+    let command = Command::from_arg_matches(&with_variables(Command::command()).get_matches()).unwrap_or_else(|error| error.exit());
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| command.run())) {
+        Ok(Ok(is_fine)) => ExitCode::from(u8::from(!is_fine)),
+        Ok(Err(error)) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            output::complain(format_args!("error: {error:#}"));
+            ExitCode::from(2)
+        }
+        Err(_) => ExitCode::from(2),
+    }
+}

@@ -1,0 +1,90 @@
+//! Results go to stdout. Logs, progress and complaints go to stderr.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, IsTerminal, Write};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+use tracing_subscriber::filter::{EnvFilter, FilterExt, LevelFilter, filter_fn};
+use tracing_subscriber::prelude::*;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum PageFormat {
+    Text,
+    Json,
+    Html,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: Format,
+}
+
+impl Output {
+    pub fn show(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        if self.format == Format::Json { print_json(value) } else { print(text()) }
+    }
+}
+
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{}", text.to_string().trim_end()) {
+        // The exit status still has to say what the check found.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string_pretty(value)?)
+}
+
+pub fn complain(text: impl Display) {
+    // There is nowhere left to say that stderr is closed.
+    let _ = writeln!(std::io::stderr(), "{text}");
+}
+
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| cause.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe))
+}
+
+/// One line for each item, after a label.
+pub fn lines<T: Display>(label: &str, items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| format!("{label}{}\n", crate::rows::printable(&item.to_string()))).collect()
+}
+
+/// As in "1 row" and "2 rows".
+pub fn count<N: Display>(number: N, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// Drawn only on a terminal.
+pub fn progress(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+pub fn verifying() -> ProgressBar {
+    progress("verifying {wide_bar} {bytes} of {total_bytes}, {eta} left")
+}
+
+pub fn start_logging() {
+    // A panic's message can quote the text that a slice was cut from.
+    std::panic::set_hook(Box::new(|panic| {
+        complain(format_args!("internal error at {}; please report it", panic.location().map_or("an unknown place".into(), ToString::to_string)));
+    }));
+    // Below warnings, libraries log requests and their credentials.
+    let is_ours = filter_fn(|event| event.target().starts_with("auditsink") || *event.level() <= tracing::Level::WARN);
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy().and(is_ours);
+    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let layer = if std::io::stderr().is_terminal() { layer.boxed() } else { layer.json().flatten_event(true).boxed() };
+    tracing_subscriber::registry().with(layer.with_filter(filter)).init();
+}

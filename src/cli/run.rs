@@ -1,0 +1,220 @@
+//! The commands that run on a node: `run`, `import`, `archiver`, `doctor` and `keygen`.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+
+use super::Outcome;
+use super::options::{AgentOptions, archive_url, read_input};
+use super::output::{Output, complain, count, lines, print};
+use crate::admit::RawLine;
+use crate::admit::import::ImportError;
+use crate::agent::dry_run::{Drifted, Preview, dry_run};
+use crate::agent::import::{Failure, import};
+use crate::agent::run::{Reload, Station};
+use crate::archive::keys::{PRIVATE_FILE, PUBLIC_FILE, Role, Signer};
+use crate::doctor::Status;
+use crate::policy::Emitter;
+use crate::provenance::Tally;
+
+#[derive(clap::Args)]
+pub struct Run {
+    pipeline: PathBuf,
+    /// Read what is there, store it, and exit
+    #[arg(long)]
+    once: bool,
+    /// Show what would be stored, and write nothing. The policy need not be approved
+    #[arg(long)]
+    dry_run: bool,
+    /// In a dry run, name the undeclared keys. Their names can be content
+    #[arg(long, requires = "dry_run")]
+    show_unknown_keys: bool,
+    /// Serve /metrics, /healthz and /readyz, as on 0.0.0.0:9090
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    agent: AgentOptions,
+}
+
+fn reload(options: &AgentOptions, pipeline: &Path, inputs: Vec<PathBuf>) -> Reload {
+    let (options, pipeline) = (options.clone(), pipeline.to_owned());
+    Reload::new(Box::new(move || options.load(&pipeline, true).map_err(|error| format!("{error:#}"))), inputs)
+}
+
+impl Run {
+    pub fn run(self) -> Outcome {
+        let (mandate, inputs) = self.agent.load(&self.pipeline, !self.dry_run)?;
+        if self.dry_run {
+            let preview = dry_run(&mandate, self.show_unknown_keys)?;
+            return self.output.show(&preview, || describe(&preview)).map(|()| true);
+        }
+        mandate.admitter()?;
+        let station = Station::open(&mandate.settings, self.agent.destination(&mandate)?)?;
+        self.listen.map(|address| station.listen(address)).transpose()?;
+        if self.once { station.once(mandate)? } else { station.follow(mandate, reload(&self.agent, &self.pipeline, inputs))? };
+        Ok(true)
+    }
+}
+
+pub const TALLY_HEADER: [&str; 6] = ["source", "lines", "noise", "admitted", "incomplete", "rejected"];
+
+pub fn tally_row(tally: &Tally) -> Vec<String> {
+    let counts = [tally.lines, tally.noise, tally.admitted.values().sum(), tally.withheld.values().sum(), tally.rejected];
+    std::iter::once(tally.origin.to_string()).chain(counts.map(|count| count.to_string())).collect()
+}
+
+pub fn describe_drift(preview: &Preview) -> String {
+    let line = |Drifted { schema, field, why, count }: &Drifted| {
+        format!("{count} x {}: {why}", [schema.as_deref().or(Some("a line")), field.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" "))
+    };
+    let kinds = [("withheld  ", &preview.withheld), ("dropped   ", &preview.unknown_keys), ("rejected  ", &preview.rejected)];
+    kinds.map(|(label, all)| lines(label, all.iter().map(line))).concat()
+}
+
+fn describe(preview: &Preview) -> String {
+    if preview.sources.is_empty() {
+        return "No container or file on this node is bound by the pipeline. Nothing was written.".into();
+    }
+    let sources = crate::rows::table(&TALLY_HEADER, preview.sources.iter().map(tally_row));
+    let rows = lines("first row of ", preview.first_rows.iter().map(|(table, row)| format!("{table}: {row}")));
+    format!("{sources}\n\n{}\n{rows}\nNothing was written.", describe_drift(preview))
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    pipeline: PathBuf,
+    /// A schema that the pipeline admits from `import: true`
+    schema: String,
+    /// Up to 256 MiB, or - for stdin
+    file: PathBuf,
+    /// Store a rejection for each record that is refused, instead of storing nothing
+    #[arg(long)]
+    keep_going: bool,
+    /// Count what would be stored, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    agent: AgentOptions,
+}
+
+impl Import {
+    pub fn run(self) -> Outcome {
+        let (mandate, _) = self.agent.load(&self.pipeline, !self.dry_run)?;
+        let sources = mandate.approved.policy.sources.iter().filter(|source| source.emitter == Emitter::Import);
+        let names: Vec<_> = sources.flat_map(|source| &source.admit).map(String::as_str).collect();
+        ensure!(
+            names.contains(&self.schema.as_str()),
+            "{} admits no import of {}; add it under a source with `import: true`. It imports: [{}]",
+            self.pipeline.display(),
+            self.schema,
+            names.join(", ")
+        );
+        let destination = (!self.dry_run).then(|| self.agent.destination(&mandate)).transpose()?;
+        let outcome = match import(&mandate, destination, &self.schema, RawLine::new(&read_input(&self.file)?), self.keep_going) {
+            Err(error @ Failure::Input(ImportError::Rejected { .. } | ImportError::NoMatch(_))) => {
+                complain(format_args!("{}: {error}", self.file.display()));
+                return Ok(false);
+            }
+            Err(error @ Failure::Input(_)) => anyhow::bail!("{}: {error}", self.file.display()),
+            outcome => outcome?,
+        };
+        let (rows, tally) = (count(outcome.tally.admitted.values().sum::<u64>(), "row"), &outcome.tally);
+        let verb = if self.dry_run { "Would store" } else if outcome.is_new { "Stored" } else { "Already stored" };
+        let (incomplete, id) = (tally.withheld.values().sum::<u64>(), &outcome.id);
+        let text = format!("{verb} {rows} as {id}: {incomplete} incomplete, {} rejected, {} not matched.", tally.rejected, tally.noise);
+        self.output.show(&outcome, || text).map(|()| true)
+    }
+}
+
+#[cfg(feature = "kafka")]
+#[derive(clap::Args)]
+pub struct Archiver {
+    pipeline: PathBuf,
+    /// A public key of the agents, or of another archiver
+    #[arg(long, value_name = "FILE", value_delimiter = ',', required = true)]
+    key: Vec<PathBuf>,
+    /// Store what the topic holds now, and exit
+    #[arg(long)]
+    once: bool,
+    /// Serve /metrics, /healthz and /readyz, as on 0.0.0.0:9090
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    agent: AgentOptions,
+}
+
+#[cfg(feature = "kafka")]
+impl Archiver {
+    pub fn run(self) -> Outcome {
+        use std::sync::Arc;
+        use std::sync::atomic::{AtomicBool, Ordering};
+
+        use anyhow::Context;
+
+        use crate::agent::upload::KeyFile;
+        use crate::kafka::archiver::{self, Shared};
+
+        let (mandate, inputs) = self.agent.load(&self.pipeline, true)?;
+        let connection = self.agent.kafka.connection()?.context("give the brokers, with --kafka HOST:PORT")?;
+        let own_key = || anyhow::Ok(crate::spool::StateDirectory::lock(&mandate.settings.state)?.own_key()?);
+        let mut key = KeyFile::read(mandate.settings.signing_key.clone().map_or_else(own_key, Ok)?)?;
+        let (mut keys, runtime) = (crate::archive::keys::TrustedKeys::read(&self.key, &[])?, tokio::runtime::Runtime::new()?);
+        keys.add(key.current());
+        let store = runtime.block_on(crate::store::open(&archive_url(&mandate)?))?;
+        let archive = crate::catalog::Archive { store, keys: Arc::new(keys), heads: Arc::default() };
+        let (metrics, stop) = (Arc::<crate::metrics::Metrics>::default(), Arc::<AtomicBool>::default());
+        self.listen.map(|address| crate::metrics::serve(runtime.handle(), address, metrics.clone())).transpose().context("--listen")?;
+        let stopped = stop.clone();
+        crate::agent::run::on_signal(move || stopped.store(true, Ordering::Relaxed))?;
+        let shared = Arc::new(Shared { connection, archive, key: key.into(), mandate: mandate.into(), metrics, runtime: runtime.handle().clone() });
+        let outcome = if self.once { archiver::once(shared, stop) } else { archiver::follow(shared, reload(&self.agent, &self.pipeline, inputs), stop) };
+        // Workers that are still waiting on the store end with the process.
+        std::mem::forget(runtime);
+        Ok(outcome.map(|()| true)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    pipeline: PathBuf,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    agent: AgentOptions,
+}
+
+impl Doctor {
+    pub fn run(self) -> Outcome {
+        let (mandate, _) = self.agent.load(&self.pipeline, true)?;
+        archive_url(&mandate)?;
+        let checks = crate::agent::run::runtime()?.block_on(crate::doctor::examine(&mandate));
+        let ok = checks.iter().all(|check| check.status != Status::Problem);
+        let line = |check: &crate::doctor::Check| {
+            let fix = check.fix.map(|fix| format!("{:23}fix: {fix}\n", "")).unwrap_or_default();
+            format!("{:8} {:13} {}\n{fix}", check.status, check.name, crate::rows::printable(&check.detail))
+        };
+        self.output.show(&serde_json::json!({"ok": ok, "checks": checks}), || checks.iter().map(line).collect()).map(|()| ok)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Keygen {
+    dir: PathBuf,
+    /// What the key may sign
+    #[arg(long, value_enum, default_value = "writer")]
+    role: Role,
+}
+
+impl Keygen {
+    pub fn run(self) -> Outcome {
+        let (private, public) = (self.dir.join(PRIVATE_FILE), self.dir.join(PUBLIC_FILE));
+        ensure!(!private.exists(), "{} exists, and a key is never replaced; give another folder", private.display());
+        Signer::generate(self.role).write(&self.dir)?;
+        print(format_args!("Keep {} secret. Give {} to auditors.", private.display(), public.display())).map(|()| true)
+    }
+}

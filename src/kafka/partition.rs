@@ -1,0 +1,269 @@
+//! One partition's chain. Its manifests are named by sequence alone, so a create-only write settles who goes on.
+//!
+//! A claim names a range of offsets and the paths of its objects. Whoever finds a claim at the end of the chain stores
+//! those objects, unless they are there, and confirms them. An archiver that wakes late can only repeat that work.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::archiver::Shared;
+use super::gather::{Gathered, Gathering, Known};
+use super::{envelope, unavailable, unusable};
+use crate::agent::{AgentError, Mandate};
+use crate::archive::chain::policy_object;
+use crate::archive::manifest::{Claim, Kind, Manifest, Object, Partition};
+use crate::archive::rowset::RowSet;
+use crate::archive::signed::{self, FORMAT, Signed};
+use crate::catalog::Listing;
+use crate::clock::{after, days};
+use crate::digest::Digest;
+use crate::provenance::day_of;
+use crate::store::{Created, Retention, StoreError};
+
+/// Decoded rows are held in memory until they are stored.
+const GATHER_BYTES: usize = 96 << 20;
+const POLL: Duration = Duration::from_millis(100);
+/// Racing archivers must agree on the first manifest's path, whatever their clocks say.
+const FIRST_FOLDER: &str = "start";
+
+pub(super) enum Halt {
+    /// Another archiver has moved the chain on.
+    Overtaken,
+    /// Until the archiver is upgraded or given a policy.
+    Paused(String),
+    Failed(AgentError),
+}
+
+impl<E: Into<AgentError>> From<E> for Halt {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+pub(super) struct Worker {
+    shared: Arc<Shared>,
+    partition: i32,
+    writer: String,
+    stop: Arc<AtomicBool>,
+    known: HashMap<Digest, Arc<Known>>,
+    stored_policies: std::collections::HashSet<String>,
+}
+
+impl Worker {
+    pub fn new(shared: Arc<Shared>, partition: i32, stop: Arc<AtomicBool>) -> Self {
+        let writer = format!("{}_kafka-{partition}", shared.connection.topic);
+        Self { shared, partition, writer, stop, known: HashMap::new(), stored_policies: Default::default() }
+    }
+
+    fn wait<T>(&self, work: impl Future<Output = Result<T, StoreError>>) -> Result<T, Halt> {
+        Ok(self.shared.runtime.block_on(work)?)
+    }
+
+    fn tip(&self) -> Result<Option<Signed<Manifest>>, Halt> {
+        let archive = &self.shared.archive;
+        let mut folders = self.wait(archive.folders("manifests/"))?;
+        folders.retain(|day| day.parse::<jiff::civil::Date>().is_ok());
+        for folder in folders.iter().rev().map(String::as_str).chain([FIRST_FOLDER]) {
+            let mut listing = self.wait(archive.list(&format!("manifests/{folder}/{}/", self.writer)))?;
+            let Some(last) = listing.pop_last() else { continue };
+            let Some(opened) = self.wait(archive.manifests(Listing::from([last])))?.pop() else { continue };
+            let untrusted = |distrust| Halt::Paused(format!("{}: {distrust}; give every archiver's --key", opened.path));
+            return opened.valid.clone().map(|(manifest, _)| Some(manifest)).map_err(untrusted);
+        }
+        Ok(None)
+    }
+
+    /// Signs and stores the manifest after `tip`, and then its policies.
+    fn append(&mut self, tip: Option<&Signed<Manifest>>, mut manifest: Manifest, policies: &[Arc<Known>]) -> Result<Signed<Manifest>, Halt> {
+        let longest = policies.iter().map(|known| known.policy.longest_retention_days()).max().unwrap_or_default();
+        manifest.expires = after(manifest.written, days(longest));
+        let mut folder = FIRST_FOLDER.to_owned();
+        if let Some(tip) = tip {
+            (manifest.sequence, manifest.previous) = (tip.body.sequence + 1, Some(tip.digest));
+            (manifest.expires, folder) = (manifest.expires.max(tip.body.expires), day_of(tip.body.written).to_string());
+        }
+        manifest.policies = policies.iter().map(|known| policy_object(&known.policy, manifest.written)).collect();
+        let path = format!("manifests/{folder}/{}/{:012}.json", self.writer, manifest.sequence);
+        let body = serde_json::to_vec(&manifest).expect("a manifest has only string keys");
+        let file = signed::sign(&path, &body, self.shared.key.lock().expect("no holder panics").current());
+        let digest = Digest::of(&file);
+        if self.put(&path, file.into(), &manifest, manifest.expires)? == Created::Exists {
+            return Err(Halt::Overtaken);
+        }
+        self.store_policies(&manifest)?;
+        self.shared.metrics.note_manifest();
+        Ok(Signed { path, digest, is_retired: false, body: manifest })
+    }
+
+    fn put(&self, path: &str, file: Bytes, manifest: &Manifest, until: Timestamp) -> Result<Created, Halt> {
+        self.wait(self.shared.archive.create(path, file, Retention { mode: manifest.lock, until }))
+    }
+
+    fn store_policies(&mut self, manifest: &Manifest) -> Result<(), Halt> {
+        for copy in &manifest.policies {
+            if !self.stored_policies.contains(&copy.path) {
+                let file = self.policy(copy.sha256)?.policy.canonical();
+                self.put(&copy.path, file.into(), manifest, copy.expires)?;
+                self.stored_policies.insert(copy.path.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// The approved policy, or one that an archiver approved earlier and so stored.
+    fn policy(&mut self, digest: Digest) -> Result<Arc<Known>, Halt> {
+        if let Some(known) = self.known.get(&digest) {
+            return Ok(known.clone());
+        }
+        let (archive, approved) = (&self.shared.archive, self.shared.mandate().approved.policy);
+        let mut policy = Some(approved).filter(|policy| policy.digest() == digest);
+        let mut days = if policy.is_some() { Vec::new() } else { self.wait(archive.folders("policies/"))? };
+        while let (None, Some(day)) = (&policy, days.pop()) {
+            for version in self.wait(archive.versions(&format!("policies/{day}/{digest}.json")))?.iter().filter(|v| v.size < 16 << 20) {
+                let file = self.wait(archive.read(version, 0..version.size))?.filter(|file| Digest::of(file) == digest);
+                policy = policy.or(file.and_then(|file| serde_json::from_slice(&file).ok()));
+            }
+        }
+        let unknown = || Halt::Paused(format!("an agent runs policy {digest}; give the archiver that approved pipeline"));
+        let known = Arc::new(Known::new(policy.ok_or_else(unknown)?));
+        Ok(self.known.entry(digest).or_insert(known).clone())
+    }
+
+    fn blank(&self, kind: Kind, mandate: &Mandate, written: Timestamp, state: Partition) -> Manifest {
+        let (writer, lock, partition) = (self.writer.clone(), mandate.approved.policy.lock, Some(state));
+        let (policies, objects, reports) = Default::default();
+        Manifest { format: FORMAT, kind, writer, sequence: 0, previous: None, written, expires: written, lock, policies, objects, reports, partition }
+    }
+
+    /// Stores what the partition holds until told to stop, or with `once` up to its present end.
+    pub fn run(&mut self, once: bool) -> Result<(), Halt> {
+        let (shared, mandate) = (self.shared.clone(), self.shared.mandate());
+        let (policy, topic) = (&mandate.approved.policy, &shared.connection.topic);
+        self.wait(shared.archive.store.check_lock(policy.lock, days(policy.longest_retention_days())))?;
+        let own = self.policy(policy.digest())?;
+        let mut tip = match self.tip()? {
+            Some(tip) => tip,
+            None => self.append(None, self.blank(Kind::Start, &mandate, shared.archive.now(), Partition::default()), &[own])?,
+        };
+        self.store_policies(&tip.body)?;
+        let defaults = [("queued.max.messages.kbytes", "16384"), ("fetch.queue.backoff.ms", "10")];
+        let fixed = [("group.id", "auditsink"), ("enable.auto.commit", "false"), ("auto.offset.reset", "earliest"), ("enable.partition.eof", "true")];
+        let group = shared.group();
+        let consumer: BaseConsumer = shared.connection.client(&defaults, &fixed).set("group.id", group).create().map_err(unusable)?;
+        let (low, high) = consumer.fetch_watermarks(topic, self.partition, Duration::from_secs(3)).map_err(unavailable)?;
+        let state = tip.body.partition.clone().unwrap_or_default();
+        let start = Some(state.claim.as_ref().map_or(state.offset, |claim| claim.offsets.0)).filter(|start| *start <= high).unwrap_or(low).max(low);
+        let mut place = TopicPartitionList::new();
+        place.add_partition_offset(topic, self.partition, Offset::Offset(start)).and_then(|()| consumer.assign(&place)).map_err(unavailable)?;
+        let mut next = start;
+        loop {
+            let state = tip.body.partition.clone().unwrap_or_default();
+            let end = state.claim.as_ref().map(|claim| claim.offsets.1.min(high));
+            let mut gathering = Gathering::new(state.clone(), (state.offset > 0).then_some(tip.body.written));
+            if next != state.offset {
+                gathering.reach(next);
+            }
+            let outcome = self.gather(&consumer, &mut gathering, end, once.then_some(high));
+            let is_whole = end.is_none_or(|end| gathering.state.offset >= end);
+            next = gathering.state.offset;
+            if is_whole && gathering.first.is_some() {
+                tip = self.store(tip, gathering)?;
+            }
+            outcome?;
+            self.gauge(&shared.metrics.archiver_paused).set(0);
+            if self.stop.load(Ordering::Relaxed) || (once && next >= high) {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn gauge(&self, family: &crate::metrics::By<1, prometheus_client::metrics::gauge::Gauge>) -> prometheus_client::metrics::gauge::Gauge {
+        family.get_or_create(&[("partition", self.partition.to_string())]).clone()
+    }
+
+    /// Reads to the end of an open claim, or else until it is time to store or `goal` is reached.
+    fn gather(&mut self, consumer: &BaseConsumer, gathering: &mut Gathering, claim_end: Option<i64>, goal: Option<i64>) -> Result<(), Halt> {
+        let (shared, began, stored) = (self.shared.clone(), Instant::now(), gathering.state.offset);
+        let (topic, interval, lag) = (&shared.connection.topic, shared.mandate().settings.flush_interval, self.gauge(&shared.metrics.archiver_lag_messages));
+        let (mut heard_at, mut measured_at) = (began, began);
+        loop {
+            let is_due = claim_end.is_none() && (gathering.bytes >= GATHER_BYTES || (goal.is_none() && began.elapsed() >= interval));
+            if is_due || self.stop.load(Ordering::Relaxed) || claim_end.or(goal).is_some_and(|end| gathering.state.offset >= end) {
+                return Ok(());
+            }
+            if measured_at.elapsed() > Duration::from_secs(5) {
+                let marks = consumer.fetch_watermarks(topic, self.partition, Duration::from_secs(1));
+                marks.into_iter().for_each(|(_, high)| _ = lag.set((high - stored).max(0)));
+                measured_at = Instant::now();
+            }
+            let message = match consumer.poll(POLL) {
+                Some(Ok(message)) => message,
+                _ if claim_end.or(goal).is_some() && heard_at.elapsed() > Duration::from_secs(10) => return Err(unavailable("no reply").into()),
+                Some(Err(error)) if !matches!(error, KafkaError::PartitionEOF(_)) => {
+                    tracing::warn!(%error, partition = self.partition, "Kafka reports a fault");
+                    continue;
+                }
+                _ => continue,
+            };
+            heard_at = Instant::now();
+            let batch = match envelope::open((topic, self.partition), message.payload().unwrap_or_default(), &shared.archive.keys) {
+                Some(batch) if batch.format > FORMAT => return Err(Halt::Paused(format!("an agent sends format {}; upgrade the archiver", batch.format))),
+                Some(batch) => batch.policy[..].try_into().ok().map(|digest| self.policy(Digest::from_bytes(digest))).transpose()?.map(|known| (batch, known)),
+                None => None,
+            };
+            gathering.add(message.offset(), batch);
+        }
+    }
+
+    /// Claims the range unless `tip` has, stores its objects, and confirms them.
+    fn store(&mut self, mut tip: Signed<Manifest>, gathering: Gathering) -> Result<Signed<Manifest>, Halt> {
+        let (mandate, before) = (self.shared.mandate(), tip.body.partition.clone().unwrap_or_default());
+        let (is_claimed, first) = (before.claim.is_some(), gathering.first.unwrap_or_default());
+        let (at, claim) = if is_claimed { (tip.body.written, tip.body.sequence) } else { (self.shared.archive.now().max(tip.body.written), tip.body.sequence + 1) };
+        let own = self.policy(mandate.approved.policy.digest())?;
+        let Gathered { objects, reports, mut state, policies } = gathering.finish(&self.writer, at, &mandate, own)?;
+        let objects = objects.into_iter().map(|(sealed, file, policy)| {
+            let path = sealed.rows.path(&format!("{}-{claim:012}-{}", self.writer, &policy.short()[..12]));
+            let expires = after(at, days(policies[&policy].policy.retention_days_of(&sealed.rows.table)));
+            (Object { path, size: sealed.size, sha256: sealed.sha256, expires, rows: Some(sealed.rows) }, file)
+        });
+        let (objects, policies): (Vec<_>, Vec<_>) = (objects.collect(), policies.values().cloned().collect());
+        if !is_claimed {
+            let claim = Claim { offsets: (first, state.offset), paths: objects.iter().map(|(object, _)| object.path.clone()).collect() };
+            let manifest = self.blank(Kind::Claim, &mandate, at, Partition { claim: Some(claim), ..before });
+            tip = self.append(Some(&tip), manifest, &policies)?;
+        }
+        let objects = objects.into_iter().map(|(object, file)| self.store_object(object, file, &tip.body)).collect::<Result<_, _>>()?;
+        // A writer that has been silent for a whole retention has no rows left to repeat.
+        let forgotten = after(at, -days(mandate.approved.policy.longest_retention_days()));
+        state.marks.retain(|_, mark| mark.sealed >= forgotten || reports.iter().any(|report| report.sealed == mark.sealed));
+        let manifest = Manifest { objects, reports, ..self.blank(Kind::Data, &mandate, at, state) };
+        self.append(Some(&tip), manifest, &policies)
+    }
+
+    /// Another version of auditsink may have stored the same rows as other bytes, and then those are the object.
+    fn store_object(&self, object: Object, file: Bytes, claim: &Manifest) -> Result<Object, Halt> {
+        if self.put(&object.path, file.clone(), claim, object.expires)? == Created::New {
+            return Ok(object);
+        }
+        let (archive, rows) = (&self.shared.archive, RowSet::of(file.clone()).ok());
+        for version in self.wait(archive.versions(&object.path))?.iter().rev().filter(|version| version.size < 4 * object.size + (1 << 20)) {
+            let found = self.wait(archive.read(version, 0..version.size))?.unwrap_or_default();
+            if found == file || RowSet::of(found.clone()).ok() == rows {
+                return Ok(Object { size: version.size, sha256: Digest::of(&found), ..object });
+            }
+        }
+        // Something else has taken the name. `verify` will report it.
+        let path = object.path.replace(".parquet", &format!("-{}.parquet", object.sha256.short()));
+        self.put(&path, file, claim, object.expires)?;
+        Ok(Object { path, ..object })
+    }
+}
