@@ -11,6 +11,8 @@ pub mod clock;
 pub mod coverage;
 pub mod digest;
 pub mod doctor;
+#[cfg(feature = "query")]
+pub mod evidence;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 pub mod maintain;
@@ -19,6 +21,8 @@ pub mod pages;
 mod parallel;
 pub mod policy;
 pub mod provenance;
+#[cfg(feature = "query")]
+pub mod query;
 pub mod review;
 pub mod rows;
 pub mod spool;

@@ -16,7 +16,7 @@ pub use self::finding::{Finding, Problem, breaks};
 pub use self::heads::{Head, Heads};
 pub use self::ledger::Ledger;
 pub use self::reader::{Archive, Listing, Opened, candidates};
-use crate::archive::manifest::{Manifest, Object, Report, place_of};
+use crate::archive::manifest::{Kind, Manifest, Object, Report, place_of};
 use crate::archive::record::{Index, MAINTAINER, Record, Span};
 use crate::archive::signed::Signed;
 use crate::clock::after;
@@ -194,10 +194,15 @@ impl Catalog {
         self.policies.dedup();
     }
 
-    /// Oldest first, by when each was last in force.
-    pub async fn policies(&self) -> Result<Vec<Policy>> {
+    /// Oldest first, by when each was last in force. One that is gone or changed is a finding.
+    pub async fn policies(&mut self) -> Result<Vec<Policy>> {
+        let found = self.archive.policies(&self.policies).await?;
+        let is_needed = |copy: &&Object| self.reports.iter().any(|report| report.policy == copy.sha256 && report.kind != Kind::Start);
+        let lost = self.policies.iter().filter(|copy| !found.contains_key(&copy.sha256) && !self.ledger.excuses(copy, self.now)).filter(is_needed);
+        let lost = lost.map(|copy| Finding::new(Problem::Missing, &copy.path, "this policy is gone or changed, so its tables are unknown"));
+        self.findings.extend(lost.filter(|finding| !self.ledger.is_acknowledged(finding)));
         let last_used = |digest: &Digest| self.reports.iter().filter(|report| report.policy == *digest).map(|report| report.sealed).max();
-        let mut policies: Vec<_> = self.archive.policies(&self.policies).await?.into_iter().collect();
+        let mut policies: Vec<_> = found.into_iter().collect();
         policies.sort_by_cached_key(|(digest, _)| last_used(digest));
         Ok(policies.into_iter().map(|(_, policy)| policy).collect())
     }

@@ -128,10 +128,10 @@ pub struct Tables {
 
 impl Tables {
     pub async fn run(self) -> Outcome {
-        let catalog = read_catalog(&self.archive, &[]).await?;
+        let mut catalog = read_catalog(&self.archive, &[]).await?;
+        let tables = crate::catalog::tables(&catalog.policies().await?);
         catalog.findings.iter().for_each(|finding| complain(format_args!("error: {finding}")));
         let root = crate::store::identity(self.archive.url()?);
-        let tables = crate::catalog::tables(&catalog.policies().await?);
         let has_rows = |name: &str| catalog.entries.iter().any(|entry| entry.object.rows.as_ref().is_some_and(|rows| rows.table == name));
         print(tables.values().map(|table| self.engine.define(table, &root, has_rows(&table.table()))).collect::<String>())?;
         Ok(catalog.findings.is_empty())

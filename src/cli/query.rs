@@ -1,7 +1,186 @@
+//! `query` and `evidence`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use datafusion::error::DataFusionError;
+
+use super::Outcome;
+use super::audit::read_catalog;
+use super::options::{ArchiveOptions, pair, pseudonym_key, read_input};
+use super::output::{PageFormat, complain, count, is_closed_pipe, lines, print, print_json};
+use crate::evidence::{self, Recipe, Verdict};
+use crate::policy::{Pipeline, suggest};
+use crate::query::{self, Format, Options, Parameter, Parameters, Session};
+
+/// More than this many are summed up.
+const WARNINGS: usize = 5;
+const DEFAULT_MEMORY: usize = 512 << 20;
+
+#[derive(Default, clap::Args)]
+pub struct SessionOptions {
+    /// Don't check each object against its digest
+    #[arg(long)]
+    no_verify: bool,
+    /// Beyond this, sorts and groups spill to temporary files [default: 512MiB]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<bytesize::ByteSize>,
+    /// The agents' secret, for the SQL function pseudonym(text)
+    #[arg(long, value_name = "FILE")]
+    pseudonym_key: Option<PathBuf>,
+    #[command(flatten)]
+    archive: ArchiveOptions,
+}
+
+impl SessionOptions {
+    async fn open(&self, cites: bool) -> anyhow::Result<Session> {
+        let pseudonyms = self.pseudonym_key.as_deref().map(pseudonym_key).transpose()?;
+        let mut catalog = read_catalog(&self.archive, &[]).await?;
+        let (policies, memory) = (catalog.policies().await?, self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize));
+        Ok(Session::new(catalog, &policies, Options { verifies: !self.no_verify, cites, memory, pseudonyms })?)
+    }
+}
+
+/// False, after saying why, if the archive is not as it was signed.
+fn is_intact(session: &Session) -> bool {
+    let findings = session.findings();
+    findings.iter().take(WARNINGS).for_each(|finding| complain(format_args!("error: {finding}")));
+    if !findings.is_empty() {
+        complain("The result can't be relied on. `auditsink verify` lists every problem.");
+    }
+    findings.is_empty()
+}
+
 #[derive(clap::Args)]
-pub struct Query {}
+pub struct Query {
+    /// One SELECT, or - for stdin. Without it, the tables are listed
+    sql: Option<String>,
+    /// Read the SQL from a file, or - for stdin
+    #[arg(long, value_name = "FILE", conflicts_with = "sql")]
+    file: Option<PathBuf>,
+    /// The value of $NAME in the SQL
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair::<String>)]
+    param: Vec<(String, String)>,
+    /// How to print the rows
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+    #[command(flatten)]
+    session: SessionOptions,
+}
+
+impl Query {
+    /// From the flags, or from stdin where that is a pipe or a file.
+    fn sql(&self) -> anyhow::Result<String> {
+        let is_piped = self.sql.as_deref().map_or(!std::io::stdin().is_terminal(), |sql| sql == "-");
+        let Some(path) = self.file.as_deref().or(is_piped.then_some(Path::new("-"))) else { return Ok(self.sql.clone().unwrap_or_default()) };
+        let text = String::from_utf8(read_input(path)?).map_err(|_| anyhow!("{} is not UTF-8; save it as UTF-8", path.display()))?;
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    pub async fn run(self) -> Outcome {
+        ensure!(self.format != Format::Parquet || !std::io::stdout().is_terminal(), "Parquet is not for a terminal; add `> FILE`");
+        let (mut sql, session) = (self.sql()?, self.session.open(false).await?);
+        if sql.trim().is_empty() {
+            sql = format!("select * from {}", query::TABLES);
+        }
+        let parameters: Parameters = self.param.into_iter().map(|(name, value)| (name, Parameter { value: Some(value), arrow_type: None })).collect();
+        let run = async {
+            let rows = session.plan(&sql, &parameters).await?.0.execute_stream().await?;
+            query::print(rows, self.format, std::io::BufWriter::new(std::io::stdout())).await
+        };
+        let outcome = run.await.map_err(|error: DataFusionError| (query::explain(&error, &sql), anyhow::Error::from(error)));
+        match outcome {
+            _ if !is_intact(&session) => Ok(false),
+            Err((message, error)) if !is_closed_pipe(&error) => Err(anyhow!(message)),
+            _ => {
+                warn(&session);
+                Ok(true)
+            }
+        }
+    }
+}
+
+/// Says where the rows that were asked for may be missing.
+fn warn(session: &Session) {
+    let (scans, coverage) = (session.scans(), session.coverage());
+    let holes = coverage.gaps.iter().map(|gap| ("gap", gap)).chain(coverage.silences.iter().filter(|silence| !silence.tolerated).map(|silence| ("silence", silence)));
+    let holes: Vec<_> = holes.filter(|(_, hole)| scans.iter().any(|(table, window)| hole.affects(table) && hole.overlaps(window.from, window.to))).collect();
+    holes.iter().take(WARNINGS).for_each(|(kind, hole)| complain(format_args!("warning: rows may be missing in a {kind}: {hole}")));
+    if holes.len() > WARNINGS {
+        complain(format_args!("warning: and in {} more, which `auditsink coverage` lists", holes.len() - WARNINGS));
+    }
+    let expired = scans.iter().filter_map(|(table, window)| Some((table, session.catalog().ledger.expired_through(table).filter(|through| window.from <= Some(*through))?)));
+    for (table, through) in expired.collect::<std::collections::BTreeSet<_>>() {
+        complain(format_args!("warning: rows of {table} through {through:.0} have expired, unless they are held"));
+    }
+}
+
 #[derive(clap::Args)]
-pub struct Evidence {}
-impl Query { pub async fn run(self) -> super::Outcome { anyhow::bail!("not built yet") } }
-impl Evidence { pub async fn run(self) -> super::Outcome { anyhow::bail!("not built yet") } }
-pub async fn tour(_: &super::options::ArchiveOptions, _: &std::path::Path, _: &str, _: &[String]) -> super::Outcome { Ok(true) }
+pub struct Evidence {
+    pipeline: PathBuf,
+    /// One of the recipes beside the pipeline. Without it, they are listed
+    recipe: Option<String>,
+    /// The recipe's parameters, in order or as NAME=VALUE
+    #[arg(value_name = "ARG")]
+    arguments: Vec<String>,
+    /// How to print the bundle. Text is a summary
+    #[arg(long, value_enum, default_value = "text")]
+    format: PageFormat,
+    #[command(flatten)]
+    session: SessionOptions,
+}
+
+impl Evidence {
+    pub async fn run(self) -> Outcome {
+        let pipeline = Pipeline::load(&self.pipeline)?;
+        let recipes = evidence::recipes(&pipeline)?;
+        let Some(name) = &self.recipe else {
+            let all = recipes.values().map(|path| Recipe::read(path)).collect::<Result<Vec<_>, _>>()?;
+            return print(all.iter().map(|recipe| format!("{}\n    {}\n", recipe.usage(), recipe.file.purpose.trim())).collect::<String>()).map(|()| true);
+        };
+        let unknown = || format!("no recipe is named {name}{}; without a name, this lists them", suggest(name, recipes.keys().map(String::as_str)));
+        let recipe = Recipe::read(recipes.get(name).with_context(unknown)?)?;
+        let (parameters, schemas) = (recipe.bind(&self.arguments)?, recipe.schemas(&pipeline)?);
+        let mut session = self.session.open(true).await?;
+        let bundle = match evidence::build(&mut session, &recipe, schemas, parameters).await {
+            Err(_) if !is_intact(&session) => return Ok(false),
+            bundle => bundle?,
+        };
+        match self.format {
+            PageFormat::Text => print(describe(&bundle.evidence))?,
+            PageFormat::Json => print_json(&bundle)?,
+            PageFormat::Html => print(crate::pages::render("evidence.html", &bundle.evidence)?)?,
+        }
+        Ok(bundle.evidence.verdict != Verdict::Fail)
+    }
+}
+
+fn describe(evidence: &evidence::Evidence) -> String {
+    let checks = evidence.checks.iter().map(|check| {
+        let detail = check.detail.as_ref().map(|detail| lines(&" ".repeat(18), [detail])).unwrap_or_default();
+        lines(&format!("{:18}", check.verdict), [check.says.trim()]) + &detail
+    });
+    let sections = evidence.sections.iter().map(|section| match section.not_collected.is_empty() || !section.rows.is_empty() {
+        true => format!("{}: {}", section.title, count(section.rows.len(), "row")),
+        false => format!("{}: not collected", section.title),
+    });
+    let holes = lines("GAP      ", &evidence.gaps) + &lines("SILENCE  ", evidence.silences.iter().filter(|silence| !silence.tolerated));
+    let expired = lines("expired  ", evidence.expired.iter().map(|(table, through)| format!("{table} through {through:.0}")));
+    format!(
+        "{}\n{}{holes}{expired}\nVerdict: {}. `--format json` or `html` gives the rows, their sources and what they do not prove.",
+        checks.collect::<String>(),
+        lines("", sections),
+        evidence.verdict
+    )
+}
+
+/// The demo's query and bundle.
+pub async fn tour(archive: &ArchiveOptions, pipeline: &Path, sql: &str, recipe: &[String]) -> Outcome {
+    let session = || SessionOptions { archive: archive.clone(), ..SessionOptions::default() };
+    print("\n== What was stored")?;
+    let is_fine = Query { sql: Some(sql.to_owned()), file: None, param: Vec::new(), format: Format::Table, session: session() }.run().await?;
+    print(format_args!("\n== Evidence: {}", recipe.join(" ")))?;
+    let (pipeline, arguments) = (pipeline.to_owned(), recipe[1..].to_vec());
+    Ok(Evidence { pipeline, recipe: recipe.first().cloned(), arguments, format: PageFormat::Text, session: session() }.run().await? && is_fine)
+}

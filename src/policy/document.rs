@@ -44,6 +44,10 @@ impl Document {
         Ok(Self { path: path.to_owned(), text })
     }
 
+    pub fn text(&self) -> &str {
+        self.text.trim_start_matches('\u{feff}')
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         // YAML 1.1 would read the enum values `yes`, `no`, `on` and `off` as booleans.
         let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
@@ -76,7 +80,7 @@ impl Document {
 }
 
 /// "; did you mean `x`?", if one of the known names is close.
-pub(super) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let scored = known.into_iter().map(|known| (strsim::damerau_levenshtein(name, known), known));
     let best = scored.filter(|(distance, _)| *distance <= 2.max(name.len() / 4)).min();
     best.map(|(_, known)| format!(" (did you mean `{known}`?)")).unwrap_or_default()

@@ -19,6 +19,8 @@ pub struct Pipeline {
     pub settings: Settings,
     /// By schema name.
     pub files: BTreeMap<String, (Document, Examples)>,
+    /// Its own file and those that it extends, base first.
+    pub layers: Vec<PathBuf>,
     /// Every file that was read.
     pub inputs: Vec<PathBuf>,
 }
@@ -32,7 +34,7 @@ impl Pipeline {
             sources: Vec::new(),
             schemas: BTreeMap::new(),
         };
-        Self { path: path.to_owned(), policy, settings: Settings::default(), files: BTreeMap::new(), inputs: Vec::new() }
+        Self { path: path.to_owned(), policy, settings: Settings::default(), files: BTreeMap::new(), layers: Vec::new(), inputs: Vec::new() }
     }
 
     pub fn load(path: &Path) -> Result<Self, Problem> {
@@ -40,6 +42,7 @@ impl Pipeline {
         let layers = read_layers(path)?;
         let mut folders = Vec::new();
         for (file, layer) in &layers {
+            pipeline.layers.push(file.path.clone());
             pipeline.inputs.push(file.path.clone());
             pipeline.settings.apply(layer, file)?;
             pipeline.policy.lock = layer.archive.lock.unwrap_or(pipeline.policy.lock);
@@ -148,7 +151,7 @@ fn read_layers(path: &Path) -> Result<Vec<(Document, PipelineFile)>, Problem> {
 }
 
 /// Sorted, and without the hidden files that editors and macOS leave.
-pub(super) fn yaml_files(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
+pub fn yaml_files(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
     let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.map_err(|error| Problem::in_file(folder, format!("cannot be listed: {error}")))?;
     let visible = entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));

@@ -19,9 +19,9 @@ pub use built_in::{GAPS, REJECTIONS, provenance};
 pub use capacity::bits;
 pub use check::says_content;
 pub use diff::{Change, Effect, diff};
-pub use document::{Document, Problem};
+pub use document::{Document, Problem, suggest};
 pub use field_entry::PatternsFile;
-pub use load::{Pipeline, named_patterns};
+pub use load::{Pipeline, named_patterns, yaml_files};
 pub use lock::{ApprovalError, Approved, Lock};
 pub use model::{
     Condition, Emitter, Field, KeyPath, Kind, List, LockMode, OnViolation, Policy, Scalar, Schema, Source, Test, Unit, table_name,

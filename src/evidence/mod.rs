@@ -1,0 +1,284 @@
+//! Runs a recipe on an archive, and bundles its rows with their verdicts, their sources and their limits.
+
+mod recipe;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use datafusion::common::ScalarValue;
+use datafusion::error::DataFusionError;
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use self::recipe::{Recipe, recipes};
+use self::recipe::{Shape, Step};
+use crate::coverage::Hole;
+use crate::digest::Digest;
+use crate::policy::{Problem, REJECTIONS, Schema, table_name};
+use crate::query::{Parameter, Parameters, Session, Window, explain, time_of};
+use crate::rows::{Row, try_to_json};
+
+/// The bundle's key for everything that the recipe does not shape.
+const RESERVED: &str = "evidence";
+const MAX_ROWS: usize = 100_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum EvidenceError {
+    #[error(transparent)]
+    Recipe(#[from] Problem),
+    #[error("{0}")]
+    Usage(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Uncertain,
+    NotApplicable,
+    NotAttributable,
+    NotCollected,
+    /// Of a whole bundle: nothing failed, but something is uncertain or was not heard.
+    #[serde(skip_deserializing)]
+    Incomplete,
+}
+
+#[derive(Serialize)]
+pub struct Checked {
+    pub name: String,
+    pub says: String,
+    pub verdict: Verdict,
+    pub detail: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Section {
+    pub name: String,
+    pub title: String,
+    pub columns: Vec<String>,
+    pub rows: Vec<Row>,
+    pub not_collected: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+pub struct Cited {
+    pub path: String,
+    pub sha256: Digest,
+    pub manifest: String,
+}
+
+#[derive(Serialize)]
+pub struct Evidence {
+    pub recipe: String,
+    pub purpose: String,
+    pub parameters: BTreeMap<String, Option<String>>,
+    pub verdict: Verdict,
+    pub checks: Vec<Checked>,
+    pub sections: Vec<Section>,
+    pub objects: Vec<Cited>,
+    pub window: Window,
+    pub gaps: Vec<Hole>,
+    pub silences: Vec<Hole>,
+    pub withheld: Vec<Row>,
+    pub rejections: Vec<Row>,
+    pub not_collected: BTreeSet<String>,
+    /// By table, the time through which rows of the window may have expired.
+    pub expired: BTreeMap<String, Timestamp>,
+    pub limits: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Bundle {
+    #[serde(flatten)]
+    pub shaped: Row,
+    pub evidence: Evidence,
+}
+
+/// A statement's result.
+struct Found {
+    columns: SchemaRef,
+    batches: Vec<RecordBatch>,
+    rows: Vec<Row>,
+    /// What it read, directly or through earlier steps, that no policy collected.
+    not_collected: BTreeSet<String>,
+}
+
+struct Run<'a> {
+    session: &'a mut Session,
+    recipe: &'a Recipe,
+    parameters: Parameters,
+    /// By table or step.
+    not_collected: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl Run<'_> {
+    /// `place` is where the recipe has the SQL.
+    async fn select(&self, sql: &str, place: &[&str]) -> Result<Found, Problem> {
+        let run = async {
+            let (frame, tables) = self.session.plan(sql, &self.parameters).await?;
+            let stream = frame.limit(0, Some(MAX_ROWS + 1))?.execute_stream().await?;
+            let (columns, batches): (_, Vec<_>) = (stream.schema(), stream.try_collect().await?);
+            let rows = batches.iter().map(try_to_json).collect::<Result<Vec<_>, _>>()?.concat();
+            if rows.len() > MAX_ROWS {
+                return Err(DataFusionError::Execution(format!("it finds over {MAX_ROWS} rows; narrow the window, or use `query`")));
+            }
+            let not_collected = tables.iter().filter_map(|table| self.not_collected.get(table)).flatten().cloned().collect();
+            Ok(Found { columns, batches, rows, not_collected })
+        };
+        run.await.map_err(|error| self.recipe.document.problem(place, explain(&error, sql)))
+    }
+
+    async fn step(&mut self, name: &str, step: &Step, bundle: &mut Bundle) -> Result<(), Problem> {
+        let Found { columns, batches, rows, not_collected } = self.select(&step.sql, &["steps", name]).await?;
+        let misnamed = |_| self.recipe.document.problem(&["steps", name], "a table has this name; rename the step");
+        self.session.keep(name, columns.clone(), batches).map_err(misnamed)?;
+        if let Some((last, parents)) = step.into.split_last() {
+            let value = match (step.shape, &rows[..]) {
+                (Shape::Rows, rows) => json!(rows),
+                (Shape::Row, [row]) => json!(row),
+                (Shape::Value, [row]) => json!(row.values().next()),
+                _ => Value::Null,
+            };
+            // Nothing is placed inside what an earlier step left null.
+            let parent = parents.iter().try_fold(&mut bundle.shaped, |object, key| object.entry(key).or_insert(json!({})).as_object_mut());
+            parent.and_then(|parent| parent.insert(last.clone(), value));
+        }
+        if let Some(title) = step.title.clone() {
+            let columns = columns.fields().iter().map(|field| field.name().clone()).collect();
+            bundle.evidence.sections.push(Section { name: name.to_owned(), title, columns, rows, not_collected: not_collected.clone() });
+        }
+        self.not_collected.insert(name.to_owned(), not_collected);
+        Ok(())
+    }
+
+    /// Anything but one row with a verdict is a failure.
+    async fn check(&self, name: &str, check: &recipe::Check) -> Result<Checked, Problem> {
+        let found = self.select(&check.sql, &["checks", name]).await?;
+        let mut cells = found.rows.first().filter(|_| found.rows.len() == 1).into_iter().flat_map(|row| row.values());
+        let (verdict, detail) = match cells.next() {
+            Some(Value::Bool(true)) => (Verdict::Pass, None),
+            Some(Value::String(text)) => {
+                let (word, detail) = text.split_once(": ").map_or((text.as_str(), None), |(word, detail)| (word, Some(detail.to_owned())));
+                (serde_json::from_value(word.into()).unwrap_or(Verdict::Fail), detail)
+            }
+            _ => (Verdict::Fail, None),
+        };
+        let (name, says, detail) = (name.to_owned(), check.says.clone(), detail.or(cells.next().and_then(Value::as_str).map(str::to_owned)));
+        Ok(match verdict {
+            Verdict::Pass if !found.not_collected.is_empty() => Checked { name, says, verdict: Verdict::NotCollected, detail: Some(not_collected(&found.not_collected)) },
+            verdict => Checked { name, says, verdict, detail },
+        })
+    }
+
+    async fn window(&self) -> Result<Window, Problem> {
+        let Some(sql) = &self.recipe.file.window else { return Ok(Window::default()) };
+        let found = self.select(sql, &["window"]).await?;
+        let row = found.batches.iter().find(|batch| batch.num_rows() > 0);
+        let end = |index: usize| time_of(&ScalarValue::try_from_array(row?.columns().get(index)?, 0).ok()?);
+        Ok(Window { from: end(0), to: end(1) })
+    }
+
+    /// What the window's other rows say about how complete the evidence can be.
+    async fn add_context(&mut self, evidence: &mut Evidence, mut tables: BTreeSet<String>) -> Result<(), Problem> {
+        let Window { from, to } = evidence.window;
+        tables.extend(self.session.scans().into_iter().map(|(table, _)| table));
+        tables.retain(|table| !table.starts_with("auditsink_") && !self.not_collected.contains_key(table));
+        let coverage = self.session.coverage();
+        let matters = |hole: &Hole| hole.overlaps(from, to) && tables.iter().any(|table| hole.affects(table));
+        (evidence.gaps, evidence.silences) = (coverage.gaps.into_iter().filter(matters).collect(), coverage.silences.into_iter().filter(matters).collect());
+        let expired = tables.iter().filter_map(|table| Some((table.clone(), self.session.catalog().ledger.expired_through(table)?)));
+        evidence.expired = expired.filter(|(_, through)| from <= Some(*through)).collect();
+        let ends = [("from", from), ("to", to)].map(|(name, time)| (name.to_owned(), Parameter { value: time.map(|time| time.to_string()), arrow_type: None }));
+        self.parameters = ends.into();
+        let within = [from.map(|_| "sink_time >= $from"), to.map(|_| "sink_time <= $to"), Some("true")].into_iter().flatten().collect::<Vec<_>>().join(" and ");
+        for table in &tables {
+            let sql = format!(
+                "select '{table}' as \"table\", field, count(*) as rows from (select unnest(sink_withheld) as field from {table} where {within}) group by 2 order by 2"
+            );
+            evidence.withheld.extend(self.select(&sql, &[]).await?.rows);
+        }
+        let sql = format!("select reason, schema, sum(count) as lines from {REJECTIONS} where {within} group by 1, 2 order by 1, 2");
+        if self.session.tables.contains_key(REJECTIONS) {
+            evidence.rejections = self.select(&sql, &[]).await?.rows;
+        }
+        evidence.rejections.retain(|row| row["schema"].as_str().is_none_or(|schema| tables.contains(&table_name(schema))));
+        Ok(())
+    }
+}
+
+fn not_collected(schemas: &BTreeSet<String>) -> String {
+    format!("No policy of this archive collected {}.", Vec::from_iter(schemas.iter().cloned()).join(" or "))
+}
+
+fn own_check(name: &str, says: &str, failure: Option<String>) -> Checked {
+    Checked { name: name.to_owned(), says: says.to_owned(), verdict: if failure.is_some() { Verdict::Fail } else { Verdict::Pass }, detail: failure }
+}
+
+/// `schemas` are the recipe's. `session` must cite its rows.
+pub async fn build(session: &mut Session, recipe: &Recipe, schemas: Vec<Schema>, parameters: Parameters) -> Result<Bundle, Problem> {
+    let (file, tables) = (&recipe.file, schemas.iter().map(Schema::table).collect());
+    let mut missing = BTreeMap::new();
+    for schema in schemas {
+        let table = session.tables.entry(schema.table()).or_insert_with(|| {
+            missing.insert(schema.table(), BTreeSet::from([schema.name.clone()]));
+            schema.clone()
+        });
+        // A recipe is written for today's schema, and the archive may hold only older ones.
+        let newer: Vec<_> = schema.fields.into_iter().filter(|field| table.fields.iter().all(|known| known.name != field.name)).collect();
+        table.fields.extend(newer);
+    }
+    let (checks, sections, objects, window, gaps, silences, withheld, rejections, expired) = Default::default();
+    let evidence = Evidence {
+        recipe: recipe.name.clone(),
+        purpose: file.purpose.trim().to_owned(),
+        parameters: parameters.iter().map(|(name, parameter)| (name.clone(), parameter.value.clone())).collect(),
+        verdict: Verdict::Fail,
+        not_collected: missing.values().flatten().cloned().collect(),
+        limits: file.limits.clone(),
+        checks,
+        sections,
+        objects,
+        window,
+        gaps,
+        silences,
+        withheld,
+        rejections,
+        expired,
+    };
+    let (mut bundle, mut run) = (Bundle { shaped: Row::new(), evidence }, Run { session, recipe, parameters, not_collected: missing });
+    for (name, step) in &file.steps {
+        run.step(name, step, &mut bundle).await?;
+    }
+    let evidence = &mut bundle.evidence;
+    for (name, check) in &file.checks {
+        evidence.checks.push(run.check(name, check).await?);
+    }
+    evidence.window = run.window().await?;
+    run.add_context(evidence, tables).await?;
+    conclude(evidence, run.session, &file.requires);
+    Ok(bundle)
+}
+
+fn conclude(evidence: &mut Evidence, session: &Session, required: &[String]) {
+    let rows = evidence.sections.iter().flat_map(|section| &section.rows);
+    let cited: BTreeSet<_> = rows.filter_map(|row| row.get("sink_object")?.as_str()).collect();
+    let entries = session.catalog().entries.iter().filter(|entry| cited.contains(entry.object.path.as_str()));
+    evidence.objects = entries.map(|entry| Cited { path: entry.object.path.clone(), sha256: entry.object.sha256, manifest: entry.manifest.clone() }).collect();
+    let lacking: BTreeSet<_> = required.iter().filter(|name| evidence.not_collected.contains(*name)).cloned().collect();
+    evidence.checks.extend([
+        own_check("collected", "The archive collects the streams that this evidence rests on.", (!lacking.is_empty()).then(|| not_collected(&lacking))),
+        own_check("archive_intact", "The chains are whole, and each object read matches its signed digest.", session.findings().first().map(ToString::to_string)),
+    ]);
+    let has = |verdict| evidence.checks.iter().any(|check| check.verdict == verdict);
+    let was_unheard = !evidence.gaps.is_empty() || evidence.silences.iter().any(|silence| !silence.tolerated);
+    evidence.verdict = match () {
+        () if has(Verdict::Fail) => Verdict::Fail,
+        () if has(Verdict::Uncertain) || has(Verdict::NotCollected) || was_unheard => Verdict::Incomplete,
+        () => Verdict::Pass,
+    };
+}

@@ -1,0 +1,162 @@
+//! One table's stored rows. A scan leaves out the objects whose signed times its filters rule out.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Fields, Schema as Columns, SchemaRef, TimeUnit};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::config::TableParquetOptions;
+use datafusion::common::{ScalarValue, exec_datafusion_err};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use jiff::Timestamp;
+
+use super::Source;
+use super::objects::{Readers, Stored};
+use crate::archive::manifest::{Object, Rows};
+use crate::catalog::{Finding, Problem};
+use crate::policy::Schema;
+
+const DAY_MICROS: i64 = 86_400_000_000;
+
+/// The earliest and latest `sink_time` wanted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+pub struct Window {
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+}
+
+pub(super) struct Scan {
+    source: Arc<Source>,
+    table: String,
+    columns: TableSchema,
+}
+
+impl std::fmt::Debug for Scan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.table)
+    }
+}
+
+pub fn time_type() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
+pub fn time_of(value: &ScalarValue) -> Option<Timestamp> {
+    match value.cast_to(&time_type()).ok()? {
+        ScalarValue::TimestampMicrosecond(micros, _) => Timestamp::from_microsecond(micros?).ok(),
+        _ => None,
+    }
+}
+
+impl Window {
+    /// Narrowed by each filter that compares `sink_time` or `sink_day` with a value.
+    fn of(filters: &[Expr]) -> Self {
+        let mut window = Self::default();
+        for filter in filters {
+            let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { continue };
+            let (Expr::Column(column), Expr::Literal(value, _)) = (&**left, &**right) else { continue };
+            let length = match column.name.as_str() {
+                "sink_time" => 1,
+                "sink_day" => DAY_MICROS,
+                _ => continue,
+            };
+            let plus = |micros| time_of(value).map(|time| crate::clock::after(time, jiff::SignedDuration::from_micros(micros)));
+            let (from, to) = match op {
+                Operator::Eq => (plus(0), plus(length - 1)),
+                Operator::Gt => (plus(length), None),
+                Operator::GtEq => (plus(0), None),
+                Operator::Lt => (None, plus(-1)),
+                Operator::LtEq => (None, plus(length - 1)),
+                _ => continue,
+            };
+            window = Self { from: window.from.max(from), to: window.to.into_iter().chain(to).min() };
+        }
+        window
+    }
+
+    fn holds(&self, rows: &Rows) -> bool {
+        Some(rows.last) >= self.from && self.to.is_none_or(|to| rows.first <= to)
+    }
+}
+
+impl Scan {
+    pub fn new(source: Arc<Source>, schema: &Schema) -> Self {
+        let plain = |field: &Arc<Field>| match field.data_type() {
+            DataType::Dictionary(..) => Field::new(field.name(), DataType::Utf8View, true),
+            DataType::List(item) if matches!(item.data_type(), DataType::Dictionary(..)) => {
+                Field::new_list(field.name(), Field::new(item.name(), DataType::Utf8, true), true)
+            }
+            _ => Field::clone(field),
+        };
+        let stored: Fields = crate::admit::columns_of(&schema.fields).fields().iter().map(plain).collect();
+        let added = [("sink_day", DataType::Date32), ("sink_object", DataType::Utf8View), ("sink_expires", time_type())];
+        let added: Fields = added.into_iter().take(if source.cites { 3 } else { 1 }).map(|(name, kind)| Field::new(name, kind, false)).collect();
+        let columns = TableSchema::builder(Arc::new(Columns::new(stored))).with_table_partition_cols(added).build();
+        Self { source, table: schema.table(), columns }
+    }
+
+    async fn files(&self, window: Window) -> Result<Vec<PartitionedFile>> {
+        let catalog = &self.source.catalog;
+        let objects = catalog.entries.iter().filter_map(|entry| Some((&entry.object, entry.object.rows.as_ref()?)));
+        let objects: Vec<(&Object, &Rows)> = objects.filter(|(_, rows)| rows.table == self.table && window.holds(rows)).collect();
+        let unlisted = objects.iter().filter(|(object, _)| !catalog.listing.contains_key(&object.path));
+        let folders: BTreeSet<_> = unlisted.filter_map(|(object, _)| Some(format!("{}/", object.path.rsplit_once('/')?.0))).collect();
+        let listing = catalog.archive.list_all(folders).await.map_err(|error| exec_datafusion_err!("{error}"))?;
+        let mut files = Vec::new();
+        for (object, rows) in objects {
+            let is_known = |problem| catalog.ledger.is_acknowledged(&Finding::new(problem, &object.path, ""));
+            let versions = match listing.get(&object.path).or(catalog.listing.get(&object.path)) {
+                _ if !catalog.ledger.acknowledged.is_empty() && is_known(Problem::Changed) => continue,
+                Some(versions) => versions.clone(),
+                None if catalog.ledger.excuses(object, catalog.now) || is_known(Problem::Missing) => continue,
+                None => return Err(exec_datafusion_err!("{}", self.source.note_mismatch(Problem::Missing, &object.path))),
+            };
+            let mut values = vec![
+                ScalarValue::Date32(Some(rows.first.as_microsecond().div_euclid(DAY_MICROS) as i32)),
+                ScalarValue::Utf8View(Some(object.path.clone())),
+                ScalarValue::TimestampMicrosecond(Some(object.expires.as_microsecond()), Some("UTC".into())),
+            ];
+            values.truncate(self.columns.table_partition_cols().len());
+            let stored = Stored { source: self.source.clone(), object: object.clone(), versions, chosen: Default::default() };
+            files.push(PartitionedFile::new(&object.path, object.size).with_partition_values(values).with_extension(Arc::new(stored)));
+        }
+        Ok(files)
+    }
+}
+
+#[async_trait]
+impl TableProvider for Scan {
+    fn schema(&self) -> SchemaRef {
+        self.columns.table_schema().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(&self, state: &dyn Session, projection: Option<&[usize]>, filters: &[Expr], limit: Option<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+        let window = Window::of(filters);
+        self.source.scans.lock().expect("no holder panics").push((self.table.clone(), window));
+        let groups = FileGroup::new(self.files(window).await?).split_files(state.config().target_partitions());
+        let options = TableParquetOptions { global: state.config_options().execution.parquet.clone(), ..Default::default() };
+        let source = ParquetSource::new(self.columns.clone()).with_table_parquet_options(options).with_parquet_file_reader_factory(Arc::new(Readers));
+        // The store that this URL names is never asked for anything: `Readers` does all the reading.
+        let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
+            .with_file_groups(if groups.is_empty() { vec![FileGroup::default()] } else { groups })
+            .with_projection_indices(projection.map(<[usize]>::to_vec))?
+            .with_limit(limit);
+        Ok(DataSourceExec::from_data_source(config.build()))
+    }
+}

@@ -1,0 +1,75 @@
+//! Parses SQL, binds its parameters, and explains what is wrong with it.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use datafusion::common::plan_err;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{self, Expr, Value, visit_expressions_mut};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+
+/// A value, and the SQL type that it is cast to. With no type, it takes that of what it is compared with.
+#[derive(Clone)]
+pub struct Parameter {
+    pub value: Option<String>,
+    pub arrow_type: Option<&'static str>,
+}
+
+pub type Parameters = BTreeMap<String, Parameter>;
+
+impl Parameter {
+    /// A node of the syntax tree, so no value is ever read as SQL.
+    fn node(&self) -> Result<Expr> {
+        let value = Expr::value(self.value.clone().map_or(Value::Null, Value::SingleQuotedString));
+        let Some(arrow_type) = self.arrow_type else { return Ok(value) };
+        let mut cast = Parser::new(&GenericDialect).try_with_sql(&format!("arrow_cast(null, '{arrow_type}')"))?.parse_expr()?;
+        let _ = visit_expressions_mut(&mut cast, |node| {
+            if matches!(node, Expr::Value(null) if null.value == Value::Null) {
+                *node = value.clone();
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        Ok(cast)
+    }
+}
+
+pub fn parse(sql: &str, parameters: &Parameters) -> Result<Statement> {
+    let mut statements = Parser::parse_sql(&GenericDialect, sql)?;
+    let (Some(mut statement), None) = (statements.pop(), statements.pop()) else { return plan_err!("give exactly one SQL statement") };
+    if !matches!(statement, ast::Statement::Query(_) | ast::Statement::Explain { .. } | ast::Statement::ExplainTable { .. }) {
+        return plan_err!("only SELECT, EXPLAIN and DESCRIBE can run; with no SQL, `query` lists the tables");
+    }
+    let bound = visit_expressions_mut(&mut statement, |node| {
+        let Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = node else { return ControlFlow::Continue(()) };
+        match parameters.get(&name[1..]).map_or_else(|| plan_err!("the parameter {name} has no value"), Parameter::node) {
+            Ok(value) => *node = value,
+            Err(error) => return ControlFlow::Break(error),
+        }
+        ControlFlow::Continue(())
+    });
+    bound.break_value().map_or_else(|| Ok(Statement::Statement(Box::new(statement))), Err)
+}
+
+/// The error, and under it the line of `sql` with the place marked.
+pub fn explain(error: &DataFusionError, sql: &str) -> String {
+    let error = error.iter().next().unwrap_or(error);
+    let (diagnostic, root) = (error.diagnostic(), error.find_root());
+    let message = match root {
+        DataFusionError::SQL(cause, _) => cause.to_string(),
+        other => other.message().into_owned(),
+    };
+    // Listing every column of a wide table would bury the suggestion.
+    let message = message.split("Valid fields are").next().unwrap_or_default().trim_end().to_owned();
+    let in_text = || {
+        let (line, column) = message.rsplit_once("at Line: ")?.1.split_once(", Column: ")?;
+        Some((line.parse().ok()?, column.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().ok()?))
+    };
+    let place = diagnostic.and_then(|diagnostic| diagnostic.span).map(|span| (span.start.line as usize, span.start.column as usize)).or_else(in_text);
+    let pointer = place.and_then(|(line, column): (usize, usize)| {
+        let text = crate::rows::printable(&sql.lines().nth(line.checked_sub(1)?)?.replace('\t', " "));
+        Some(format!("\n{line:>4} | {text}\n     | {:>column$}", "^"))
+    });
+    message + &pointer.unwrap_or_default()
+}
