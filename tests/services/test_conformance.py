@@ -125,7 +125,7 @@ def test_doctor_passes_least_rights_and_names_a_lifecycle_rule(node: Node, bucke
     node.container().delegate(1)
     with bucket.agent_rights():
         node.doctor()
-    assert "right" in node.doctor(status=1)
+    assert "can also list, read, delete" in node.doctor()
     bucket.add_expiry_rule()
     assert "lifecycle rule" in node.doctor(status=1)
 

@@ -156,9 +156,9 @@ def test_a_clock_jump_and_its_correction_lose_nothing(site: Site, node: Node, da
     site.assert_once(events)
     assert site.gaps() == []
     assert site.queried_events() == sorted(events)
-    # Rows sealed 400 days ago are rightly overdue, which is no fault in the chain.
+    # A directory has no clock of its own, so rows that were sealed 400 days ago by the node's are overdue.
     verdict = site.read("verify", status=None)
-    assert verdict.returncode == 0 or (days < 0 and "overdue" in verdict.stdout)
+    assert verdict.returncode == 0 or (days < 0 and "past its retention" in verdict.stdout)
 
 
 @pytest.mark.parametrize(("limit", "value"), [("max_inotify_watches", 4), ("max_inotify_instances", 0)])
@@ -252,12 +252,12 @@ def test_a_gzip_bomb_is_read_in_bounded_memory(site: Site, node: Node, filler: b
     container = node.container()
     events, packed = container.delegate(10), gzip_rotated(container)
     start = f"{site.traffic.now()} stdout F ".encode() if filler == b"x" else b""
-    with packed.open("ab") as file:  # One line of 512 MiB, in half a megabyte.
-        file.writelines([gzip.compress(start), gzip.compress(filler * 16 * MIB) * 32, gzip.compress(b"\n")])
+    with packed.open("ab") as file:  # One line that is longer than the cap on memory.
+        file.writelines([gzip.compress(start), gzip.compress(filler * 16 * MIB) * 9, gzip.compress(b"\n")])
     events += container.delegate(10)
     node.once("--read-rate=32GiB")
     site.assert_once(events)
-    assert (site.rejections(), site.gaps()) == (1, []) if filler == b"x" else site.gaps() == ["nul_run"]
+    assert (site.rejections(), site.gaps()) == ((1, []) if filler == b"x" else (0, ["nul_run"]))
     site.read("verify")
 
 

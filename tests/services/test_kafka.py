@@ -77,9 +77,6 @@ def test_a_batch_copied_to_another_partition_is_not_stored_again(site: Site, top
 
 
 def test_forged_messages_become_rejections_and_block_nothing(site: Site, topic: Topic) -> None:
-    stranger, elsewhere = Site(site.root / "stranger"), Topic(topic.brokers, 1)
-    publish(stranger, elsewhere)
-    untrusted = [value for _, value in elsewhere.messages()]
     node = publisher(site, topic)
     container = node.container()
     events = container.delegate(50)
@@ -87,27 +84,32 @@ def test_forged_messages_become_rejections_and_block_nothing(site: Site, topic: 
     partition, genuine = max(topic.messages(), key=lambda message: len(message[1]))
     altered = bytearray(genuine)
     altered[len(altered) // 2] ^= 1
-    forged = [b"", CONTENT.encode(), random.Random(1).randbytes(500), genuine[:-10], bytes(altered), *untrusted]
+    forged = [b"", CONTENT.encode(), random.Random(1).randbytes(500), genuine[:-10], bytes(altered)]
     topic.send(partition, *forged)
+    before = len(topic.messages())
+    publish(Site(site.root / "stranger"), topic)  # Well formed, under a key that nobody trusts.
+    untrusted = len(topic.messages()) - before
     events += container.delegate(50)
     node.once()
     archive(site, topic)
     site.assert_complete(events)
-    assert site.rejections() == len(forged)
+    assert site.rejections() == len(forged) + untrusted
     assert CONTENT not in json.dumps(site.rows(REJECTIONS))
 
 
 def test_a_batch_that_never_arrives_is_a_gap(site: Site, topic: Topic) -> None:
     node = publisher(site, topic)
-    container, kept, lossy = node.container(), [], Topic(topic.brokers, PARTITIONS)
+    container, kept, delivered = node.container(), [], []
     for is_lost in (False, True, False):
         already, events = len(topic.messages()), container.delegate(20)
         node.once()
         if not is_lost:
             kept += events
-            for partition, value in topic.messages()[already:]:
-                lossy.send(partition, value)
-    archive(site, lossy)
+            delivered += topic.messages()[already:]
+    topic.empty()
+    for partition, value in delivered:
+        topic.send(partition, value)
+    archive(site, topic)
     site.assert_once(kept)
     assert site.gaps() == ["batches_lost"]
     site.read("verify")

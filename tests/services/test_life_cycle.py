@@ -1,7 +1,7 @@
 """Write, hold, expire, release and expire, against locks that the store enforces.
 
 Retention is in whole days. So the agent seals its rows with its clock set back and the store out of reach, and uploads
-them once both are right again. By then they are overdue, and get the shortest lock, of 10 s.
+them once both are right again. By then they have expired, and get the shortest lock, of 10 s.
 """
 
 from dataclasses import dataclass
@@ -17,27 +17,17 @@ from rig.traffic import DELEGATIONS, Container
 
 @dataclass
 class Day:
-    start: datetime
+    moment: datetime
     events: list[str]
 
     def objects(self, site: Site) -> list[Version]:
-        return site.store.under(f"tables/{DELEGATIONS}/sink_day={self.start:%F}/")
-
-    def window(self) -> list[str]:
-        return ["--from", self.start.isoformat(), "--to", (self.start + timedelta(hours=23)).isoformat()]
+        return site.store.under(f"tables/{DELEGATIONS}/sink_day={self.moment:%F}/")
 
 
-def midnight(days_ago: int) -> datetime:
-    return datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days_ago)
-
-
-def seal_in_the_past(node: Node, container: Container, days_ago: int) -> Day:
-    start = midnight(days_ago)
-    node.site.traffic.go_to(start + timedelta(hours=11))
-    day = Day(start, container.delegate(20))
-    clock = shifted_clock(start + timedelta(hours=12) - datetime.now(UTC))
-    agent = node.start(env={**clock, **no_store()}, flush="1h")
-    agent.stop()
+def seal_in_the_past(node: Node, container: Container, age: timedelta) -> Day:
+    node.site.traffic.go_to(moment := datetime.now(UTC) - age)
+    day = Day(moment, container.delegate(20))
+    node.start(env={**shifted_clock(-age), **no_store()}, flush="1h").stop()
     return day
 
 
@@ -47,18 +37,19 @@ def wait_for_locks(bucket: Bucket, versions: list[Version]) -> None:
 
 
 def place_hold(site: Site, name: str, day: Day) -> None:
-    site.maintain("hold", "place", name, *day.window(), "--table", DELEGATIONS, "--reason", "a claim")
+    window = ["--from", day.moment.date(), "--to", day.moment.date()]
+    site.maintain("hold", "place", name, *window, "--table", DELEGATIONS, "--reason", "a claim")
 
 
 @pytest.mark.on("s3", "gcs")
 def test_write_hold_expire_release_expire(site: Site, node: Node, bucket: Bucket) -> None:
     site.approve(retention_days=1)
     container = node.container()
-    unheld, held = (seal_in_the_past(node, container, days_ago) for days_ago in (5, 4))
+    unheld, held = (seal_in_the_past(node, container, timedelta(hours=hours)) for hours in (50, 26))
     site.traffic.go_to(datetime.now(UTC) - timedelta(minutes=1))
     fresh = container.delegate(20)
     node.once()
-    assert not bucket.destroy(held.objects(site)[0]), "an overdue object is locked too, briefly"
+    assert not bucket.destroy(held.objects(site)[0]), "an expired object is locked too, briefly"
     site.assert_complete(unheld.events + held.events + fresh)
 
     for name in ("first-case", "second-case"):
@@ -127,10 +118,11 @@ def test_a_maintainer_clock_that_runs_ahead_expires_nothing(site: Site, node: No
 def test_rollups_and_old_manifests_expire_with_their_rows(site: Site) -> None:
     site.approve(retention_days=10)
     events = write_days(site, [30, 29, 3], nodes=1)
-    old_days = [f"{midnight(days_ago):%F}" for days_ago in (30, 29)]
+    old_days = [f"{datetime.now(UTC) - timedelta(days_ago):%F}" for days_ago in (30, 29)]
     site.maintain("compact")
     if isinstance(site.store, Bucket):
-        wait_for_locks(site.store, [each for each in site.store.under("rollups/") if old_days[0] in each.path] or [])
+        wait_for_locks(site.store, site.store.under(f"rollups/{old_days[-1]}/"))
+    assert "past its retention" in site.read("verify", status=1).stdout
     site.maintain("expire", "--delete")
     assert [each.path for each in site.store.versions() if any(day in each.path for day in old_days)] == []
     site.assert_complete(events[-20:])
@@ -146,6 +138,6 @@ def test_expire_finishes_after_the_store_failed_halfway(site: Site, bucket: Buck
         lambda request: bucket.error(403) if request.method == "DELETE" and next(allowed, None) is None else None
     ):
         assert site.maintain("expire", "--delete", status=None).returncode != 0
-    site.read("verify")
+    assert "missing" not in site.read("verify", status=None).stdout
     site.maintain("expire", "--delete")
     site.assert_complete(events[-20:])

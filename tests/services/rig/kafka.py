@@ -37,6 +37,9 @@ class Topic:
     def __init__(self, brokers: str, partitions: int) -> None:
         self.brokers, self.name = brokers, f"audit-{secrets.token_hex(6)}"
         self._admin = AdminClient({"bootstrap.servers": brokers})
+        self._create(partitions)
+
+    def _create(self, partitions: int) -> None:
         self._admin.create_topics([NewTopic(self.name, partitions, 1)])[self.name].result(PATIENCE)
         eventually("the topic", lambda: self.partitions() == partitions)
 
@@ -52,6 +55,12 @@ class Topic:
     def grow(self, partitions: int) -> None:
         self._admin.create_partitions([NewPartitions(self.name, partitions)])[self.name].result(PATIENCE)
         eventually("the new partitions", lambda: self.partitions() == partitions)
+
+    def empty(self) -> None:
+        partitions = self.partitions()
+        self._admin.delete_topics([self.name])[self.name].result(PATIENCE)
+        eventually("the topic to go", lambda: self.name not in self._admin.list_topics(timeout=PATIENCE).topics)
+        self._create(partitions)
 
     def send(self, partition: int, *values: bytes) -> None:
         producer = Producer({"bootstrap.servers": self.brokers})

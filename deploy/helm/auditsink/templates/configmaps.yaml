@@ -2,8 +2,10 @@
 {{- $lock := print (trimSuffix (ext .Values.policy.pipeline) .Values.policy.pipeline) ".lock" }}
 {{- $files := dict }}
 {{- /* policy/ holds links to the repository's two folders, which `helm package` follows. */}}
-{{- range $path, $bytes := .Files.Glob (printf "policy/{schemas/*.yaml,pipelines/*.yaml,pipelines/%s}" $lock) }}
-  {{- $_ := set $files (base $path) (toString $bytes) }}
+{{- range $pattern := list "policy/schemas/*.yaml" "policy/pipelines/*.yaml" (print "policy/pipelines/" $lock) }}
+  {{- range $path, $bytes := $.Files.Glob $pattern }}
+    {{- $_ := set $files (base $path) (toString $bytes) }}
+  {{- end }}
 {{- end }}
 {{- $files = mergeOverwrite $files .Values.policy.files }}
 {{- range list .Values.policy.pipeline $lock }}
