@@ -30,5 +30,10 @@ from_debian() (
   done
 )
 
+from_pip() {
+  python3 -m venv "$1" && "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}
+
 use_conda() { install_once "$1" from_conda "${@:2}"; PATH=$CACHE/$1/bin:$PATH; }
 use_debian() { install_once "$1" from_debian "${@:2}"; PATH=$CACHE/$1/usr/bin:$PATH; }
+use_pip() { install_once "$1" from_pip "${@:2}"; PATH=$CACHE/$1/bin:$PATH; }
