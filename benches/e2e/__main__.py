@@ -13,7 +13,7 @@ from pathlib import Path
 
 import duckdb
 
-from e2e import backlog, fleet, live, readers
+from e2e import backlog, fleet, history, live, queries, upkeep
 from e2e.bench import Bench, Table
 from rig import tool
 
@@ -27,12 +27,13 @@ BENCHMARKS: dict[str, Callable[[Bench], Table]] = {
     "import": backlog.imports,
     "live": live.cost,
     "latency": live.latency,
-    "verify": readers.verify,
-    "upkeep": readers.upkeep,
-    "query": readers.query,
-    "requests": readers.requests,
+    "verify": upkeep.verify,
+    "upkeep": upkeep.upkeep,
+    "query": queries.query,
+    "requests": queries.requests,
     "archiver": fleet.archiver,
     "writers": fleet.writers,
+    "takeover": fleet.takeover,
 }
 
 
@@ -50,6 +51,19 @@ def markdown(table: Table) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
+def report(name: str, bench: Bench) -> bool:
+    """False if it failed, which stops no other."""
+    began = time.monotonic()
+    try:
+        if table := BENCHMARKS[name](bench):
+            print(f"\n### {name}\n\n{summary(name)}\n\n{markdown(table)}", flush=True)
+    except Exception:
+        traceback.print_exc()
+        return False
+    print(f"({name} took {time.monotonic() - began:.0f} s)", file=sys.stderr)
+    return True
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         "benches/run",
@@ -58,7 +72,7 @@ def main() -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="the benchmarks to run (default: all)")
-    parser.add_argument("--scale", type=float, default=1, help="multiplies every size; 10 queries 10 million rows")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every size; 0.02 is a quick trial")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--runs", type=int, default=3, help="how many runs each median is taken from")
     parser.add_argument("--shape", action="append", default=[], help="limits `ingest` and `shapes`; may repeat")
@@ -69,24 +83,16 @@ def main() -> int:
         parser.error(f"there is no benchmark named {', '.join(sorted(unknown))}")
     if options.fresh:
         shutil.rmtree(tool("inputs"), ignore_errors=True)
-    bench = Bench(options.scale, options.seed, options.runs, options.shape)
+    bench = Bench(options.scale, options.seed, options.runs, tuple(options.shape))
     if options.prepare:
         backlog.prepare(bench)
-        readers.history(bench)
+        history.uncompacted(bench)
         return 0
 
     print(f"{machine()}; DuckDB {duckdb.__version__}; scale {bench.scale:g}, seed {bench.seed}, {bench.runs} runs.")
-    failures = 0
-    for name in options.names or BENCHMARKS:
-        began = time.monotonic()
-        try:
-            if table := BENCHMARKS[name](bench):
-                print(f"\n### {name}\n\n{summary(name)}\n\n{markdown(table)}", flush=True)
-        except Exception:
-            failures += 1
-            traceback.print_exc()
-        print(f"({name} took {time.monotonic() - began:.0f} s)", file=sys.stderr)
-    return 1 if failures else 0
+    with bench.lasting:
+        outcomes = [report(name, bench) for name in options.names or BENCHMARKS]
+    return 0 if all(outcomes) else 1
 
 
 sys.exit(main())

@@ -4,9 +4,23 @@ import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 
-from e2e.bench import MIB, Bench, Cost, Facts, Table, bytes_under, measure, measure_duckdb, median, new_site, scratch
+from e2e.bench import (
+    MIB,
+    Bench,
+    Cost,
+    Facts,
+    Table,
+    bytes_under,
+    measure,
+    measure_duckdb,
+    median,
+    new_site,
+    schemas_only,
+    scratch,
+)
 from e2e.shapes import MAIN, OTHERS, SHAPES, Logs, write_logs
 from rig import REPOSITORY
 from rig.minio import client_env, run_minio
@@ -14,9 +28,11 @@ from rig.site import BRIDGE_SOURCE, REJECTIONS, Node, Site
 from rig.stores import s3_bucket
 from rig.traffic import DELEGATIONS, Traffic
 
+SMALL, LARGE, FULL = 8 * MIB, 128 * MIB, 512 * MIB
 
-def logs_of(bench: Bench, name: str) -> Logs:
-    return write_logs(bench, name, SHAPES[name], bench.scaled((256 if name in MAIN else 64) * MIB))
+
+def logs_of(bench: Bench, name: str, size: int | None = None) -> Logs:
+    return write_logs(bench, name, SHAPES[name], bench.scaled(size or (FULL if name in MAIN else LARGE)))
 
 
 def fgentic(site: Site) -> Path:
@@ -37,7 +53,7 @@ def read_logs(
     node = Node(site)
     node.pod_logs, node.destination = logs.root, destination
     logs.warm()
-    return measure(site, "run", policy(site), "--once", "--read-rate=32GiB", *node.flags(), wrapper=wrapper)
+    return measure(site, "run", policy(site), "--once", *node.flags(), wrapper=wrapper)
 
 
 def check_rows(site: Site, table: str, expected: int) -> None:
@@ -61,10 +77,10 @@ def with_duckdb(logs: Logs) -> Cost:
     return cost
 
 
-def _beside_duckdb(bench: Bench, names: Iterable[str]) -> Table:
+def _beside_duckdb(bench: Bench, names: Iterable[str], sizes: Iterable[int]) -> Table:
     table = []
-    for name in (name for name in names if name in (bench.only_shapes or SHAPES)):
-        logs, our_runs, their_runs = logs_of(bench, name), [], []
+    for name, size in product((name for name in names if name in (bench.only_shapes or SHAPES)), sizes):
+        logs, our_runs, their_runs = logs_of(bench, name, size), [], []
         for _ in range(bench.runs):  # In turn, so that a change in the machine's load falls on both.
             our_runs.append(to_directory(logs))
             if logs.shape.table != REJECTIONS:
@@ -87,12 +103,12 @@ def _beside_duckdb(bench: Bench, names: Iterable[str]) -> Table:
 
 def ingest(bench: Bench) -> Table:
     """Logs of 8 pods to Parquet, beside DuckDB. Every line is a record, or 1 in 10, or 1 in 1,000."""
-    return _beside_duckdb(bench, MAIN)
+    return _beside_duckdb(bench, MAIN, [FULL])
 
 
 def shapes(bench: Bench) -> Table:
-    """The same job on other kinds of log. DuckDB has no counterpart to a rejection."""
-    return _beside_duckdb(bench, OTHERS)
+    """The same job on other kinds of log, small and large. DuckDB has no counterpart to a rejection."""
+    return _beside_duckdb(bench, OTHERS, [SMALL, LARGE])
 
 
 def size(bench: Bench) -> Table:
@@ -132,10 +148,7 @@ def cores(bench: Bench) -> Table:
 
 def _with_schemas(count: int, site: Site) -> Path:
     """The delegation schema, behind copies of it under other names."""
-    folder, name = site.root / "schemas", "fgentic.delegation.v1"
-    folder.mkdir()
-    for patterns in REPOSITORY.glob("schemas/*.patterns.yaml"):
-        (folder / patterns.name).write_bytes(patterns.read_bytes())
+    folder, name = schemas_only(site.root), "fgentic.delegation.v1"
     names = [*(f"other.stream{number}.v1" for number in range(count - 1)), name]
     for each in names:
         (folder / f"{each}.yaml").write_text((REPOSITORY / f"schemas/{name}.yaml").read_text().replace(name, each))
@@ -186,20 +199,21 @@ def s3(bench: Bench) -> Table:
     return table
 
 
-def _records_file(bench: Bench, count: int) -> Path:
+def _records_file(bench: Bench) -> tuple[Path, int]:
+    count = min(bench.scaled(200_000), 200_000)  # An import is at most 256 MiB.
+
     def generate(folder: Path) -> Facts:
         traffic = Traffic(bench.seed)
         with (folder / "records.jsonl").open("w") as file:
             file.writelines(traffic.delegation() + "\n" for _ in range(count))
         return {}
 
-    return bench.cached(f"import-{count}", generate)[0] / "records.jsonl"
+    return bench.cached(f"import-{count}", generate)[0] / "records.jsonl", count
 
 
 def imports(bench: Bench) -> Table:
     """`import` of delegation records in JSON Lines."""
-    count, schema = min(bench.scaled(100_000), 200_000), "fgentic.delegation.v1"  # An import is at most 256 MiB.
-    records = _records_file(bench, count)
+    (records, count), schema = _records_file(bench), "fgentic.delegation.v1"
 
     def once() -> Cost:
         with new_site() as site:
@@ -215,6 +229,9 @@ def imports(bench: Bench) -> Table:
 def prepare(bench: Bench) -> None:
     for name in SHAPES:
         logs_of(bench, name)
+    for name in OTHERS:
+        logs_of(bench, name, SMALL)
     for name in ("dense", "mixed"):
         _many_pods(bench, name)
     _tenfold(bench)
+    _records_file(bench)

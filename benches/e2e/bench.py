@@ -8,14 +8,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from rig import tool
+from rig import REPOSITORY, tool
 from rig.site import Site
 from rig.stores import Store
 
@@ -57,6 +57,10 @@ def measure(site: Site, *arguments: object, wrapper: Sequence[object] = (), stat
     return Cost(children() - cpu, time.perf_counter() - wall, int(peak.read_text()) / 1024, done.stdout)
 
 
+def read(site: Site, *arguments: object, status: int | None = 0) -> Cost:
+    return measure(site, *arguments, *site.reader_flags(), status=status)
+
+
 def measure_duckdb(sql: str) -> Cost:
     """On a new connection, so nothing is cached. Starting DuckDB is not counted."""
     with duckdb.connect(config={"preserve_insertion_order": False, "autoinstall_known_extensions": False}) as database:
@@ -72,6 +76,15 @@ def files_under(folder: Path) -> list[Path]:
 
 def bytes_under(folder: Path) -> int:
     return sum(path.stat().st_size for path in files_under(folder))
+
+
+def schemas_only(root: Path, *names: str) -> Path:
+    """A new folder with these shipped schemas, and the named patterns."""
+    folder, shipped = root / "schemas", REPOSITORY / "schemas"
+    folder.mkdir()
+    for file in [*shipped.glob("*.patterns.yaml"), *(shipped / f"{name}.yaml" for name in names)]:
+        shutil.copy(file, folder)
+    return folder
 
 
 @contextmanager
@@ -92,7 +105,8 @@ class Bench:
     scale: float
     seed: int
     runs: int
-    only_shapes: list[str]
+    only_shapes: tuple[str, ...]
+    lasting: ExitStack = field(default_factory=ExitStack)  # What several benchmarks share.
 
     def scaled(self, amount: int, least: int = 1) -> int:
         return max(least, round(amount * self.scale))

@@ -1,52 +1,78 @@
 """Fleet mode, through a Kafka-protocol broker."""
 
 import shutil
+import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from e2e.backlog import check_rows, logs_of, read_logs
-from e2e.bench import Bench, Cost, Table, measure, new_site, scratch
+from e2e.bench import Bench, Cost, Table, measure, new_site, schemas_only, scratch
+from rig.fleet import Fleet
 from rig.kafka import Topic, run_broker
-from rig.site import Node, Site
+from rig.site import BRIDGE_SOURCE, Node
 from rig.traffic import DELEGATIONS
 
 PARTITIONS = 4
 
 
-def archive_topic(site: Site, topic: Topic, rows: int) -> Cost:
-    cost = measure(site, "archiver", *site.archiver_flags(), *topic.flags(), "--once")
-    check_rows(site, DELEGATIONS, rows)
+@contextmanager
+def new_fleet() -> Iterator[Fleet]:
+    with scratch() as folder, run_broker(folder) as brokers, new_site() as site:
+        site.approve(schemas=schemas_only(site.root, *BRIDGE_SOURCE["admit"]))
+        yield Fleet(site, Topic(brokers, PARTITIONS))
+
+
+def archive_topic(fleet: Fleet, rows: int) -> Cost:
+    """From its start, into an empty archive."""
+    shutil.rmtree(fleet.site.download(), ignore_errors=True)
+    cost = measure(fleet.site, *fleet.archiver_arguments(), "--once")
+    check_rows(fleet.site, DELEGATIONS, rows)
     return cost
 
 
 def archiver(bench: Bench) -> Table:
     """An agent publishes dense logs, and one archiver stores them in a directory. The broker's cost is left out."""
     logs = logs_of(bench, "dense")
-    with scratch() as folder, run_broker(folder) as brokers, new_site() as site:
-        topic = Topic(brokers, PARTITIONS)
-        agent = read_logs(site, logs, lambda site: site.pipeline, destination=topic.flags())
-        costs = {"run --kafka": agent, "archiver": archive_topic(site, topic, logs.records)}
+    with new_fleet() as fleet:
+        agent = read_logs(fleet.site, logs, lambda site: site.pipeline, destination=fleet.topic.flags())
+        costs = {"run --kafka": agent, "archiver": bench.repeat(archive_topic, fleet, logs.records)}
     return [{"Command": name, **cost.row_cells(logs.records)} for name, cost in costs.items()]
-
-
-def _publish(node: Node) -> None:
-    node.once()
-    shutil.rmtree(node.state)
 
 
 def writers(bench: Bench) -> Table:
     """Objects that an archiver writes from 4 partitions as the fleet grows. Each writer is one run of a real agent."""
     table, records = [], 10
-    with scratch() as folder, run_broker(folder) as brokers:
-        for count in sorted({bench.scaled(count) for count in (10, 100, 1000)}):
-            with new_site() as site:
-                topic, nodes = Topic(brokers, PARTITIONS), [Node(site, f"node-{number}") for number in range(count)]
-                for node in nodes:
-                    node.destination = topic.flags()
-                    node.container().delegate(records)
-                with ThreadPoolExecutor(16) as pool:
-                    list(pool.map(_publish, nodes))
-                cost = archive_topic(site, topic, count * records)
-                site.read("verify")
-                objects = {name.title(): f"{len(site.store.under(name + '/')):,}" for name in ("tables", "manifests")}
-                table.append({"Writers": f"{count:,}", "Rows": f"{count * records:,}", **objects, **cost.cells()})
+
+    def publish(node: Node) -> None:
+        node.once()
+        shutil.rmtree(node.state)
+
+    for count in sorted({bench.scaled(count) for count in (10, 100, 1000)}):
+        with new_fleet() as fleet, ThreadPoolExecutor(16) as pool:
+            nodes = [fleet.node(f"node-{number}") for number in range(count)]
+            for node in nodes:
+                node.container().delegate(records)
+            list(pool.map(publish, nodes))
+            cost = archive_topic(fleet, count * records)
+            fleet.site.read("verify")
+            objects = {name.title(): f"{len(fleet.site.store.under(name + '/')):,}" for name in ("tables", "manifests")}
+            table.append({"Writers": f"{count:,}", "Rows": f"{count * records:,}", **objects, **cost.cells()})
+    return table
+
+
+def takeover(bench: Bench) -> Table:
+    """From `kill -9` of an archiver until another has stored a record from one of its partitions."""
+    table = []
+    for run in range(1, bench.runs + 1):
+        with new_fleet() as fleet:
+            node = fleet.node()
+            container = node.container()
+            node.start()
+            doomed, heir = fleet.start_pair()
+            fleet.site.wait_for(container.delegate(1), doomed)
+            doomed.kill()
+            began = time.monotonic()
+            fleet.site.wait_for(container.delegate(1), heir)
+            table.append({"Run": str(run), "Seconds": f"{time.monotonic() - began:.1f}"})
     return table

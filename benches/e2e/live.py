@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from e2e.backlog import check_rows, fgentic
 from e2e.bench import Bench, Table, new_site, scratch
 from e2e.shapes import MAIN
 from rig.minio import run_minio
-from rig.net import LOOPBACK, free_port, metric
+from rig.net import free_address, metrics
 from rig.process import Daemon
 from rig.site import Node, Site, duck
 from rig.stores import s3_bucket
@@ -107,18 +108,23 @@ def percentiles(stage: str, delays: list[float]) -> dict[str, str]:
 
 def latency(bench: Bench) -> Table:
     """Delay at 10,000 mixed lines a second from 100 pods. Polling adds up to 10 ms, and 100 ms for the bucket."""
-    seconds, flush, address = max(3, 15 * min(bench.scale, 4)), 3, f"{LOOPBACK}:{free_port()}"
+    seconds, flush, address = max(3, 15 * min(bench.scale, 4)), 3, free_address()
     lines = mixed_lines(bench, seconds)
     with scratch() as folder, run_minio(folder) as minio, s3_bucket(minio) as bucket, new_site(bucket) as site:
         node, logs = node_with_pods(site, BUSY_PODS)
         node.start("--listen", address, flush=f"{flush}s")
         end = time.time() + seconds + flush + 3
         with ThreadPoolExecutor() as pool:
-            counts = pool.submit(lambda: list(watch(lambda: metric(address, "admitted_total"), 0.01, end)))
+            scrape = partial(metrics, address, "admitted_total", "spool_bytes")
+            scrapes = pool.submit(lambda: list(watch(scrape, 0.01, end)))
             listings = pool.submit(lambda: list(watch(lambda: bucket.under("tables/"), 0.1, end)))
             printed = print_steadily(logs, lines)
         check_rows(site, DELEGATIONS, len(printed))
-        times, totals = zip(*counts.result(), strict=True)
+        # Rows are counted before their commit, and the spool's size changes after it.
+        commits = [
+            (at, now[0]) for (_, before), (at, now) in itertools.pairwise(scrapes.result()) if now[1] != before[1]
+        ]
+        times, totals = zip(*commits, strict=True)
         to_spool = [times[bisect.bisect_right(totals, number)] - at for number, at in enumerate(printed)]
         arrivals = {str(site.root / "download" / v.path): at for at, seen in reversed(listings.result()) for v in seen}
         rows = duck("select filename, epoch(sink_time) as printed from read_parquet(?)", list(arrivals))

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from rig.namespace import Namespace, new_namespace
-from rig.net import LOOPBACK, free_port, metric
+from rig.net import free_address, metric
 from rig.process import SettableClock, eventually, shifted_clock
 from rig.proxy import Loss
 from rig.site import Node, Site
@@ -109,7 +109,7 @@ def test_a_full_archive_disk_only_delays_uploads(site: Site, node: Node, namespa
 
 @pytest.mark.on("s3")
 def test_a_full_spool_pauses_reading_and_drops_nothing(site: Site, node: Node, bucket: Bucket) -> None:
-    container, address, events = node.container(), f"{LOOPBACK}:{free_port()}", []
+    container, address, events = node.container(), free_address(), []
     with bucket.proxy.faults(lambda _: Loss.REQUEST):
         agent = node.start("--spool-size=1MiB", "--flush-size=256KiB", "--listen", address)
         events += container.delegate(20_000)
@@ -127,7 +127,7 @@ def test_a_full_spool_pauses_reading_and_drops_nothing(site: Site, node: Node, b
 
 @pytest.mark.on("s3")
 def test_a_backlog_of_deleted_logs_is_abandoned_with_a_gap(site: Site, node: Node, bucket: Bucket) -> None:
-    container, address = node.container(), f"{LOOPBACK}:{free_port()}"
+    container, address = node.container(), free_address()
     with bucket.proxy.faults(lambda _: Loss.REQUEST):
         agent = node.start("--spool-size=64KiB", "--flush-size=32KiB", "--max-deleted=1MiB", "--listen", address)
         printed = container.delegate(15_000)
@@ -222,7 +222,7 @@ def test_offsets_go_past_4_gib(site: Site, node: Node) -> None:
         container.append(noise)
     for _ in range(2):  # The second run resumes beyond 4 GiB.
         events += container.delegate(10)
-        node.once("--read-rate=32GiB", seconds=900)
+        node.once(seconds=900)
     container.log.unlink()
     site.assert_complete(events)
     assert sum(row["sink_offset"] > 1 << 32 for row in site.rows()) == 20
@@ -255,7 +255,7 @@ def test_a_gzip_bomb_is_read_in_bounded_memory(site: Site, node: Node, filler: b
     with packed.open("ab") as file:  # One line that is longer than the cap on memory.
         file.writelines([gzip.compress(start), gzip.compress(filler * 16 * MIB) * 9, gzip.compress(b"\n")])
     events += container.delegate(10)
-    node.once("--read-rate=32GiB")
+    node.once()
     site.assert_once(events)
     assert (site.rejections(), site.gaps()) == ((1, []) if filler == b"x" else (0, ["nul_run"]))
     site.read("verify")

@@ -5,13 +5,15 @@ import random
 import shutil
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import pytest
 
+from rig.fleet import Fleet, partitions_of
 from rig.kafka import Link, Topic, run_broker
-from rig.net import LOOPBACK, free_port, metric
+from rig.net import free_address, metric
 from rig.process import Daemon
-from rig.site import REJECTIONS, Node, Site
+from rig.site import REJECTIONS, Site
 from rig.traffic import CONTENT, DELEGATIONS
 
 PARTITIONS = 3
@@ -23,154 +25,138 @@ def topic(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Topic]:
         yield Topic(brokers, PARTITIONS)
 
 
-def publisher(site: Site, topic: Topic, name: str = "node-a", link: Link | None = None) -> Node:
-    node = Node(site, name)
-    node.destination = topic.flags(link)
-    return node
-
-
-def publish(site: Site, topic: Topic, name: str = "node-a") -> list[str]:
-    node = publisher(site, topic, name)
-    events = node.container().delegate(50)
-    node.once()
-    return events
-
-
-def archive(site: Site, topic: Topic, name: str = "archiver") -> None:
-    site.run("archiver", *site.archiver_flags(name), *topic.flags(), "--once")
-
-
-def start_archiver(site: Site, topic: Topic, name: str, *flags: object, link: Link | None = None) -> Daemon:
-    return site.start("archiver", *site.archiver_flags(name), *topic.flags(link), "--flush-interval=500ms", *flags)
+@pytest.fixture
+def fleet(site: Site, topic: Topic) -> Fleet:
+    return Fleet(site, topic)
 
 
 @pytest.mark.on("directory", "s3", "gcs")
-def test_readers_see_each_row_with_its_own_node(site: Site, topic: Topic) -> None:
-    by_node = {name: publish(site, topic, name) for name in ("node-a", "node-b", "node-c")}
-    archive(site, topic)
+def test_readers_see_each_row_with_its_own_node(site: Site, fleet: Fleet) -> None:
+    by_node = {name: fleet.publish(name) for name in ("node-a", "node-b", "node-c")}
+    fleet.archive()
     events = [event for each in by_node.values() for event in each]
     site.assert_complete(events)
     assert site.queried_events() == sorted(events)
     assert all(row["matrix_event_id"] in by_node[row["sink_node"]] for row in site.rows())
     coverage = site.read("coverage", "--format", "json", status=None).stdout
     assert all(name in coverage for name in by_node)
-    assert not any(CONTENT.encode() in value for _, value in topic.messages())
+    assert not any(CONTENT.encode() in value for _, value in fleet.topic.messages())
 
 
-def test_an_archiver_needs_no_state_and_stores_a_resent_batch_once(site: Site, topic: Topic) -> None:
-    events = publish(site, topic)
-    sent = topic.messages()
+def test_an_archiver_needs_no_state_and_stores_a_resent_batch_once(site: Site, fleet: Fleet) -> None:
+    events = fleet.publish()
+    sent = fleet.topic.messages()
     for name in ("first", "second"):
         for partition, value in sent:
-            topic.send(partition, value)
-        archive(site, topic, name)
+            fleet.topic.send(partition, value)
+        fleet.archive(name)
     site.assert_complete(events)
     assert site.rejections() == 0
 
 
-def test_a_batch_copied_to_another_partition_is_not_stored_again(site: Site, topic: Topic) -> None:
-    events = publish(site, topic)
-    for partition, value in topic.messages():
-        topic.send((partition + 1) % PARTITIONS, value)
-    archive(site, topic)
+def test_a_batch_copied_to_another_partition_is_not_stored_again(site: Site, fleet: Fleet) -> None:
+    events = fleet.publish()
+    for partition, value in fleet.topic.messages():
+        fleet.topic.send((partition + 1) % PARTITIONS, value)
+    fleet.archive()
     site.assert_complete(events)
 
 
-def test_forged_messages_become_rejections_and_block_nothing(site: Site, topic: Topic) -> None:
-    node = publisher(site, topic)
+def test_forged_messages_become_rejections_and_block_nothing(site: Site, fleet: Fleet) -> None:
+    node = fleet.node()
     container = node.container()
     events = container.delegate(50)
     node.once()
-    partition, genuine = max(topic.messages(), key=lambda message: len(message[1]))
+    partition, genuine = max(fleet.topic.messages(), key=lambda message: len(message[1]))
     altered = bytearray(genuine)
     altered[len(altered) // 2] ^= 1
     forged = [b"", CONTENT.encode(), random.Random(1).randbytes(500), genuine[:-10], bytes(altered)]
-    topic.send(partition, *forged)
-    before = len(topic.messages())
-    publish(Site(site.root / "stranger"), topic)  # Well formed, under a key that nobody trusts.
-    untrusted = len(topic.messages()) - before
+    fleet.topic.send(partition, *forged)
+    before = len(fleet.topic.messages())
+    Fleet(Site(site.root / "stranger"), fleet.topic).publish()  # Well formed, under a key that nobody trusts.
+    untrusted = len(fleet.topic.messages()) - before
     events += container.delegate(50)
     node.once()
-    archive(site, topic)
+    fleet.archive()
     site.assert_complete(events)
     assert site.rejections() == len(forged) + untrusted
     assert CONTENT not in json.dumps(site.rows(REJECTIONS))
 
 
-def test_a_batch_that_never_arrives_is_a_gap(site: Site, topic: Topic) -> None:
-    node = publisher(site, topic)
+def test_a_batch_that_never_arrives_is_a_gap(site: Site, fleet: Fleet) -> None:
+    node = fleet.node()
     container, kept, delivered = node.container(), [], []
     for is_lost in (False, True, False):
-        already, events = len(topic.messages()), container.delegate(20)
+        already, events = len(fleet.topic.messages()), container.delegate(20)
         node.once()
         if not is_lost:
             kept += events
-            delivered += topic.messages()[already:]
-    topic.empty()
+            delivered += fleet.topic.messages()[already:]
+    fleet.topic.empty()
     for partition, value in delivered:
-        topic.send(partition, value)
-    archive(site, topic)
+        fleet.topic.send(partition, value)
+    fleet.archive()
     site.assert_once(kept)
     assert site.gaps() == ["batches_lost"]
     site.read("verify")
     site.read("coverage", status=1)
 
 
-def test_an_unknown_policy_pauses_the_archiver_until_it_is_approved(site: Site, topic: Topic) -> None:
-    node, address = publisher(site, topic), f"{LOOPBACK}:{free_port()}"
+def test_an_unknown_policy_pauses_the_archiver_until_it_is_approved(site: Site, fleet: Fleet) -> None:
+    node, address = fleet.node(), free_address()
     container = node.container()
     early = container.delegate(20)
     node.once()
     node.pipeline = site.approve("upgraded", retention_days=120)
     late = container.delegate(20)
     node.once()
-    archiver = start_archiver(site, topic, "archiver", "--listen", address)
+    archiver = fleet.start_archiver("archiver", "--listen", address)
     site.wait_for(early, archiver)
     archiver.until("the alert", lambda: metric(address, "archiver_paused") == 1)
     archiver.stop()
     site.assert_complete(early)
     assert site.rejections() == 0
     site.pipeline = node.pipeline
-    archive(site, topic)
+    fleet.archive()
     site.assert_complete(early + late)
 
 
-def test_an_agent_keeps_its_partition_when_more_are_added(site: Site, topic: Topic) -> None:
-    nodes = [publisher(site, topic, f"node-{number}") for number in range(4)]
+def test_an_agent_keeps_its_partition_when_more_are_added(site: Site, fleet: Fleet) -> None:
+    nodes = [fleet.node(f"node-{number}") for number in range(4)]
     containers, events = [node.container() for node in nodes], []
     for has_grown in (False, True):
         if has_grown:
-            topic.grow(7)
-            events += publish(site, topic, "newcomer")
+            fleet.topic.grow(7)
+            events += fleet.publish("newcomer")
         for node, container in zip(nodes, containers, strict=True):
             events += container.delegate(20)
             node.once()
-        archive(site, topic)
+        fleet.archive()
     site.assert_complete(events)
 
 
-def test_the_partitions_of_a_killed_archiver_move(site: Site, topic: Topic) -> None:
-    nodes = [publisher(site, topic, f"node-{number}") for number in range(3)]
-    containers = [node.container() for node in nodes]
-    for node in nodes:
-        node.start()
-    doomed = start_archiver(site, topic, "doomed")
-    events = [event for container in containers for event in container.delegate(20)]
+def test_the_partitions_of_a_killed_archiver_move(site: Site, fleet: Fleet) -> None:
+    node = fleet.node()
+    container = node.container()
+    events = container.delegate(20)
+    node.once()
+    node.start()
+    doomed, heir = fleet.start_pair()
     site.wait_for(events, doomed)
-    heir = start_archiver(site, topic, "heir")
     doomed.kill()
-    events += [event for container in containers for event in container.delegate(20)]
-    site.wait_for(events, heir)
+    events += container.delegate(20)
+    # Sooner than librdkafka's own session timeout would allow. The `takeover` benchmark gives the time.
+    site.wait_for(events, heir, seconds=40)
     heir.stop()
     site.assert_complete(events)
 
 
 @pytest.mark.on("s3")
-def test_every_record_is_stored_once_through_kills_pauses_and_broker_loss(site: Site, topic: Topic) -> None:
-    link = site.enter_context(Link(topic))
-    nodes = [publisher(site, topic, f"node-{number}", link) for number in range(3)]
+def test_every_record_is_stored_once_through_kills_pauses_and_broker_loss(site: Site, fleet: Fleet) -> None:
+    link = fleet.link = site.enter_context(Link(fleet.topic))
+    nodes = [fleet.node(f"node-{number}") for number in range(3)]
     containers, agents = [node.container() for node in nodes], [node.start() for node in nodes]
-    archivers = [start_archiver(site, topic, f"archiver-{number}", link=link) for number in range(2)]
+    archivers = [fleet.start_archiver(f"archiver-{number}") for number in range(2)]
     events: list[str] = []
 
     def traffic(seconds: float) -> None:
@@ -181,6 +167,10 @@ def test_every_record_is_stored_once_through_kills_pauses_and_broker_loss(site: 
     def catch_up(archiver: Daemon) -> None:
         traffic(1)
         site.wait_for(events, archiver, seconds=90)
+
+    def holds_all(archiver: Daemon) -> bool:
+        traffic(0.2)
+        return len(partitions_of(archiver)) == PARTITIONS
 
     catch_up(archivers[0])
     for number, node in enumerate(nodes):
@@ -193,16 +183,18 @@ def test_every_record_is_stored_once_through_kills_pauses_and_broker_loss(site: 
         agents[number] = node.start()
 
     for stalled, other in (archivers, archivers[::-1]):
+        fleet.wait_until_shared(stalled, other)
         traffic(1)
         stalled.pause()
-        catch_up(other)  # So the stalled one has lost its partitions by the time it wakes.
+        other.until("it to take every partition", partial(holds_all, other))
+        catch_up(other)
         stalled.resume()
         traffic(3)
 
     for number in range(2):
         archivers[number].kill()
         shutil.rmtree(site.root / f"nodes/archiver-{number}", ignore_errors=True)
-        archivers[number] = start_archiver(site, topic, f"archiver-{number}", link=link)
+        archivers[number] = fleet.start_archiver(f"archiver-{number}")
         traffic(2)
 
     link.cut()
@@ -215,7 +207,7 @@ def test_every_record_is_stored_once_through_kills_pauses_and_broker_loss(site: 
 
     for daemon in agents + archivers:
         daemon.stop()
-    archive(site, topic)
+    fleet.archive()
     site.assert_complete(events)
     assert site.rejections() == 0
     assert site.query(f"select count(*) as rows from {DELEGATIONS}") == [{"rows": len(events)}]

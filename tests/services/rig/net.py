@@ -106,9 +106,17 @@ def serve_http(answer: Callable[[Request], Reply | None]) -> Iterator[int]:
             server.shutdown()
 
 
-def metric(address: str, name: str) -> float:
-    """The sum of one of auditsink's metrics over its labels."""
+def metrics(address: str, *names: str) -> list[float]:
+    """For each of auditsink's metrics, its sum over its labels, all from one scrape."""
     with closing(HTTPConnection(address, timeout=30)) as connection:
         connection.request("GET", "/metrics")
         text = connection.getresponse().read().decode()
-    return sum(map(float, re.findall(rf"^auditsink_{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
+    return [sum(map(float, re.findall(rf"^auditsink_{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE))) for name in names]
+
+
+def metric(address: str, name: str) -> float:
+    return metrics(address, name)[0]
+
+
+def free_address() -> str:
+    return f"{LOOPBACK}:{free_port()}"

@@ -2,7 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -72,9 +72,10 @@ class Store(ABC):
                 path.write_bytes(self.read(version))
         return folder
 
-    def copy_from(self, other: "Store") -> None:
+    def copy_from(self, other: "Store", is_copied: Callable[[str], object] = bool) -> None:
+        versions = [version for version in other.versions() if is_copied(version.path)]
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda version: self.put(version.path, other.read(version)), other.versions()))
+            list(pool.map(lambda version: self.put(version.path, other.read(version)), versions))
 
 
 class Directory(Store):

@@ -1,0 +1,56 @@
+"""Agents and archivers around one topic."""
+
+import re
+from dataclasses import dataclass
+
+from rig.kafka import Link, Topic
+from rig.process import Daemon, eventually
+from rig.site import Node, Site
+
+
+def partitions_of(archiver: Daemon) -> set[int]:
+    """Those that it holds, by its own log."""
+    moves = re.findall(r"(taking|leaving) a partition.*partition=(\d+)", archiver.output())
+    last = {int(partition): move for move, partition in moves}
+    return {partition for partition, move in last.items() if move == "taking"}
+
+
+@dataclass
+class Fleet:
+    site: Site
+    topic: Topic
+    link: Link | None = None  # Where there is one, the broker is reached through it.
+
+    def node(self, name: str = "node-a") -> Node:
+        node = Node(self.site, name)
+        node.destination = self.topic.flags(self.link)
+        return node
+
+    def publish(self, name: str = "node-a") -> list[str]:
+        node = self.node(name)
+        events = node.container().delegate(50)
+        node.once()
+        return events
+
+    def archiver_arguments(self, name: str = "archiver") -> list[object]:
+        return ["archiver", *self.site.archiver_flags(name), *self.topic.flags(self.link)]
+
+    def archive(self, name: str = "archiver") -> None:
+        self.site.run(*self.archiver_arguments(name), "--once")
+
+    def start_archiver(self, name: str, *flags: object) -> Daemon:
+        return self.site.start(*self.archiver_arguments(name), "--flush-interval=500ms", *flags)
+
+    def wait_until_shared(self, *archivers: Daemon) -> None:
+        def is_shared() -> bool:
+            shares = [partitions_of(archiver) for archiver in archivers]
+            return all(shares) and sorted(each for share in shares for each in share) == [*range(count)]
+
+        count = self.topic.partitions()
+        eventually("the archivers to share the partitions", is_shared)
+
+    def start_pair(self) -> tuple[Daemon, Daemon]:
+        """Two archivers of one group. The first holds the partition of the topic's first message."""
+        one, other = (self.start_archiver(name) for name in ("one", "other"))
+        self.wait_until_shared(one, other)
+        return (one, other) if self.topic.messages()[0][0] in partitions_of(one) else (other, one)
