@@ -1,10 +1,11 @@
 //! Short bursts of parallel work. A thread pool would spin between bursts, and the agent is judged on CPU time.
 
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 /// The threads worth using on a node: the agent should not take a large machine over.
 pub fn threads() -> usize {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4))
+    static THREADS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4)));
+    *THREADS
 }
 
 /// Gives each item to whichever worker is free, and returns the results in the items' order.

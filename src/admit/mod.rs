@@ -15,8 +15,6 @@ mod record;
 mod scan;
 mod strings;
 mod table;
-#[cfg(test)]
-mod tests;
 mod value;
 mod verdict;
 

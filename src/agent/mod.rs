@@ -65,7 +65,7 @@ impl Mandate {
     }
 
     fn readers(&self) -> Result<Vec<Reader>, NeedsPseudonymKey> {
-        (0..crate::parallel::threads()).map(|_| self.admitter().map(Reader::new)).collect()
+        (0..self.settings.threads).map(|_| self.admitter().map(Reader::new)).collect()
     }
 
     pub fn bindings(&self) -> Arc<Bindings> {

@@ -29,6 +29,8 @@ pub struct Settings {
     /// Requests a second to a bucket.
     pub upload_rate: usize,
     pub max_deleted: u64,
+    /// For reading a backlog.
+    pub threads: usize,
     /// Where each `files` source is, by its path as written.
     pub files: BTreeMap<String, PathBuf>,
 }
@@ -51,6 +53,7 @@ impl Default for Settings {
             read_rate: 64 << 20,
             upload_rate: 100,
             max_deleted: 1 << 30,
+            threads: crate::parallel::threads(),
             files: BTreeMap::new(),
         }
     }

@@ -1,0 +1,179 @@
+//! Fleet mode on librdkafka's mock cluster, which can refuse requests and lose brokers.
+
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::Message;
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use rustix::process::Signal;
+
+use crate::rig::logs::Container;
+use crate::rig::{GAPS, REFUNDS, REJECTIONS, Ran, Running, SECRET, Site, TestClock, holds_secret, numbers, texts};
+
+struct Fleet {
+    site: Site,
+    cluster: MockCluster<'static, DefaultProducerContext>,
+}
+
+impl Fleet {
+    fn new(partitions: i32) -> Self {
+        let cluster = MockCluster::new(3).unwrap();
+        cluster.create_topic("auditsink", partitions, 3).unwrap();
+        Self { site: Site::new(), cluster }
+    }
+
+    fn pod(&self, node: &str) -> Container {
+        Container::new(&self.site.path(node), ("shop", node, "api"), TestClock::at(jiff::Timestamp::now()))
+    }
+
+    fn agent(&self, node: &str) -> String {
+        format!("run shop.yaml --kafka {} --node {node} --pod-logs {node} --state state-{node} --flush-interval 200ms", self.cluster.bootstrap_servers())
+    }
+
+    fn archiver(&self) -> String {
+        format!("archiver shop.yaml --kafka {} --flush-interval 300ms", self.cluster.bootstrap_servers())
+    }
+
+    fn publish(&self, node: &str) {
+        self.site.run(&(self.agent(node) + " --once")).exits(0);
+    }
+
+    fn archive(&self) -> Ran {
+        self.site.run(&(self.archiver() + " --once"))
+    }
+
+    fn client(&self) -> ClientConfig {
+        ClientConfig::new().set("bootstrap.servers", self.cluster.bootstrap_servers()).clone()
+    }
+
+    fn messages(&self) -> Vec<Vec<u8>> {
+        let consumer: BaseConsumer = self.client().set("group.id", "test").create().unwrap();
+        let mut place = rdkafka::TopicPartitionList::new();
+        place.add_partition_offset("auditsink", 0, rdkafka::Offset::Beginning).and_then(|()| consumer.assign(&place)).unwrap();
+        let (low, high) = consumer.fetch_watermarks("auditsink", 0, Duration::from_secs(30)).unwrap();
+        (low..high).map(|_| consumer.poll(Duration::from_secs(30)).unwrap().unwrap().payload().unwrap().to_vec()).collect()
+    }
+
+    fn send<'a>(&self, messages: impl IntoIterator<Item = &'a [u8]>) {
+        let producer: BaseProducer = self.client().create().unwrap();
+        for message in messages {
+            producer.send(BaseRecord::<(), _>::to("auditsink").partition(0).payload(message)).unwrap();
+            producer.flush(Duration::from_secs(30)).unwrap();
+        }
+    }
+
+    #[track_caller]
+    fn expect(&self, refunds: impl IntoIterator<Item = u64>, gaps: &[&str]) {
+        self.archive().exits(0).keeps_the_secret();
+        assert_eq!(numbers(&self.site.rows(REFUNDS), "n"), Vec::from_iter(refunds));
+        assert_eq!(texts(&self.site.rows(GAPS), "reason"), gaps);
+        self.site.run("verify").exits(0);
+    }
+}
+
+#[test]
+fn every_record_is_stored_once_through_kills_pauses_and_lost_brokers() {
+    let fleet = Fleet::new(2);
+    let nodes = ["n0", "n1", "n2"];
+    let commands = [nodes.map(|node| fleet.agent(node)).to_vec(), vec![fleet.archiver(); 2]].concat();
+    let (mut pods, mut printed) = (nodes.map(|node| fleet.pod(node)), 0);
+    let mut processes: Vec<Option<Running>> = commands.iter().map(|command| Some(fleet.site.spawn(command))).collect();
+    let mut print = || {
+        for pod in &mut pods {
+            pod.refunds(printed..printed + 10);
+            printed += 10;
+        }
+        std::thread::sleep(Duration::from_millis(400));
+        printed
+    };
+    print();
+    fleet.site.wait_for(|| fleet.site.rows(REFUNDS).len() == 30);
+    for (index, command) in commands.iter().enumerate() {
+        let (broker, paused) = (index as i32 % 3 + 1, (index + 1) % commands.len());
+        let errors = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT, RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND];
+        fleet.cluster.request_errors(RDKafkaApiKey::Produce, &errors);
+        print();
+        processes[index] = None;
+        processes[paused].as_ref().unwrap().signal(Signal::STOP);
+        fleet.cluster.broker_down(broker).unwrap();
+        print();
+        processes[index] = Some(fleet.site.spawn(command));
+        fleet.cluster.broker_up(broker).unwrap();
+        print();
+        processes[paused].as_ref().unwrap().signal(Signal::CONT);
+    }
+    let total = print();
+    fleet.site.wait_for(|| fleet.site.rows(REFUNDS).len() as u64 >= total);
+    processes.into_iter().flatten().for_each(|process| assert_eq!(process.stop(), Some(0)));
+    fleet.expect(0..total, &[]);
+    assert!(fleet.site.rows(REFUNDS).iter().all(|row| row["sink_node"] == row["sink_pod"]));
+    assert_eq!(fleet.site.run("coverage --format json --tolerate 10m").exits(0).json()["tables"][REFUNDS]["admitted"], total);
+}
+
+#[test]
+fn a_resent_batch_is_stored_once_and_a_forged_one_blocks_nothing() {
+    let fleet = Fleet::new(1);
+    let mut pod = fleet.pod("n0");
+    pod.refunds(0..3);
+    fleet.publish("n0");
+    let messages = fleet.messages();
+    assert!(!messages.iter().any(|message| holds_secret(message)));
+    let mut changed = messages[1].clone();
+    changed[100] ^= 1;
+    fleet.send(messages.iter().map(Vec::as_slice).chain([SECRET.as_bytes(), &changed]));
+    fleet.expect(0..3, &[]);
+    fleet.send(messages.iter().map(Vec::as_slice));
+    pod.refunds(3..5);
+    fleet.publish("n0");
+    fleet.expect(0..5, &[]);
+    assert_eq!(texts(&fleet.site.rows(REJECTIONS), "reason"), ["forged", "forged"]);
+}
+
+#[test]
+fn a_missing_batch_is_a_gap() {
+    let (first, mut second) = (Fleet::new(1), Fleet::new(1));
+    let mut pod = first.pod("n0");
+    for n in 0..2 {
+        pod.refunds(n..n + 1);
+        first.publish("n0");
+    }
+    let mut messages = first.messages();
+    messages.remove(1);
+    second.site = first.site;
+    second.send(messages.iter().map(Vec::as_slice));
+    second.expect([1], &["batches_lost"]);
+}
+
+#[test]
+fn offsets_that_kafka_expired_unread_are_a_gap() {
+    let fleet = Fleet::new(1);
+    let mut pod = fleet.pod("n0");
+    pod.refunds(0..1);
+    fleet.publish("n0");
+    fleet.expect([0], &[]);
+    pod.refunds(1..2);
+    fleet.publish("n0");
+    // The mock keeps 5 MiB of a partition.
+    fleet.send([&vec![0; 900_000][..]; 8]);
+    fleet.expect([0], &["batches_lost"]);
+}
+
+#[test]
+fn an_unknown_policy_pauses_the_archiver_until_it_is_given() {
+    let fleet = Fleet::new(1);
+    let old = ["shop.yaml", "shop.lock"].map(|file| (file, fleet.site.read(file)));
+    let widen = || {
+        fleet.site.edit("shop.yaml", "90", "91");
+        fleet.site.run("schema approve shop.yaml").exits(0);
+    };
+    widen();
+    fleet.pod("n0").refunds(0..2);
+    fleet.publish("n0");
+    old.iter().for_each(|(file, text)| fleet.site.write(file, text));
+    fleet.archive().exits(2).says("paused");
+    widen();
+    fleet.expect(0..2, &[]);
+}

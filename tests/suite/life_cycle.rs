@@ -1,0 +1,158 @@
+//! Compaction, holds and expiry, on a store whose clock the test moves.
+
+use auditsink::archive::record::Hold;
+use auditsink::catalog::Problem;
+use auditsink::maintain::expire::Expired;
+use indicatif::ProgressBar;
+use serde_json::json;
+
+use crate::rig::{Node, block_on, login};
+
+const COUNTS: &str = "select (select count(*) from shop_refund_v1) as refunds, (select count(*) from shop_login_v1) as logins";
+
+/// On each of January 1 and 2: two refunds, kept for 90 days, and a login, kept for 30.
+fn written() -> Node {
+    let mut node = Node::new();
+    let mut pod = node.container("a");
+    for day in 0..2 {
+        pod.refunds(day * 2..day * 2 + 2);
+        pod.print(login(day));
+        node.once();
+        node.days_pass(1);
+    }
+    node
+}
+
+fn expire(node: &Node, deletes: bool) -> Expired {
+    block_on(node.maintainer().expire(deletes, &ProgressBar::hidden())).unwrap()
+}
+
+fn problems(node: &Node) -> Vec<Problem> {
+    let mut problems: Vec<_> = node.verify().outcome.findings.iter().map(|finding| finding.problem).collect();
+    problems.dedup();
+    problems
+}
+
+#[track_caller]
+fn expect(node: &Node, refunds: u64, logins: u64) {
+    assert_eq!((node.query(COUNTS), node.verify().outcome.findings), (json!([[refunds, logins]]), vec![]));
+}
+
+fn hold(node: &Node, name: &str, days: [&str; 2]) {
+    let [from, to] = days.map(|day| auditsink::clock::parse(day).unwrap());
+    let hold = Hold { name: name.into(), from, to, tables: vec!["shop_login_v1".into()], reason: "A claim".into() };
+    block_on(node.maintainer().place(hold, &ProgressBar::hidden())).unwrap();
+}
+
+#[test]
+fn each_schema_expires_on_its_own_day_with_its_rollups() {
+    for compacts in [false, true] {
+        let mut node = written();
+        compacts.then(|| assert_eq!(node.compact(), 2));
+        assert_eq!(expire(&node, true).paths, [""; 0]);
+        node.days_pass(40);
+        assert_eq!(problems(&node), [Problem::Overdue]);
+        let before = node.store.paths("");
+        assert_eq!((expire(&node, false).rows["shop_login_v1"], node.store.paths("")), (2, before));
+        expire(&node, true);
+        expect(&node, 4, 0);
+        assert!(node.coverage().tables["shop_login_v1"].expired_through.is_some());
+        node.days_pass(60);
+        node.once();
+        expire(&node, true);
+        expect(&node, 0, 0);
+        assert_eq!(node.store.paths("").iter().filter(|path| path.contains("2027-01")).collect::<Vec<_>>(), [""; 0]);
+    }
+}
+
+#[test]
+fn overlapping_holds_release_correctly() {
+    let node = written();
+    node.compact();
+    hold(&node, "both", ["2027-01-01", "2027-01-03"]);
+    hold(&node, "second", ["2027-01-02", "2027-01-03"]);
+    node.days_pass(100);
+    for (released, logins) in [(None, 2), (Some("both"), 1)] {
+        released.map(|name| block_on(node.maintainer().release(name, &ProgressBar::hidden())).unwrap());
+        expire(&node, true);
+        expect(&node, 0, logins);
+    }
+    block_on(node.maintainer().release("second", &ProgressBar::hidden())).unwrap();
+    expire(&node, true);
+    assert_eq!((node.store.paths("tables/"), problems(&node)), (vec![], vec![]));
+}
+
+#[test]
+fn an_expiry_record_excuses_no_early_or_held_deletion() {
+    for table in ["shop_refund_v1", "shop_login_v1"] {
+        let node = written();
+        hold(&node, "second", ["2027-01-02", "2027-01-03"]);
+        node.days_pass(40);
+        expire(&node, true);
+        let last = node.store.paths(&format!("tables/{table}/")).pop().unwrap();
+        node.store.objects().remove(&last);
+        assert_eq!(problems(&node), [Problem::Missing], "{table}");
+    }
+}
+
+#[test]
+fn what_fails_verification_is_skipped_until_it_is_acknowledged() {
+    let node = written();
+    let changed = node.store.paths("tables/shop_login_v1/").remove(0);
+    node.store.objects().insert(changed.clone(), "changed".into());
+    node.days_pass(40);
+    assert_eq!((expire(&node, true).skipped.len(), node.store.paths("tables/shop_login_v1/")), (1, vec![changed.clone()]));
+    block_on(node.maintainer().acknowledge(&[changed], "Known", &ProgressBar::hidden())).unwrap();
+    let outcome = node.verify().outcome;
+    assert_eq!((outcome.ok, outcome.acknowledged.len()), (true, 1));
+    node.store.objects().insert("tables/stray".into(), "".into());
+    assert_eq!(problems(&node), [Problem::Unnamed]);
+}
+
+#[test]
+fn compaction_and_expiry_can_be_killed_at_any_step_and_run_again() {
+    let mut node = written();
+    let original = node.store.copy();
+    for step in 1.. {
+        node.store = original.copy();
+        node.store.fuse.restart(step);
+        let has_finished = block_on(node.maintainer().compact(None, &ProgressBar::hidden())).is_ok();
+        node.store.fuse.restart(0);
+        assert_eq!(problems(&node), [], "step {step}");
+        node.compact();
+        expect(&node, 4, 2);
+        if has_finished {
+            break;
+        }
+    }
+    node.days_pass(100);
+    let original = node.store.copy();
+    for step in 1.. {
+        node.store = original.copy();
+        node.store.fuse.restart(step);
+        let has_finished = block_on(node.maintainer().expire(true, &ProgressBar::hidden())).is_ok_and(|expired| expired.failed.is_empty());
+        node.store.fuse.restart(0);
+        assert!(problems(&node).iter().all(|problem| *problem == Problem::Overdue), "step {step}: {:?}", node.verify().outcome.findings);
+        expire(&node, true);
+        assert_eq!(node.verify().outcome.findings, [], "step {step}");
+        assert_eq!(node.store.paths("").iter().filter(|path| path.contains("2027-01")).collect::<Vec<_>>(), [""; 0], "step {step}");
+        if has_finished {
+            break;
+        }
+    }
+}
+
+#[test]
+fn two_compactions_at_once_count_each_row_once() {
+    for _ in 0..5 {
+        let node = written();
+        let maintainers = [node.maintainer(), node.maintainer()];
+        std::thread::scope(|scope| {
+            for maintainer in &maintainers {
+                scope.spawn(|| block_on(maintainer.compact(None, &ProgressBar::hidden())).unwrap());
+            }
+        });
+        expect(&node, 4, 2);
+        assert_eq!(node.compact(), 0);
+    }
+}

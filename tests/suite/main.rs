@@ -1,0 +1,26 @@
+//! Every test that needs no server, in one binary, since each binary takes long to link.
+
+mod admission;
+mod commands;
+mod coverage;
+#[cfg(all(feature = "kafka", feature = "query"))]
+mod fleet;
+mod followed_files;
+#[cfg(feature = "query")]
+mod formats;
+mod imports;
+mod kubelet;
+#[cfg(feature = "query")]
+mod life_cycle;
+#[cfg(feature = "query")]
+mod manual;
+mod policy;
+#[cfg(feature = "query")]
+mod queries;
+#[cfg(feature = "query")]
+mod recipes;
+mod reference;
+mod rig;
+mod simulation;
+mod streams;
+mod verification;

@@ -1,0 +1,174 @@
+//! What `query` sees, and what it refuses.
+
+use serde_json::json;
+
+use crate::rig::store::Fault;
+use crate::rig::{Node, REFUNDS, Site, login, refund_with};
+
+const NUMBERS: &str = "select array_agg(n order by n) from shop_refund_v1";
+
+fn site() -> Site {
+    let site = Site::new();
+    let mut pod = site.container("a");
+    pod.refunds(1..4);
+    pod.print(refund_with(4, r#","tags":["=cmd"]"#));
+    site.run("run shop.yaml --once").exits(0);
+    site
+}
+
+#[test]
+fn lines_stored_again_after_lost_state_are_seen_once() {
+    let mut node = Node::new();
+    let mut pod = node.container("a");
+    pod.refunds(0..2);
+    pod.refunds(1..2);
+    node.once();
+    node.lose_state();
+    pod.rotate();
+    pod.refunds(2..3);
+    node.once();
+    assert_eq!((node.store.rows(REFUNDS).len(), node.query(NUMBERS)), (7, json!([[[0, 1, 1, 2]]])));
+    node.days_pass(2);
+    node.compact();
+    assert_eq!(node.query(NUMBERS), json!([[[0, 1, 1, 2]]]));
+}
+
+#[test]
+fn a_unique_key_deduplicates() {
+    let mut node = Node::new();
+    ["a", "b"].into_iter().for_each(|pod| _ = node.container(pod).print(login(1)));
+    node.once();
+    assert_eq!(node.query("select n, sink_pod from shop_login_v1"), json!([[1, "a"]]));
+}
+
+#[test]
+fn rollups_stand_in_for_their_sources_and_late_arrivals_are_still_seen() {
+    let mut node = Node::new();
+    let mut pod = node.container("a");
+    pod.refunds(0..2);
+    node.once();
+    // Signed on the first day, and stored only after that day has been compacted.
+    pod.refunds(2..4);
+    node.start();
+    node.store.faults.lock().unwrap().push_back(Fault::Refused);
+    node.try_upload().unwrap();
+    node.days_pass(2);
+    assert_eq!(node.compact(), 1);
+    node.stop();
+    let sources = "select split_part(sink_object, '/', 1) as folder, count(*) from shop_refund_v1 where sink_day = '2027-01-01' group by 1 order by 1";
+    assert_eq!(node.query(sources), json!([["rollups", 2], ["tables", 2]]));
+    node.days_pass(2);
+    node.compact();
+    assert_eq!((node.query(sources), node.query("select n from shop_refund_v1 where clerk = 'u-3'")), (json!([["rollups", 4]]), json!([[3]])));
+    node.expect(0..4, &[]);
+}
+
+#[test]
+fn days_outside_the_filter_are_not_opened() {
+    let mut node = Node::new();
+    let mut pod = node.container("a");
+    for n in 0..2 {
+        pod.refunds(n..n + 1);
+        node.once();
+        node.days_pass(1);
+    }
+    let first = node.store.paths("tables/").remove(0);
+    node.store.objects().insert(first, "changed".into());
+    for filter in ["sink_day = '2027-01-02'", "sink_time >= '2027-01-02'", "sink_time between '2027-01-02' and '2027-01-05'"] {
+        assert_eq!(node.query(&format!("{NUMBERS} where {filter}")), json!([[[1]]]));
+    }
+}
+
+#[test]
+fn policy_versions_are_one_table() {
+    let mut node = Node::new();
+    let mut pod = node.container("a");
+    let whole = node.mandate.clone();
+    node.mandate.approved.policy.schemas.get_mut("shop.refund.v1").unwrap().fields.retain(|field| field.name != "cents");
+    pod.refunds(1..2);
+    node.once();
+    node.mandate = whole;
+    pod.refunds(2..3);
+    node.once();
+    for _ in 0..2 {
+        assert_eq!(node.query("select n, cents from shop_refund_v1 order by n"), json!([[1, null], [2, 200]]));
+        node.days_pass(2);
+        node.compact();
+    }
+    assert_eq!(node.query("select description from auditsink_columns where column_name = 'cents'"), json!([["The amount."]]));
+    node.expect(1..3, &[]);
+}
+
+#[test]
+fn the_latest_import_of_an_entity_wins_and_a_replay_adds_nothing() {
+    let site = Site::new();
+    for (state, latest) in [("open", "open"), ("paid", "paid"), ("open", "paid")] {
+        site.feed("import shop.yaml shop.order.v1 -", json!({"data": {"n": 1, "state": state}}).to_string()).exits(0);
+        assert_eq!(site.feed("query --format json", "select state from shop_order_v1").exits(0).json(), json!([{"state": latest}]));
+    }
+}
+
+#[test]
+fn every_format_has_the_rows_and_text_stays_text() {
+    let site = site();
+    let print = |format: &str| site.feed(&format!("query --format {format}"), "\u{feff}select n, tags[1] as tag from shop_refund_v1 where n > 2 order by n;\r\n").exits(0).out;
+    assert_eq!(print("jsonl"), "{\"n\":3,\"tag\":null}\n{\"n\":4,\"tag\":\"=cmd\"}\n");
+    assert_eq!(print("csv"), "n,tag\n3,\n4,'=cmd\n");
+    assert!(print("table").contains("=cmd") && print("parquet").starts_with("PAR1"));
+    assert!(!site.feed("query", "select chr(27) || '[2J' as x").exits(0).out.contains('\u{1b}'));
+}
+
+#[test]
+fn parameters_are_values_and_never_sql() {
+    let site = site();
+    let count = |clerk: &str| site.feed(&format!("query --format json --param n=1 --param clerk={clerk}"), "select count(*) as c from shop_refund_v1 where clerk = $clerk and n >= $n").exits(0).json();
+    assert_eq!([count("u-2"), count("x'or''='")], [json!([{"c": 1}]), json!([{"c": 0}])]);
+}
+
+#[test]
+fn sql_cannot_write_or_read_outside_the_archive() {
+    let site = site();
+    site.write("outside.csv", "a\n1\n");
+    let statements = [
+        "copy (select 1) to 'out.csv'",
+        "explain analyze copy (select 1) to 'out.csv'",
+        "create external table t stored as csv location 'outside.csv'",
+        "select * from 'outside.csv'",
+        "select 1 as a into t",
+        "insert into shop_refund_v1 (n) values (9)",
+        "select 1; select 2",
+    ];
+    statements.into_iter().for_each(|sql| drop(site.feed("query", sql).exits(2)));
+    assert!(!site.path("out.csv").exists());
+}
+
+#[test]
+fn a_mistake_is_pointed_at_with_a_near_name() {
+    let site = site();
+    site.feed("query", "select n,\n  clrk from shop_refund_v1").exits(2).says("clerk").says("2 |   clrk");
+    site.feed("query", "select * from shop_refunds_v1").exits(2).says("shop_refund_v1");
+}
+
+#[test]
+fn only_what_manifests_name_is_read_and_a_changed_object_fails() {
+    let site = site();
+    let object = site.files("archive/tables").remove(0);
+    let mut bytes = std::fs::read(&object).unwrap();
+    std::fs::write(object.with_file_name("copy.parquet"), &bytes).unwrap();
+    let sum = |flags: &str| site.feed(&format!("query --format json{flags}"), "select sum(n) as s from shop_refund_v1");
+    assert_eq!(sum("").exits(0).json(), json!([{"s": 10}]));
+    bytes[0] ^= 1;
+    std::fs::remove_file(&object).unwrap();
+    std::fs::write(&object, bytes).unwrap();
+    sum("").exits(1).says("do not match");
+    sum(" --no-verify").exits(0);
+}
+
+#[test]
+fn a_gap_in_what_was_read_is_a_warning() {
+    let site = site();
+    std::fs::remove_dir_all(site.path("pods/shop_a_uid-a")).unwrap();
+    site.run("run shop.yaml --once").exits(0);
+    site.feed("query", NUMBERS).exits(0).says("gap");
+    assert!(!site.feed("query", "select * from shop_order_v1").exits(0).err.contains("gap"));
+}

@@ -1,0 +1,78 @@
+//! Each shipped recipe on an archive of fixture records, in the cases of `tests/fixtures/recipes/cases.json`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::rig::entries::{Entry, Source};
+use crate::rig::{Ran, Site, copy_folder, json_lines, project};
+
+#[derive(Deserialize)]
+struct Case {
+    name: String,
+    recipe: String,
+    args: Vec<String>,
+    exit: i32,
+    /// By JSON pointer.
+    #[serde(default)]
+    expect: BTreeMap<String, Value>,
+    #[serde(default)]
+    checks: BTreeMap<String, String>,
+}
+
+const PIPELINE: &str = "pipelines/fgentic-extended.yaml";
+
+/// The shipped policy, with its followed files inside the site.
+fn shipped() -> Site {
+    let site = Site::new();
+    ["pipelines", "schemas"].into_iter().for_each(|folder| copy_folder(&project(folder), &site.path(folder)));
+    copy_folder(&project("tests/fixtures/recipes"), &site.path(""));
+    ["pipelines/fgentic.yaml", PIPELINE].into_iter().for_each(|pipeline| site.edit(pipeline, "path: /var/", "path: ../var/"));
+    site.run(&format!("schema approve {PIPELINE}")).exits(0);
+    site
+}
+
+fn evidence(site: &Site, recipe: &str, args: &[String]) -> Ran {
+    Ran::of(site.command(&format!("evidence {PIPELINE} {recipe} --format json")).env_remove("RUST_LOG").args(args), b"")
+}
+
+#[test]
+fn each_recipe_passes_and_fails_where_it_should() {
+    let site = shipped();
+    let mut imports = BTreeMap::<String, String>::new();
+    for entry in json_lines::<Entry>("tests/fixtures/recipes/records.jsonl") {
+        if let (None, Source::Import { import }) = (entry.print(&site.path("")), entry.from) {
+            imports.entry(import).or_default().push_str(&(entry.line + "\n"));
+        }
+    }
+    site.run(&format!("run {PIPELINE} --once")).exits(0);
+    imports.iter().for_each(|(schema, lines)| drop(site.feed(&format!("import {PIPELINE} {schema} -"), lines).exits(0)));
+
+    let cases: Vec<Case> = serde_json::from_str(&site.read("cases.json")).unwrap();
+    let check = |Case { name, recipe, args, exit, expect, checks }: &Case| {
+        let ran = evidence(&site, recipe, args);
+        assert_eq!(ran.code, *exit, "{name}: {}", ran.err);
+        let bundle = if *exit == 2 { Value::Null } else { ran.json() };
+        expect.iter().for_each(|(pointer, value)| assert_eq!(bundle.pointer(pointer), Some(value), "{name}: {pointer}"));
+        for (check, verdict) in checks {
+            let found = bundle["evidence"]["checks"].as_array().unwrap().iter().find(|found| found["name"] == *check);
+            assert_eq!(found.unwrap()["verdict"], *verdict, "{name}: {check}");
+        }
+    };
+    std::thread::scope(|scope| cases.chunks(cases.len().div_ceil(2)).for_each(|half| drop(scope.spawn(|| half.iter().for_each(check)))));
+    let tried: BTreeSet<_> = cases.iter().map(|case| (format!("{}.yaml", case.recipe), case.exit)).collect();
+    for recipe in site.files("pipelines/recipes").iter().map(|path| path.file_name().unwrap().to_str().unwrap()) {
+        assert!([0, 1].iter().all(|exit| tried.contains(&(recipe.to_owned(), *exit))), "{recipe} needs a passing and a failing case");
+    }
+}
+
+#[test]
+fn a_stream_that_was_not_collected_is_never_an_empty_pass() {
+    let site = shipped();
+    site.run("run shop.yaml --once").exits(0);
+    let bundle = evidence(&site, "delegations", &["@dana:corp.example".into()]).exits(1).json();
+    assert_eq!(bundle["evidence"]["not_collected"][0], "fgentic.delegation.v1");
+    let page = site.run(&format!("evidence {PIPELINE} delegation <script>x --format html")).exits(1).out;
+    assert!(page.contains("&lt;script&gt;x") && !page.contains("<script>x"));
+}

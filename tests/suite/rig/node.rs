@@ -1,0 +1,266 @@
+//! The real tail, admit, spool and archive code, taken one step at a time on a clock that the test moves.
+
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+
+use auditsink::agent::upload::{ArchiveOutlet, KeyFile, Outlet, chain_in};
+use auditsink::agent::{Agent, AgentError, Mandate};
+use auditsink::archive::keys::{Role, Signer, TrustedKeys};
+use auditsink::catalog::{Archive, Catalog};
+use auditsink::clock::{Clock, Now, SystemClock};
+use auditsink::coverage::{Coverage, Question};
+use auditsink::policy::{Approved, Settings};
+use auditsink::spool::{Limit, Spool};
+use auditsink::tail::{Discovery, Progress};
+use auditsink::verify::Survey;
+use indicatif::ProgressBar;
+use jiff::{SignedDuration, Timestamp};
+use tempfile::TempDir;
+
+use super::disk::Disk;
+use super::logs::Container;
+use super::store::Memory;
+use super::{GAPS, REFUNDS, SHOP, block_on, numbers, texts};
+
+static WRITER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Writer));
+static MAINTAINER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Maintainer));
+
+pub struct TestClock(Mutex<Now>);
+
+impl TestClock {
+    pub fn at(wall: Timestamp) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Now { wall, ..SystemClock.now() })))
+    }
+
+    pub fn advance(&self, by: Duration) {
+        let mut now = self.0.lock().unwrap();
+        (now.wall, now.steady) = (now.wall + by, now.steady + by);
+    }
+
+    /// No two frames have the same time.
+    pub fn tick(&self) -> Timestamp {
+        self.advance(Duration::from_micros(10));
+        self.now().wall
+    }
+}
+
+impl Clock for TestClock {
+    fn now(&self) -> Now {
+        *self.0.lock().unwrap()
+    }
+}
+
+struct Process {
+    agent: Agent,
+    discovery: Discovery,
+    outlet: ArchiveOutlet,
+    spool: Arc<Spool>,
+}
+
+pub struct Node {
+    pub folder: TempDir,
+    pub clock: Arc<TestClock>,
+    pub disk: Disk,
+    pub store: Memory,
+    pub mandate: Mandate,
+    process: Option<Process>,
+}
+
+impl Node {
+    pub fn new() -> Self {
+        let (folder, disk) = (TempDir::new().unwrap(), Disk::default());
+        let pod_logs = folder.path().join("pods");
+        std::fs::create_dir(&pod_logs).unwrap();
+        WRITER.write(folder.path()).unwrap();
+        let files = [("till/till.log".to_owned(), folder.path().join("till/till.log"))].into();
+        let settings = Settings { pod_logs, files, node: "node-1".into(), threads: 1, ..Settings::default() };
+        let mandate = Mandate { approved: Approved { policy: SHOP.policy.clone(), approval: None }, settings, pseudonyms: None };
+        let store = Memory { fuse: disk.fuse.clone(), ..Memory::default() };
+        Self { folder, clock: TestClock::at("2027-01-01T12:00:00Z".parse().unwrap()), disk, store, mandate, process: None }
+    }
+
+    /// A container that the policy binds.
+    pub fn container(&self, pod: &str) -> Container {
+        Container::new(&self.mandate.settings.pod_logs, ("shop", pod, "api"), self.clock.clone())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the agent is running")
+    }
+
+    pub fn try_start(&mut self) -> Result<(), AgentError> {
+        self.clock.tick();
+        let (spool, now) = (Arc::new(Spool::open(self.disk.clone())?), self.clock.now());
+        let (chain, key) = (chain_in(&spool, &self.mandate.settings.node, "memory")?, KeyFile::read(self.folder.path().join("signing.key"))?);
+        let outlet = ArchiveOutlet::new(Arc::new(self.store.clone()), chain, key, self.clock.clone(), 0);
+        let mut agent = Agent::new(self.mandate.clone(), spool.clone(), Limit(None), Arc::default(), now)?;
+        let mut discovery = Discovery::new(agent.bindings(), true);
+        agent.see(discovery.survey(), now);
+        agent.start(false, now)?;
+        self.process = Some(Process { agent, discovery, outlet, spool });
+        Ok(())
+    }
+
+    pub fn start(&mut self) {
+        self.try_start().unwrap();
+    }
+
+    pub fn discover(&mut self) {
+        let now = self.clock.now();
+        let Process { agent, discovery, .. } = self.process();
+        agent.see(discovery.changes(), now);
+    }
+
+    pub fn try_step(&mut self) -> Result<Progress, AgentError> {
+        self.clock.advance(auditsink::agent::TICK);
+        let now = self.clock.now();
+        Ok(self.process().agent.step(now)?)
+    }
+
+    pub fn step(&mut self) -> Progress {
+        self.discover();
+        self.try_step().unwrap()
+    }
+
+    pub fn is_paused(&mut self) -> bool {
+        self.process().agent.is_paused()
+    }
+
+    /// Reads until there is nothing left, and commits that.
+    pub fn try_settle(&mut self) -> Result<(), AgentError> {
+        self.discover();
+        while self.try_step()? != Progress::CaughtUp {
+            if self.is_paused() {
+                self.try_upload()?;
+            }
+        }
+        self.clock.advance(Duration::from_secs(2));
+        self.try_step().map(drop)
+    }
+
+    pub fn settle(&mut self) {
+        self.try_settle().unwrap();
+    }
+
+    /// One attempt at the oldest parcel. False if there is none.
+    pub fn try_upload(&mut self) -> Result<bool, AgentError> {
+        let Process { outlet, spool, .. } = self.process();
+        deliver(outlet, spool)
+    }
+
+    /// As on SIGTERM.
+    pub fn try_stop(&mut self) -> Result<(), AgentError> {
+        self.discover();
+        self.process().agent.drain();
+        while self.try_step()? != Progress::CaughtUp {
+            self.try_upload()?;
+        }
+        let Process { agent, mut outlet, spool, .. } = self.process.take().unwrap();
+        agent.stop(self.clock.now())?;
+        while deliver(&mut outlet, &spool)? {}
+        Ok(())
+    }
+
+    pub fn stop(&mut self) {
+        self.try_stop().unwrap();
+    }
+
+    pub fn once(&mut self) {
+        self.start();
+        self.stop();
+    }
+
+    /// As `kill -9`: the spool gets no chance to close.
+    pub fn kill(&mut self) {
+        self.disk.fuse.blow_at(self.disk.fuse.steps() + 1);
+        self.disk.fuse.step();
+        self.process = None;
+        self.disk.fuse.blow_at(0);
+    }
+
+    pub fn lose_state(&mut self) {
+        self.kill();
+        self.disk = Disk::default();
+    }
+
+    /// Approves the node's `mandate`, as a changed ConfigMap would.
+    pub fn reload(&mut self) {
+        let (mandate, now) = (self.mandate.clone(), self.clock.now());
+        let Process { agent, discovery, .. } = self.process();
+        agent.change(mandate, now).unwrap();
+        discovery.rebind(agent.bindings());
+        agent.see(discovery.survey(), now);
+    }
+
+    /// As a reader finds it at the node's time.
+    pub fn archive(&self) -> Archive {
+        let mut keys = TrustedKeys::default();
+        [&*WRITER, &*MAINTAINER].into_iter().for_each(|signer| keys.add(signer));
+        let skew = self.clock.now().wall.duration_since(Timestamp::now()) + SignedDuration::from_secs(1);
+        Archive { store: Arc::new(Memory { skew, ..self.store.clone() }), keys: Arc::new(keys), heads: Arc::default() }
+    }
+
+    pub fn maintainer(&self) -> auditsink::maintain::Maintainer {
+        block_on(auditsink::maintain::Maintainer::open(self.archive(), MAINTAINER.clone())).unwrap()
+    }
+
+    pub fn days_pass(&self, days: u64) {
+        self.clock.advance(Duration::from_secs(days * 86_400));
+    }
+
+    /// How many days it compacted.
+    pub fn compact(&self) -> usize {
+        block_on(self.maintainer().compact(None, &ProgressBar::hidden())).unwrap().len()
+    }
+
+    /// The rows, as one array for each.
+    #[cfg(feature = "query")]
+    pub fn query(&self, sql: &str) -> serde_json::Value {
+        use auditsink::query::{Options, Session};
+        let mut catalog = self.catalog();
+        block_on(async {
+            let (policies, options) = (catalog.policies().await.unwrap(), Options { verifies: true, cites: true, memory: 64 << 20, pseudonyms: None });
+            let session = Session::new(catalog, &policies, options).unwrap();
+            let batches = session.plan(sql, &Default::default()).await.unwrap().0.collect().await.unwrap();
+            assert_eq!(session.findings(), []);
+            batches.iter().flat_map(auditsink::rows::to_json).map(|row| row.into_values().collect::<Vec<_>>()).collect()
+        })
+    }
+
+    pub fn verify(&self) -> Survey {
+        block_on(Survey::take(self.archive(), &ProgressBar::hidden())).unwrap()
+    }
+
+    pub fn catalog(&self) -> Catalog {
+        block_on(Catalog::read(self.archive(), &[])).unwrap()
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        Coverage::of(&self.catalog(), &Question { tolerate: SignedDuration::from_secs(30), ..Question::default() })
+    }
+
+    /// Stops the agent if it runs. The archive must then verify, and hold exactly these refunds and gaps.
+    #[track_caller]
+    pub fn expect(&mut self, refunds: impl IntoIterator<Item = u64>, gaps: &[&str]) {
+        if self.is_running() {
+            self.settle();
+            self.stop();
+        }
+        assert_eq!(numbers(&self.store.rows(REFUNDS), "n"), Vec::from_iter(refunds));
+        assert_eq!(texts(&self.store.rows(GAPS), "reason"), gaps);
+        assert_eq!(self.verify().outcome.findings, []);
+    }
+}
+
+/// A fault of the store is no error, since the uploader would try again.
+fn deliver(outlet: &mut ArchiveOutlet, spool: &Spool) -> Result<bool, AgentError> {
+    let Some((id, parcel, link)) = spool.next_parcel()? else { return Ok(false) };
+    match futures::executor::block_on(outlet.deliver(spool, id, parcel, link)) {
+        Ok(()) | Err(AgentError::Store(auditsink::store::StoreError::Unavailable(_))) => Ok(true),
+        Err(error) => Err(error),
+    }
+}
