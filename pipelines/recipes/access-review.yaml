@@ -169,7 +169,7 @@ checks:
     says: Cycles were never more than two intervals apart.
     sql: select count(*) = 0, 'The longest pause was ' || cast(max(seconds) as varchar) || ' seconds.' from late_cycles
 
-window: select $since, $until
+window: select $since as since, $until as until
 
 limits:
   - An invitation does not prove membership. The person may never have joined, or may have left.

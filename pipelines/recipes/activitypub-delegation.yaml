@@ -61,7 +61,7 @@ checks:
         else 'pass' end
       from tasks
 
-window: select $since, $until
+window: select $since as since, $until as until
 
 limits:
   - A record names no activity or task, so tokens belong to a conversation and not to one request.

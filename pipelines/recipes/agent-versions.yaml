@@ -78,7 +78,7 @@ checks:
         else 'fail: This version had not served before in the period.' end
       from (select 1) left join latest on true
 
-window: select $since, $until
+window: select $since as since, $until as until
 
 limits:
   - A version shows only when a request uses it, so a change happened some time before its first_seen.

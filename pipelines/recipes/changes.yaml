@@ -55,7 +55,7 @@ checks:
         else 'not_applicable: No change was logged in the period.' end
       from postgres
 
-window: select $since, $until
+window: select $since as since, $until as until
 
 limits:
   - A PostgreSQL statement may have been rolled back afterwards. It is never evidence of a delegation.

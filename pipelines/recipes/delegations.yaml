@@ -62,7 +62,7 @@ checks:
       from records
       where coalesce(outcome, '') in ('', 'ambiguous', 'lost')
 
-window: select $since, $until
+window: select $since as since, $until as until
 
 limits:
   - This lists the bridge's records. The delegation recipe checks one against the agent's session and task.

@@ -76,7 +76,7 @@ checks:
         else 'uncertain: An action has no earlier sign-in. Its session may be older than the archive.' end
       from actions
 
-window: select $since, $until
+window: select $since as since, $until as until
 
 limits:
   - A sign-in followed by an action or an event does not prove that this session did it.

@@ -52,7 +52,7 @@ checks:
       from calls
       where mcp_tool_name is null
 
-window: select $since, $until
+window: select $since as since, $until as until
 
 limits:
   - Status 429 proves that the quota refused a call. No status proves that a tool ran.
