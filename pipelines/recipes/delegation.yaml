@@ -98,7 +98,8 @@ steps:
         when not (user_holds and session_holds and task_holds) then 'not_attributable: A join is broken.'
         when t.id is null then 'not_collected: The task was never imported.'
         when total_token_count is null then 'not_attributable: The task reports no usage.'
-        when status_state in ('completed', 'failed', 'canceled', 'rejected') then 'pass: The task reports its usage.'
+        when status_state in ('completed', 'failed', 'canceled', 'rejected')
+          then concat('pass: The task reports ', total_token_count, ' tokens.')
         else 'uncertain: The task had not ended when it was imported, so it may have used more.' end as verdict
       from job cross join joins left join task t on true
   tokens:
@@ -341,7 +342,9 @@ checks:
     says: Exactly one delegation has this event ID.
     sql: |
       select case
-        when count(*) = 1 then 'pass'
+        when count(*) = 1
+          then concat('pass: ', min(sender_mxid), ' asked ', min(ghost), '. It ended at ',
+            to_char(min(sink_time), '%Y-%m-%dT%H:%M:%SZ'), '.')
         when count(*) = 0 then 'fail: There is no such record. A repeated delivery alone does not count.'
         when count(distinct ghost) > 1
           then 'fail: Several agents were addressed. Name one of ' || string_agg(ghost, ', ' order by ghost) || '.'
@@ -447,7 +450,7 @@ checks:
         when a2a_attempted is not true then 'not_applicable'
         when coalesce(ghost, '') = '' or coalesce(agent_version, '') = ''
           then 'fail: The agent or its version is missing.'
-        when not in_cluster or agent_contract_sha256 <> '' then 'pass'
+        when not in_cluster or agent_contract_sha256 <> '' then 'pass: ' || agent_version
         when agent_contract_sha256 = '' then 'uncertain: No contract was pinned, so only the mapping is proven.'
         else 'fail: The digest of the contract is absent or was withheld.' end
       from job
