@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rig.net import Request
-from rig.process import shifted_clock
+from rig.process import eventually, shifted_clock
 from rig.proxy import Fault, Loss
 from rig.site import Node, Site, write_days
 from rig.stores import Bucket, Directory, Store
@@ -82,6 +82,33 @@ def test_two_compactions_at_once_leave_a_sound_archive(site: Site) -> None:
         assert rival.process.wait(120) == 0, rival.output()
     site.assert_complete(events)
     assert site.queried_events() == sorted(events)
+
+
+@in_buckets
+@pytest.mark.parametrize("uploads", [1, 3, 5])
+def test_a_killed_compaction_harms_nothing_and_is_finished_by_the_next(
+    site: Site, bucket: Bucket, uploads: int
+) -> None:
+    """A day takes five uploads: the plan, the index, two rollups and the commit."""
+    events, count, struck = write_days(site, [3], nodes=1), itertools.count(1), threading.Event()
+
+    def strike(request: Request) -> Fault:
+        if struck.is_set():
+            return Loss.REQUEST
+        if bucket.is_upload(request) and next(count) == uploads:
+            struck.set()
+            return Loss.REPLY
+        return None
+
+    with bucket.proxy.faults(strike):
+        compaction = site.start("compact", *site.maintainer_flags())
+        eventually("the upload", struck.is_set)
+        compaction.kill()
+    for _ in range(2):
+        site.read("verify")
+        assert site.queried_events() == sorted(events)
+        site.maintain("compact")
+    assert len(bucket.under("rollups/")) == 3
 
 
 @everywhere

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from rig.site import Node, Site
+from rig.site import Node, Site, write_days
 from rig.stores import GcsBucket
 
 pytestmark = pytest.mark.on("gcs-unlockable")
@@ -24,6 +24,15 @@ def test_a_long_enough_bucket_policy_serves_as_the_lock(
     events = node.container().delegate(10)
     node.once()
     assert not any(map(bucket.destroy, bucket.versions()))
+    site.assert_complete(events)
+
+
+def test_maintainers_can_write_under_a_bucket_policy(site: Site, bucket: GcsBucket) -> None:
+    set_policy(bucket, 90, is_locked=True)
+    events = write_days(site, [3], nodes=1)
+    site.maintain("compact")
+    site.maintain("hold", "place", "case", "--from=4d", "--to=2d", "--reason=a claim")
+    assert all(bucket.lock(version).is_held for version in bucket.under("tables/"))
     site.assert_complete(events)
 
 

@@ -12,7 +12,7 @@ import pytest
 from rig.process import eventually, shifted_clock
 from rig.site import Node, Site, no_store, write_days
 from rig.stores import Bucket, S3Bucket, Version
-from rig.traffic import DELEGATIONS, Container
+from rig.traffic import DELEGATIONS, LEDGER, Container
 
 
 @dataclass
@@ -34,6 +34,13 @@ def seal_in_the_past(node: Node, container: Container, age: timedelta) -> Day:
 def wait_for_locks(bucket: Bucket, versions: list[Version]) -> None:
     end = max(bucket.lock(version).until or datetime.now(UTC) for version in versions)
     eventually("the locks to end", lambda: datetime.now(UTC) > end + timedelta(seconds=1), seconds=30)
+
+
+def wait_for_old_rollups(site: Site) -> None:
+    """Those of days that had already expired when they were compacted."""
+    if isinstance(site.store, Bucket):
+        recent = f"rollups/{datetime.now(UTC) - timedelta(20):%F}"
+        wait_for_locks(site.store, [each for each in site.store.under("rollups/") if each.path < recent])
 
 
 def place_hold(site: Site, name: str, day: Day) -> None:
@@ -120,8 +127,7 @@ def test_rollups_and_old_manifests_expire_with_their_rows(site: Site) -> None:
     events = write_days(site, [30, 29, 3], nodes=1)
     old_days = [f"{datetime.now(UTC) - timedelta(days_ago):%F}" for days_ago in (30, 29)]
     site.maintain("compact")
-    if isinstance(site.store, Bucket):
-        wait_for_locks(site.store, site.store.under(f"rollups/{old_days[-1]}/"))
+    wait_for_old_rollups(site)
     assert "past its retention" in site.read("verify", status=1).stdout
     site.maintain("expire", "--delete")
     assert [each.path for each in site.store.versions() if any(day in each.path for day in old_days)] == []
@@ -141,3 +147,49 @@ def test_expire_finishes_after_the_store_failed_halfway(site: Site, bucket: Buck
     assert "missing" not in site.read("verify", status=None).stdout
     site.maintain("expire", "--delete")
     site.assert_complete(events[-20:])
+
+
+@pytest.mark.on("directory", "s3", "gcs")
+def test_a_hold_keeps_one_table_of_a_compacted_day_until_its_release(site: Site) -> None:
+    site.approve(retention_days=10)
+    events = write_days(site, [30, 29, 3], nodes=1)
+    site.maintain("compact")
+    place_hold(site, "case", Day(datetime.now(UTC) - timedelta(29), events[20:40]))
+    wait_for_old_rollups(site)
+    site.maintain("expire", "--delete")
+    site.assert_complete(events[20:])
+    assert site.queried_events() == sorted(events[20:])
+    assert site.query(f"select count(*) as steps from {LEDGER}") == [{"steps": 10}]
+    site.maintain("hold", "release", "case")
+    site.maintain("expire", "--delete")
+    site.assert_complete(events[40:])
+    assert site.queried_events() == sorted(events[40:])
+    assert "expired" in site.read("coverage", "--from=40d", status=None).stdout
+
+
+def test_expire_skips_a_changed_object_and_a_hold_can_still_be_placed(site: Site) -> None:
+    site.approve(retention_days=10)
+    write_days(site, [30, 29, 3], nodes=1)
+    changed, sound, fresh = site.store.under(f"tables/{DELEGATIONS}/")
+    site.store.put(changed.path, site.store.read(changed)[::-1])
+    assert changed.path in site.maintain("expire", "--delete", status=1).stdout
+    assert site.store.under(f"tables/{DELEGATIONS}/") == [changed, fresh], f"only {sound.path} may go"
+    assert changed.path in site.read("verify", status=1).stdout
+    site.store.put("manifests/maintainer/000000000001.json", b"in the next record's place")
+    site.maintain("hold", "place", "case", "--from=5d", "--to=1d", "--reason=a claim")
+    assert "case" in site.read("hold", "list", status=1).stdout
+
+
+def test_an_archive_that_has_wholly_expired_verifies_and_its_writer_goes_on(site: Site) -> None:
+    site.approve(retention_days=10)
+    write_days(site, [30, 29], nodes=1)
+    site.maintain("compact")
+    site.maintain("expire", "--delete")
+    assert site.store.under("tables/") + site.store.under("policies/") == []
+    site.read("verify")
+    node = Node(site, "node-0")
+    site.traffic.go_to(datetime.now(UTC) - timedelta(minutes=1))
+    events = node.container().delegate(10)
+    node.once()
+    site.assert_complete(events)
+    assert site.queried_events() == sorted(events)

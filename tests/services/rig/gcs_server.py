@@ -185,6 +185,8 @@ def _media(data: bytes, wanted: str | None) -> Reply:
 def _object(bucket: BucketState, name: str, request: Request) -> Reply:
     bucket.require({"GET": "objects.get", "PATCH": "objects.update", "DELETE": "objects.delete"}[request.method])
     number = request.query.get("generation")
+    if number is not None and not number.isdigit():
+        raise ApiError(400, "invalidParameter", "a generation is a 64-bit integer")
     if not (generation := bucket.find(name, number)):
         raise ApiError(404, "notFound", f"no such object: {name}")
     if request.method == "DELETE":
