@@ -6,8 +6,14 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::archive::manifest::{Kind, PauseCause, Report};
-use crate::catalog::{Catalog, Finding};
+use crate::catalog::{Catalog, Entry, Finding, Problem};
+use crate::clock::after;
 use crate::provenance::{Origin, Tally};
+
+const TOLERATE: SignedDuration = SignedDuration::from_secs(30);
+/// How long a report may wait for its archiver, beyond its agent's own interval.
+const RELAY: SignedDuration = SignedDuration::from_secs(60);
+const EVERY_NODE: &str = "every node";
 
 #[derive(Clone, Default)]
 pub struct Question {
@@ -101,7 +107,7 @@ impl std::fmt::Display for Hole {
 }
 
 /// Every interval after a node's first report in which nothing read. `reports` are in order of their start.
-fn silences(node: &str, reports: &[&Report], end: Timestamp) -> Vec<Hole> {
+fn silences(node: &str, reports: &[&Report], end: Timestamp, is_relayed: bool, is_expected: bool) -> Vec<Hole> {
     let silence = |reason, from, to, around: &[&Report]| {
         let sources = around.iter().flat_map(|report| &report.sources);
         Hole::new(node, reason, Some(from), to, sources.filter(|tally| tally.open))
@@ -120,10 +126,12 @@ fn silences(node: &str, reports: &[&Report], end: Timestamp) -> Vec<Hole> {
         }
         last = if report.sealed >= last.sealed { report } else { last };
     }
+    let interval = last.next_due.map_or(SignedDuration::ZERO, |due| due.duration_since(last.sealed));
+    let deadline = last.deadline().map(|deadline| if is_relayed { after(deadline, interval.max(RELAY)) } else { deadline });
     match last.kind {
         Kind::Stop if last.sources.iter().any(|tally| tally.open) => found.push(silence("stopped_with_open_sources", last.sealed, end, &[last])),
-        Kind::Stop => {}
-        _ if last.deadline().is_none_or(|deadline| deadline < end) => found.push(silence("no_stop_manifest", last.sealed, end, &[last])),
+        Kind::Stop => found.extend(is_expected.then(|| silence("stopped", last.sealed, end, &[]))),
+        _ if deadline.is_none_or(|deadline| deadline < end) => found.push(silence("no_stop_manifest", last.sealed, end, &[last])),
         _ => {}
     }
     found
@@ -157,6 +165,21 @@ fn watched(from: Timestamp, to: Timestamp, silences: &[Hole]) -> Vec<(Timestamp,
     intervals.into_iter().chain([(start, to)]).filter(|(from, to)| from < to).collect()
 }
 
+/// The gaps and silences for a reader who asks about times from `earliest` to `latest`. None is cut to fit, so a long
+/// silence that barely touches a window is still not tolerated.
+pub fn holes(catalog: &Catalog, earliest: Option<Timestamp>, latest: Option<Timestamp>) -> (Vec<Hole>, Vec<Hole>) {
+    let newest = catalog.reports.iter().map(|report| report.sealed).max();
+    let to = latest.map(|latest| latest.min(catalog.now)).filter(|latest| Some(*latest) > newest);
+    let Coverage { from, gaps, mut silences, expired_through, .. } = Coverage::of(catalog, &Question { to, tolerate: TOLERATE, ..Question::default() });
+    // A first start reads the backlog, so it has heard from its oldest row on.
+    let heard = catalog.entries.iter().filter_map(|entry| Some(entry.object.rows.as_ref()?.first)).fold(from, Timestamp::min);
+    if let Some(earliest) = earliest.filter(|earliest| *earliest < heard && expired_through.is_none()) {
+        let tolerated = heard.duration_since(earliest) <= TOLERATE;
+        silences.push(Hole { tolerated, ..Hole::new(EVERY_NODE, "before_first_manifest", Some(earliest), heard, [].iter()) });
+    }
+    (gaps, silences)
+}
+
 impl Coverage {
     pub fn of(catalog: &Catalog, question: &Question) -> Self {
         let reports = &catalog.reports;
@@ -172,11 +195,22 @@ impl Coverage {
         let kept_from = expired_through.map_or(from, |through| through.max(from));
         for (node, mut reports) in by_node {
             reports.sort_by_key(|report| (report.since, report.sealed));
-            coverage.add_node(node, &reports, question, expected.contains(node).then_some(kept_from));
+            coverage.add_node(node, &reports, question, expected.contains(node).then_some(kept_from), catalog.is_relayed);
         }
         let first_watch = reports.iter().filter(|report| report.kind != Kind::Import).map(|report| report.since).min().unwrap_or(to);
         if question.from.is_some() && kept_from < first_watch.min(to) {
-            coverage.silences.push(Hole::new("every node", "before_first_manifest", Some(kept_from), first_watch.min(to), [].iter()));
+            coverage.silences.push(Hole::new(EVERY_NODE, "before_first_manifest", Some(kept_from), first_watch.min(to), [].iter()));
+        }
+        let last_watch = reports.iter().filter(|report| report.kind != Kind::Import).max_by_key(|report| report.sealed);
+        if let Some(last) = last_watch.filter(|last| question.to > Some(last.sealed) && last.kind == Kind::Stop && !last.sources.iter().any(|tally| tally.open)) {
+            coverage.silences.push(Hole::new(EVERY_NODE, "after_last_manifest", Some(last.sealed.max(from)), to, [].iter()));
+        }
+        for Entry { object, .. } in &catalog.entries {
+            let is_lost = [Problem::Missing, Problem::Changed].iter().any(|problem| catalog.ledger.acknowledges(*problem, &object.path));
+            coverage.gaps.extend(object.rows.as_ref().filter(|_| is_lost).map(|rows| Hole {
+                tables: [rows.table.clone()].into(),
+                ..Hole::new(EVERY_NODE, "acknowledged_loss", Some(rows.first), rows.last, [].iter())
+            }));
         }
         for report in &catalog.unfinished {
             let sources = report.sources.iter().filter(|tally| !tally.is_blank());
@@ -194,9 +228,9 @@ impl Coverage {
     }
 
     /// `expected` is the time from which the node should have been watched, if it was named.
-    fn add_node(&mut self, node: &str, reports: &[&Report], question: &Question, expected: Option<Timestamp>) {
+    fn add_node(&mut self, node: &str, reports: &[&Report], question: &Question, expected: Option<Timestamp>, is_relayed: bool) {
         let agents: Vec<_> = reports.iter().copied().filter(|report| report.kind != Kind::Import).collect();
-        let mut found = if agents.is_empty() { Vec::new() } else { silences(node, &agents, self.to) };
+        let mut found = if agents.is_empty() { Vec::new() } else { silences(node, &agents, self.to, is_relayed, expected.is_some()) };
         match (expected, agents.first()) {
             (Some(from), None) => found.push(Hole::new(node, "no_chain", Some(from), self.to, [].iter())),
             (Some(from), Some(first)) if question.from.is_some() => {

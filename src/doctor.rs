@@ -42,9 +42,15 @@ fn problem(name: &'static str, detail: impl ToString, fix: &'static str) -> Chec
     Check { status: Status::Problem, ..warning(name, detail, fix) }
 }
 
-pub async fn examine(mandate: &Mandate) -> Vec<Check> {
+/// In fleet mode, `relay` is how many partitions the topic has, and no archive is tried.
+pub async fn examine(mandate: &Mandate, relay: Option<Result<i32, crate::agent::AgentError>>) -> Vec<Check> {
     let mut checks = vec![ok("policy", format!("{} is approved", mandate.approved.policy.digest())), logs(mandate), state(&mandate.settings.state), key(mandate)];
     checks.extend(mandate.admitter().err().map(|error| problem("pseudonym_key", error, "make a key with `openssl rand -hex 32`")));
+    if let Some(partitions) = relay {
+        let fix = "check --kafka and --kafka-config, and that the topic exists";
+        checks.push(partitions.map_or_else(|error| problem("kafka", error, fix), |count| ok("kafka", format!("the topic's partitions: {count}"))));
+        return checks;
+    }
     match store::open(mandate.settings.archive.as_deref().unwrap_or_default()).await {
         Ok(store) => archive(&*store, mandate, &mut checks).await,
         Err(error) => checks.push(problem("archive", error, "correct --archive, or the endpoint's variables")),
@@ -105,9 +111,10 @@ async fn archive(store: &dyn Store, mandate: &Mandate, checks: &mut Vec<Check>) 
     }
     if store.is_remote() {
         // No such version can exist, so the request shows the right without using it.
-        let absent = Version { path: "probes/absent".into(), id: Some("null".into()), size: 1, is_current: true, kind: VersionKind::Object };
+        let id = if mandate.settings.archive.as_ref().is_some_and(|url| url.starts_with("gs://")) { "1" } else { "null" };
+        let absent = Version { path: "probes/absent".into(), id: Some(id.into()), size: 1, is_current: true, kind: VersionKind::Object };
         let stored = Version { path: path.into(), id: None, ..absent.clone() };
-        let rights = [("list", store.list("probes/").await.is_ok()), ("read", store.read(&stored, 0..1).await.is_ok()), ("delete", store.delete(&absent).await.is_ok())];
+        let rights = [("list", store.list("probes/", std::sync::Arc::new(|_| false)).await.is_ok()), ("read", store.read(&stored, 0..1).await.is_ok()), ("delete", store.delete(&absent).await.is_ok())];
         let needless: Vec<_> = rights.iter().filter(|(_, is_held)| *is_held).map(|(right, _)| *right).collect();
         checks.push(match needless.is_empty() {
             true => ok("rights", "this identity can't list, read or delete"),

@@ -11,6 +11,7 @@ use tokio::runtime::Runtime;
 pub use super::reload::{Load, Loaded, Reload};
 use super::upload::{ArchiveOutlet, KeyFile, Outlet, Uploader, chain_in};
 use super::{Agent, AgentError, Mandate, TICK};
+use crate::archive::chain::Chain;
 use crate::clock::{Clock, SystemClock};
 use crate::metrics::Metrics;
 use crate::policy::Settings;
@@ -26,9 +27,11 @@ const LAST_UPLOAD: Duration = Duration::from_millis(8500);
 
 pub enum Destination {
     Archive(String),
-    #[cfg(feature = "kafka")]
-    Kafka(crate::kafka::Connection),
+    /// Something that passes parcels on to an archive. `home` names it, as a URL does an archive.
+    Relay { home: String, limit: Limit, open: Box<OpenOutlet> },
 }
+
+pub type OpenOutlet = dyn FnOnce(Chain, KeyFile) -> Result<Box<dyn Outlet>, AgentError>;
 
 pub(super) enum Event {
     /// Empty when a log has only grown.
@@ -87,11 +90,7 @@ impl Station {
                 let chain = chain_in(&spool, &settings.node, &store::identity(&url))?;
                 (Box::new(ArchiveOutlet::new(store, chain, key, Arc::new(SystemClock), settings.upload_rate)), Limit(None))
             }
-            #[cfg(feature = "kafka")]
-            Destination::Kafka(connection) => {
-                let chain = chain_in(&spool, &settings.node, &connection.identity())?;
-                (Box::new(crate::kafka::Publisher::new(&connection, chain, key)?), Limit(Some(connection.object_bytes())))
-            }
+            Destination::Relay { home, limit, open } => (open(chain_in(&spool, &settings.node, &home)?, key)?, limit),
         };
         let metrics = Arc::new(Metrics::default());
         let wake = move || drop(uploaded.send(Event::Uploaded));

@@ -61,6 +61,31 @@ pub fn seal(table: &str, batches: &[RecordBatch]) -> Result<(Sealed, Bytes), Par
     Ok(describe(table, batches, file.into_inner()?.into()))
 }
 
+/// As [`seal`], into as many objects as it takes for none to be over `most` bytes, unless it has one row.
+pub fn seal_within(table: &str, batches: &[RecordBatch], most: u64) -> Result<Vec<(Sealed, Bytes)>, ParquetError> {
+    let (sealed, bytes) = seal(table, batches)?;
+    if sealed.size <= most || sealed.rows.count == 1 {
+        return Ok(vec![(sealed, bytes)]);
+    }
+    let parts = split(batches, (sealed.rows.count * most / sealed.size * 4 / 5).max(1) as usize);
+    Ok(parts.iter().map(|part| seal_within(table, part, most)).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// Into groups of `each` rows.
+fn split(batches: &[RecordBatch], each: usize) -> Vec<Vec<RecordBatch>> {
+    let (mut groups, mut taken) = (Vec::new(), 0);
+    for batch in batches {
+        let mut start = 0;
+        while start < batch.num_rows() {
+            let length = (each - taken % each).min(batch.num_rows() - start);
+            groups.resize_with(taken / each + 1, Vec::new);
+            groups[taken / each].push(batch.slice(start, length));
+            (start, taken) = (start + length, taken + length);
+        }
+    }
+    groups
+}
+
 pub fn describe(table: &str, batches: &[RecordBatch], bytes: Bytes) -> (Sealed, Bytes) {
     let times = || {
         let columns = batches.iter().filter_map(|batch| batch.column_by_name("sink_time"));

@@ -123,6 +123,10 @@ pub struct HighWater {
 pub struct Claim {
     /// The first offset read, and the one after the last.
     pub offsets: (i64, i64),
+    /// When the chain last stored anything, and the policy for the archiver's own rows. A successor needs both to
+    /// make the same rows.
+    pub since: Option<Timestamp>,
+    pub policy: Digest,
     /// The next manifest gives their digests.
     pub paths: Vec<String>,
 }
@@ -138,6 +142,11 @@ impl Rows {
 }
 
 impl Manifest {
+    /// An agent stores a manifest before its objects. An archiver claims their names, stores them, and then signs.
+    pub fn follows_its_objects(&self) -> bool {
+        self.partition.is_some()
+    }
+
     pub fn named(&self) -> impl Iterator<Item = &Object> {
         self.policies.iter().chain(&self.objects)
     }

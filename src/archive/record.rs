@@ -129,6 +129,14 @@ impl Span {
         Self { writer: writer.clone(), first: *sequence, previous: *previous, last: *sequence, digest: manifest.digest }
     }
 
+    /// Appends it, as part of the last span if it follows that.
+    pub fn join(self, spans: &mut Vec<Self>) {
+        match spans.last_mut() {
+            Some(last) if last.is_followed_by(&self) => (last.last, last.digest) = (self.last, self.digest),
+            _ => spans.push(self),
+        }
+    }
+
     pub fn is_followed_by(&self, next: &Self) -> bool {
         self.writer == next.writer && self.last.checked_add(1) == Some(next.first) && next.previous == Some(self.digest)
     }
@@ -141,30 +149,51 @@ pub fn group_of(object: &Object) -> Option<Group> {
     object.rows.as_ref().map(|rows| (rows.table.clone(), rows.day, day_of(object.expires)))
 }
 
+#[derive(Default)]
+pub struct IndexDraft {
+    spans: Vec<Span>,
+    policies: BTreeMap<String, Object>,
+    /// By writer.
+    reports: BTreeMap<String, Vec<Report>>,
+}
+
+impl IndexDraft {
+    /// Manifests come in chain order.
+    pub fn add(&mut self, manifest: &Signed<Manifest>) {
+        Span::of(manifest).join(&mut self.spans);
+        self.policies.extend(manifest.body.policies.iter().map(|policy| (policy.path.clone(), policy.clone())));
+        for report in &manifest.body.reports {
+            let earlier = self.reports.entry(report.writer.clone()).or_default();
+            if !earlier.last_mut().is_some_and(|last| last.absorb(report)) {
+                earlier.push(report.clone());
+            }
+        }
+    }
+
+    pub fn finish(self, pending: Vec<String>) -> Index {
+        let (policies, reports) = (self.policies.into_values().collect(), self.reports.into_values().flatten().collect());
+        Index { format: super::signed::FORMAT, spans: self.spans, pending, policies, reports }
+    }
+}
+
 impl Index {
     /// `manifests` are in chain order.
     pub fn of<'a>(manifests: impl IntoIterator<Item = &'a Signed<Manifest>>, pending: Vec<String>) -> Self {
-        let (mut spans, mut policies, mut reports) = (Vec::<Span>::new(), BTreeMap::new(), BTreeMap::<_, Vec<Report>>::new());
-        for manifest in manifests {
-            let span = Span::of(manifest);
-            match spans.last_mut() {
-                Some(last) if last.is_followed_by(&span) => (last.last, last.digest) = (span.last, span.digest),
-                _ => spans.push(span),
-            }
-            policies.extend(manifest.body.policies.iter().map(|policy| (policy.path.clone(), policy.clone())));
-            for report in &manifest.body.reports {
-                let earlier = reports.entry(&report.writer).or_default();
-                if !earlier.last_mut().is_some_and(|last| last.absorb(report)) {
-                    earlier.push(report.clone());
-                }
-            }
-        }
-        let (policies, reports) = (policies.into_values().collect(), reports.into_values().flatten().collect());
-        Self { format: super::signed::FORMAT, spans, pending, policies, reports }
+        let mut draft = IndexDraft::default();
+        manifests.into_iter().for_each(|manifest| draft.add(manifest));
+        draft.finish(pending)
     }
 
     pub fn covers(&self, writer: &str, sequence: u64) -> bool {
-        let after = self.spans.partition_point(|span| (span.writer.as_str(), span.first) <= (writer, sequence));
-        self.spans[..after].last().is_some_and(|span| span.writer == writer && sequence <= span.last)
+        self.meets(writer, sequence, sequence)
+    }
+
+    pub fn overlaps(&self, span: &Span) -> bool {
+        self.meets(&span.writer, span.first, span.last)
+    }
+
+    fn meets(&self, writer: &str, first: u64, last: u64) -> bool {
+        let after = self.spans.partition_point(|span| (span.writer.as_str(), span.first) <= (writer, last));
+        self.spans[..after].last().is_some_and(|span| span.writer == writer && first <= span.last)
     }
 }

@@ -55,12 +55,16 @@ impl RowSet {
                     *hash = hash.wrapping_add(KEY.hash_one((name, values.row(row).data())));
                 }
             }
-            hashes.into_iter().for_each(|hash| set.add(Self { rows: 1, sum: KEY.hash_one(hash) }));
+            hashes.into_iter().for_each(|hash| set = set + Self { rows: 1, sum: KEY.hash_one(hash) });
         }
         Ok(set)
     }
+}
 
-    pub fn add(&mut self, other: Self) {
-        (self.rows, self.sum) = (self.rows + other.rows, self.sum.wrapping_add(other.sum));
+impl std::ops::Add for RowSet {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { rows: self.rows + other.rows, sum: self.sum.wrapping_add(other.sum) }
     }
 }

@@ -77,7 +77,9 @@ pub fn breaks(spans: &mut [Span], expired: &BTreeMap<String, u64>) -> Vec<(Strin
             }
             _ => continue,
         };
-        found.push((span.writer.clone(), span.first, Finding::in_chain(Problem::BrokenChain, &span.writer, sequence, detail)));
+        // With where it ends, so that its acknowledgement doesn't excuse a longer break.
+        let finding = Finding { version: Some(span.first.to_string()), ..Finding::in_chain(Problem::BrokenChain, &span.writer, sequence, detail) };
+        found.push((span.writer.clone(), span.first, finding));
     }
     found
 }

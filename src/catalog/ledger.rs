@@ -98,6 +98,14 @@ impl Ledger {
         self.acknowledged.contains_key(&finding.id())
     }
 
+    pub fn acknowledges(&self, problem: Problem, path: &str) -> bool {
+        !self.acknowledged.is_empty() && self.is_acknowledged(&Finding::new(problem, path, ""))
+    }
+
+    pub fn has_expired(&self, writer: &str, sequence: u64) -> bool {
+        self.expired.get(writer).is_some_and(|through| sequence <= *through)
+    }
+
     /// The latest `sink_time` that expiry has removed from a table.
     pub fn expired_through(&self, table: &str) -> Option<Timestamp> {
         self.expiries.iter().filter_map(|(expiry, ..)| expiry.tables.get(table).copied()).max()

@@ -1,5 +1,6 @@
 //! What an archive holds, by its own signed word: closed days from their indexes, and the rest from manifests.
 
+mod day;
 mod definitions;
 mod finding;
 mod heads;
@@ -11,13 +12,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 
+pub use self::day::{Day, Days, Link};
 pub use self::definitions::{Engine, tables};
 pub use self::finding::{Finding, Problem, breaks};
 pub use self::heads::{Head, Heads};
 pub use self::ledger::Ledger;
 pub use self::reader::{Archive, Listing, Opened, candidates};
 use crate::archive::manifest::{Kind, Manifest, Object, Report, place_of};
-use crate::archive::record::{Index, MAINTAINER, Record, Span};
+use crate::archive::record::{Index, MAINTAINER, Plan, Record, Span};
 use crate::archive::signed::Signed;
 use crate::clock::after;
 use crate::digest::Digest;
@@ -45,19 +47,37 @@ pub struct Catalog {
     pub ignored: Vec<Finding>,
     /// Signs that rows are missing, unless they have been acknowledged.
     pub findings: Vec<Finding>,
+    /// Whether recent reports came through Kafka, and so are stored some time after they are sealed.
+    pub is_relayed: bool,
     /// Of `rollups/`.
     pub listing: Listing,
     policies: Vec<Object>,
     spans: Vec<Span>,
 }
 
-/// The committed indexes that are there, by their plans' sequences.
-pub async fn indexes(archive: &Archive, ledger: &Ledger, listing: &Listing, now: Timestamp) -> Result<BTreeMap<u64, Index>> {
-    let is_gone = |index: &Object| !listing.contains_key(&index.path) && ledger.excuses(index, now);
-    let plans: Vec<_> = ledger.committed().filter(|(_, plan)| !is_gone(&plan.index)).collect();
+/// Those of the plans' indexes that are there, by sequence.
+pub async fn indexes(archive: &Archive, plans: impl Iterator<Item = (u64, &Plan)>, listing: &Listing) -> Result<BTreeMap<u64, Index>> {
+    let plans: Vec<_> = plans.filter(|(_, plan)| listing.contains_key(&plan.index.path)).collect();
     let files: Vec<_> = archive.fetch_all(plans.iter().map(|(_, plan)| &plan.index), listing).try_collect().await?;
     let parsed = crate::parallel::map(&mut vec![(); crate::parallel::threads()], files.into_iter(), |(), file| serde_json::from_slice(&file?).ok());
     Ok(plans.iter().zip(parsed).filter_map(|((sequence, _), index)| Some((*sequence, index?))).collect())
+}
+
+/// Those that readers take in place of manifests: each has its rollups, and covers nothing that an earlier one does.
+pub fn in_use(mut indexes: BTreeMap<u64, Index>, ledger: &Ledger, listing: &Listing, now: Timestamp) -> BTreeMap<u64, Index> {
+    let is_usable = |rollup: &Object| match listing.contains_key(&rollup.path) {
+        true => !ledger.acknowledges(Problem::Changed, &rollup.path),
+        false => ledger.excuses(rollup, now),
+    };
+    let mut taken = BTreeMap::<_, Vec<Span>>::new();
+    indexes.retain(|sequence, index| {
+        let plan = &ledger.plans[sequence].0;
+        let earlier = taken.entry(plan.day).or_default();
+        let is_used = plan.rollups.iter().all(is_usable) && !earlier.iter().any(|span| index.overlaps(span));
+        earlier.extend(index.spans.iter().filter(|_| is_used).cloned());
+        is_used
+    });
+    indexes
 }
 
 impl Archive {
@@ -84,7 +104,7 @@ impl Catalog {
         let ledger = Ledger::read(&archive).await?;
         let (listing, days) = futures::try_join!(archive.list("rollups/"), archive.folders("manifests/"))?;
         let now = archive.now();
-        let mut indexes = indexes(&archive, &ledger, &listing, now).await?;
+        let mut indexes = in_use(indexes(&archive, ledger.committed(), &listing).await?, &ledger, &listing, now);
         let spans_an_edge = |report: &Report| edges.iter().any(|edge| (report.since..report.sealed).contains(edge));
         indexes.retain(|_, index| !index.reports.iter().any(spans_an_edge));
         let mut closed: HashSet<_> = ledger.committed().filter(|(_, plan)| plan.is_closed).map(|(_, plan)| plan.day.to_string()).collect();
@@ -105,6 +125,7 @@ impl Catalog {
             unfinished: Vec::new(),
             ignored: Vec::new(),
             findings: Vec::new(),
+            is_relayed: false,
             policies: Vec::new(),
             spans: indexes.values().flat_map(|index| index.spans.iter().cloned()).collect(),
         };
@@ -128,8 +149,8 @@ impl Catalog {
         manifests: &mut BTreeMap<String, Signed<Manifest>>,
     ) -> Result<()> {
         let mut listing = self.archive.list_all(prefixes).await?;
-        let is_indexed = |(_, writer, sequence): (&str, &str, u64)| indexes.values().any(|index| index.covers(writer, sequence));
-        listing.retain(|path, _| !manifests.contains_key(path) && !place_of(path).is_some_and(is_indexed));
+        let is_needless = |(_, writer, sequence): (&str, &str, u64)| self.ledger.has_expired(writer, sequence) || indexes.values().any(|index| index.covers(writer, sequence));
+        listing.retain(|path, _| !manifests.contains_key(path) && !place_of(path).is_some_and(is_needless));
         for Opened { path, valid } in self.archive.manifests(listing).await? {
             match valid {
                 Ok((manifest, _)) => {
@@ -151,8 +172,10 @@ impl Catalog {
 
     async fn add_manifests(&mut self, mut manifests: Vec<Signed<Manifest>>) -> Result<()> {
         manifests.sort_by(|a, b| (&a.body.writer, a.body.sequence).cmp(&(&b.body.writer, b.body.sequence)));
+        self.spans.sort_by_key(|span| span.last);
         let tips: BTreeMap<_, _> = self.spans.iter().map(|span| (span.writer.clone(), span.last)).collect();
-        let is_tip = |manifest: &Manifest| tips[&manifest.writer] == manifest.sequence;
+        self.is_relayed = manifests.iter().any(|manifest| manifest.body.partition.is_some());
+        let is_tip = |manifest: &Manifest| tips[&manifest.writer] == manifest.sequence && !manifest.follows_its_objects();
         let unconfirmed = manifests.iter().filter(|manifest| is_tip(&manifest.body)).flat_map(|manifest| &manifest.body.objects);
         let stored = self.archive.list_all(unconfirmed.map(|object| object.path.clone()).collect::<Vec<_>>()).await?;
         for Signed { path, body, .. } in manifests {
@@ -177,7 +200,8 @@ impl Catalog {
         let ends: BTreeMap<_, _> = self.spans.iter().map(|span| (span.writer.as_str(), span.last)).collect();
         for (writer, head) in &self.archive.heads.heads {
             let end = if writer == MAINTAINER { self.ledger.records.last().map(|r| r.body.sequence) } else { ends.get(writer.as_str()).copied() };
-            if end.max(self.ledger.expired.get(writer).copied()) < Some(head.sequence) {
+            let is_other = |span: &Span| span.writer == *writer && span.last == head.sequence && span.digest != head.digest;
+            if end.max(self.ledger.expired.get(writer).copied()) < Some(head.sequence) || self.spans.iter().any(is_other) {
                 self.findings.push(Finding::in_chain(Problem::Missing, writer, head.sequence, "this saved head is not in the archive"));
             }
         }
@@ -198,7 +222,7 @@ impl Catalog {
     pub async fn policies(&mut self) -> Result<Vec<Policy>> {
         let found = self.archive.policies(&self.policies).await?;
         let is_needed = |copy: &&Object| self.reports.iter().any(|report| report.policy == copy.sha256 && report.kind != Kind::Start);
-        let lost = self.policies.iter().filter(|copy| !found.contains_key(&copy.sha256) && !self.ledger.excuses(copy, self.now)).filter(is_needed);
+        let lost = self.policies.iter().filter(|copy| !found.contains_key(&copy.sha256)).filter(is_needed);
         let lost = lost.map(|copy| Finding::new(Problem::Missing, &copy.path, "this policy is gone or changed, so its tables are unknown"));
         self.findings.extend(lost.filter(|finding| !self.ledger.is_acknowledged(finding)));
         let last_used = |digest: &Digest| self.reports.iter().filter(|report| report.policy == *digest).map(|report| report.sealed).max();

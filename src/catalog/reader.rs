@@ -14,7 +14,7 @@ use crate::archive::keys::{Distrust, Role, TrustedKeys};
 use crate::archive::manifest::{Manifest, Object, place_of};
 use crate::archive::signed::{self, Signed};
 use crate::digest::Digest;
-use crate::store::{Result, Retention, Store, StoreError, Version, VersionKind};
+use crate::store::{Keep, Result, Retention, Store, StoreError, Version, VersionKind};
 
 /// Anything larger is not read as a manifest.
 const MAX_SIGNED_BYTES: u64 = 64 << 20;
@@ -62,10 +62,15 @@ impl Archive {
 
     pub async fn list(&self, prefix: &str) -> Result<Listing> {
         let mut listing = Listing::new();
-        for version in patiently(|| self.store.list(prefix)).await? {
-            listing.entry(version.path.clone()).or_default().push(version);
+        for version in self.list_where(prefix, Arc::new(|_| true)).await? {
+            listing.entry(version.path.clone()).or_insert_with(|| Vec::with_capacity(1)).push(version);
         }
         Ok(listing)
+    }
+
+    /// After a failure, `keep` is asked again about what it has seen.
+    pub async fn list_where(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
+        patiently(|| self.store.list(prefix, keep.clone())).await
     }
 
     pub async fn list_all(&self, prefixes: impl IntoIterator<Item = String>) -> Result<Listing> {
@@ -180,7 +185,8 @@ impl Archive {
 /// A writer's key must not reach into another chain's folder, or vouch for what only a maintainer may store.
 fn is_in_order(path: &str, manifest: &Manifest) -> bool {
     let is_under = |object: &Object, folder: &str| object.path.starts_with(folder) && !object.path.contains("/../");
-    let is_table = |object: &Object| object.rows.as_ref().is_some_and(|rows| is_under(object, &rows.folder()));
+    let sequence = manifest.sequence.saturating_sub(manifest.follows_its_objects().into());
+    let is_table = |object: &Object| object.rows.as_ref().is_some_and(|rows| is_under(object, &format!("{}{}-{sequence:012}-", rows.folder(), manifest.writer)));
     place_of(path).is_some_and(|(_, writer, sequence)| (writer, sequence) == (&manifest.writer, manifest.sequence))
         && manifest.writer.contains('_')
         && manifest.objects.iter().all(is_table)

@@ -73,10 +73,11 @@ impl Expire {
             (true, true) => format!("Deleted {files}. Holds keep {held}."),
             (true, false) => "Stopped, since the store refused a deletion. It is safe to run again.".to_owned(),
         };
+        let summary = summary + if expired.has_more { " More is due than one run takes on; run it again." } else { "" };
         let rows = lines("expired  ", expired.rows.iter().map(|(table, rows)| format!("{} of {table}", count(rows, "row"))));
         self.options.output.show(&expired, || rows + &lines("SKIPPED  ", &expired.skipped) + &lines("REFUSED  ", &expired.failed) + &summary)?;
         ensure!(expired.failed.is_empty(), "the store refused to delete {}", count(expired.failed.len(), "file"));
-        Ok(expired.skipped.is_empty())
+        Ok(expired.skipped.is_empty() && !expired.has_more)
     }
 }
 
@@ -133,7 +134,7 @@ impl Hold {
             Self::Place { name, from, to, table, reason, options } => {
                 ensure!(from <= to, "--from is later than --to");
                 let hold = record::Hold { name, from, to, tables: table.iter().map(|name| crate::policy::table_name(name)).collect(), reason };
-                let files = options.open().await?.place(hold.clone(), &verifying()).await?;
+                let files = options.open().await?.place(hold.clone(), &progress("holding: day {pos}")).await?;
                 let text = || format!("Placed {}. It covers {} so far.", hold.name, count(files, "file"));
                 options.output.show(&json!({"hold": hold, "files": files}), text)?;
                 let known = crate::catalog::tables(&Catalog::read(options.archive.open(None).await?, &[]).await?.policies().await?);
@@ -154,7 +155,7 @@ impl Hold {
                 return Ok(unread.is_empty());
             }
             Self::Release { name, options } => {
-                let files = options.open().await?.release(&name, &verifying()).await?;
+                let files = options.open().await?.release(&name, &progress("releasing: day {pos}")).await?;
                 options.output.show(&json!({"released": name, "files": files}), || format!("Released {name}, which frees {}.", count(files, "file")))?;
             }
         }

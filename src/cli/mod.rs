@@ -131,8 +131,9 @@ fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
 }
 
 pub fn main() -> ExitCode {
-    output::start_logging();
     let command = Command::from_arg_matches(&with_variables(Command::command()).get_matches()).unwrap_or_else(|error| error.exit());
+    // The demo tells in its own words what the log would.
+    output::start_logging(if matches!(command, Command::Demo(_)) { tracing::Level::ERROR } else { tracing::Level::INFO });
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| command.run())) {
         Ok(Ok(is_fine)) => ExitCode::from(u8::from(!is_fine)),
         Ok(Err(error)) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -126,7 +126,7 @@ impl AgentOptions {
     pub fn destination(&self, mandate: &Mandate) -> anyhow::Result<Destination> {
         #[cfg(feature = "kafka")]
         if let Some(connection) = self.kafka.connection()? {
-            return Ok(Destination::Kafka(connection));
+            return Ok(connection.destination());
         }
         archive_url(mandate).map(Destination::Archive)
     }

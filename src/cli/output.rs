@@ -5,7 +5,7 @@ use std::io::{ErrorKind, IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-use tracing_subscriber::filter::{EnvFilter, FilterExt, LevelFilter, filter_fn};
+use tracing_subscriber::filter::{EnvFilter, FilterExt, filter_fn};
 use tracing_subscriber::prelude::*;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -76,14 +76,14 @@ pub fn verifying() -> ProgressBar {
     progress("verifying {wide_bar} {bytes} of {total_bytes}, {eta} left")
 }
 
-pub fn start_logging() {
+pub fn start_logging(default: tracing::Level) {
     // A panic's message can quote the text that a slice was cut from.
     std::panic::set_hook(Box::new(|panic| {
         complain(format_args!("internal error at {}; please report it", panic.location().map_or("an unknown place".into(), ToString::to_string)));
     }));
     // Below warnings, libraries log requests and their credentials.
     let is_ours = filter_fn(|event| event.target().starts_with("auditsink") || *event.level() <= tracing::Level::WARN);
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy().and(is_ours);
+    let filter = EnvFilter::builder().with_default_directive(default.into()).from_env_lossy().and(is_ours);
     let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let layer = if std::io::stderr().is_terminal() { layer.boxed() } else { layer.json().flatten_event(true).boxed() };
     tracing_subscriber::registry().with(layer.with_filter(filter)).init();

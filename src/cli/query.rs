@@ -103,9 +103,9 @@ impl Query {
 
 /// Says where the rows that were asked for may be missing.
 fn warn(session: &Session) {
-    let (scans, coverage) = (session.scans(), session.coverage());
-    let holes = coverage.gaps.iter().map(|gap| ("gap", gap)).chain(coverage.silences.iter().filter(|silence| !silence.tolerated).map(|silence| ("silence", silence)));
-    let holes: Vec<_> = holes.filter(|(_, hole)| scans.iter().any(|(table, window)| hole.affects(table) && hole.overlaps(window.from, window.to))).collect();
+    let scans = session.scans();
+    let (gaps, silences) = session.holes(&scans);
+    let holes: Vec<_> = gaps.iter().map(|gap| ("gap", gap)).chain(silences.iter().filter(|silence| !silence.tolerated).map(|silence| ("silence", silence))).collect();
     holes.iter().take(WARNINGS).for_each(|(kind, hole)| complain(format_args!("warning: rows may be missing in a {kind}: {hole}")));
     if holes.len() > WARNINGS {
         complain(format_args!("warning: and in {} more, which `auditsink coverage` lists", holes.len() - WARNINGS));

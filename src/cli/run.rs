@@ -171,7 +171,7 @@ impl Archiver {
         self.listen.map(|address| crate::metrics::serve(runtime.handle(), address, metrics.clone())).transpose().context("--listen")?;
         let stopped = stop.clone();
         crate::agent::run::on_signal(move || stopped.store(true, Ordering::Relaxed))?;
-        let shared = Arc::new(Shared { connection, archive, key: key.into(), mandate: mandate.into(), metrics, runtime: runtime.handle().clone() });
+        let shared = Arc::new(Shared { connection, archive, key: key.into(), mandate: mandate.into(), metrics, runtime: runtime.handle().clone(), workers: 0.into() });
         let outcome = if self.once { archiver::once(shared, stop) } else { archiver::follow(shared, reload(&self.agent, &self.pipeline, inputs), stop) };
         // Workers that are still waiting on the store end with the process.
         std::mem::forget(runtime);
@@ -191,8 +191,12 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self) -> Outcome {
         let (mandate, _) = self.agent.load(&self.pipeline, true)?;
-        archive_url(&mandate)?;
-        let checks = crate::agent::run::runtime()?.block_on(crate::doctor::examine(&mandate));
+        #[cfg(feature = "kafka")]
+        let relay = self.agent.kafka.connection()?.map(|connection| connection.partitions());
+        #[cfg(not(feature = "kafka"))]
+        let relay = None;
+        relay.is_none().then(|| archive_url(&mandate)).transpose()?;
+        let checks = crate::agent::run::runtime()?.block_on(crate::doctor::examine(&mandate, relay));
         let ok = checks.iter().all(|check| check.status != Status::Problem);
         let line = |check: &crate::doctor::Check| {
             let fix = check.fix.map(|fix| format!("{:23}fix: {fix}\n", "")).unwrap_or_default();

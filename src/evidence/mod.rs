@@ -188,9 +188,7 @@ impl Run<'_> {
         let Window { from, to } = evidence.window;
         tables.extend(self.session.scans().into_iter().map(|(table, _)| table));
         tables.retain(|table| !table.starts_with("auditsink_") && !self.not_collected.contains_key(table));
-        let coverage = self.session.coverage();
-        let matters = |hole: &Hole| hole.overlaps(from, to) && tables.iter().any(|table| hole.affects(table));
-        (evidence.gaps, evidence.silences) = (coverage.gaps.into_iter().filter(matters).collect(), coverage.silences.into_iter().filter(matters).collect());
+        (evidence.gaps, evidence.silences) = self.session.holes(&Vec::from_iter(tables.iter().map(|table| (table.clone(), evidence.window))));
         let expired = tables.iter().filter_map(|table| Some((table.clone(), self.session.catalog().ledger.expired_through(table)?)));
         evidence.expired = expired.filter(|(_, through)| from <= Some(*through)).collect();
         let ends = [("from", from), ("to", to)].map(|(name, time)| (name.to_owned(), Parameter { value: time.map(|time| time.to_string()), arrow_type: None }));
@@ -275,7 +273,7 @@ fn conclude(evidence: &mut Evidence, session: &Session, required: &[String]) {
         own_check("archive_intact", "The chains are whole, and each object read matches its signed digest.", session.findings().first().map(ToString::to_string)),
     ]);
     let has = |verdict| evidence.checks.iter().any(|check| check.verdict == verdict);
-    let was_unheard = !evidence.gaps.is_empty() || evidence.silences.iter().any(|silence| !silence.tolerated);
+    let was_unheard = !evidence.gaps.is_empty() || !evidence.expired.is_empty() || evidence.silences.iter().any(|silence| !silence.tolerated);
     evidence.verdict = match () {
         () if has(Verdict::Fail) => Verdict::Fail,
         () if has(Verdict::Uncertain) || has(Verdict::NotCollected) || was_unheard => Verdict::Incomplete,

@@ -2,7 +2,7 @@
 //! holds the progress, and its create-only writes keep two workers on one partition from doing harm.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::partition::{Halt, Worker};
-use super::{Connection, partitions, unusable};
+use super::{Connection, unusable};
 use crate::agent::run::{Reload, setup_error};
 use crate::agent::upload::KeyFile;
 use crate::agent::{AgentError, Mandate};
@@ -31,6 +31,8 @@ pub struct Shared {
     pub mandate: Mutex<Mandate>,
     pub metrics: Arc<Metrics>,
     pub runtime: tokio::runtime::Handle,
+    /// How many partitions this process has been given.
+    pub workers: AtomicUsize,
 }
 
 impl Shared {
@@ -91,11 +93,9 @@ fn work(shared: Arc<Shared>, partition: i32, stop: Arc<AtomicBool>, once: bool) 
 
 /// Stores what every partition holds now. It joins no group.
 pub fn once(shared: Arc<Shared>, stop: Arc<AtomicBool>) -> Result<(), AgentError> {
-    let client: BaseConsumer = shared.connection.client(&[], &[]).create().map_err(unusable)?;
-    let count = partitions(client.client(), &shared.connection.topic)?;
-    let all: Vec<_> = (0..count).collect();
+    let all = 0..shared.connection.partitions()?;
     let mut threads = vec![(); crate::parallel::threads()];
-    crate::parallel::map(&mut threads, all.into_iter(), |(), partition| work(shared.clone(), partition, stop.clone(), true)).into_iter().collect()
+    crate::parallel::map(&mut threads, all, |(), partition| work(shared.clone(), partition, stop.clone(), true)).into_iter().collect()
 }
 
 pub fn follow(shared: Arc<Shared>, mut reload: Reload, stop: Arc<AtomicBool>) -> Result<(), AgentError> {
@@ -112,6 +112,7 @@ pub fn follow(shared: Arc<Shared>, mut reload: Reload, stop: Arc<AtomicBool>) ->
         }
         let assignment = member.assignment().map_err(unusable)?;
         let assigned: Vec<_> = assignment.elements().iter().map(|element| element.partition()).collect();
+        shared.workers.store(assigned.len(), Ordering::Relaxed);
         member.pause(&assignment).map_err(unusable)?;
         for (partition, worker) in running.extract_if(.., |partition, worker| !assigned.contains(partition) || worker.thread.is_finished()) {
             tracing::info!(partition, "leaving a partition");

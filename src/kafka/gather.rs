@@ -24,7 +24,7 @@ use crate::spool::SpoolError;
 const MAX_DECODED_BYTES: i64 = 256 << 20;
 
 /// A policy that batches may name.
-pub(super) struct Known {
+pub struct Known {
     pub policy: Policy,
     tables: BTreeMap<String, Recheck>,
 }
@@ -37,7 +37,12 @@ impl Known {
     }
 
     /// With their day, as days since 1970. `None` unless they fit the policy.
-    fn decode(&self, rows: &Rows) -> Option<Vec<(i64, RecordBatch)>> {
+    pub fn decode(&self, rows: &Rows) -> Option<Vec<(i64, RecordBatch)>> {
+        // The Parquet reader panics on some malformed files, and no message may block its partition.
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.read(rows))).ok()?
+    }
+
+    fn read(&self, rows: &Rows) -> Option<Vec<(i64, RecordBatch)>> {
         let check = self.tables.get(&rows.table)?;
         let options = ArrowReaderOptions::new().with_schema(check.columns.clone());
         let file = ParquetRecordBatchReaderBuilder::try_new_with_options(rows.parquet.clone(), options).ok()?;
@@ -67,7 +72,7 @@ pub(super) struct Gathering {
     pub bytes: usize,
     pub policies: BTreeMap<Digest, Arc<Known>>,
     /// When the chain was last written, if it has stored anything.
-    since: Option<Timestamp>,
+    pub since: Option<Timestamp>,
     rows: BTreeMap<(String, i64, Digest), Vec<RecordBatch>>,
     reports: Vec<Report>,
     /// By node, or `None` for the partition.
@@ -95,7 +100,7 @@ impl Gathering {
 
     /// Moves to `offset`. Any other than the next means that Kafka dropped messages, or the topic was made anew.
     pub fn reach(&mut self, offset: i64) {
-        if offset != self.state.offset && (self.since.is_some() || self.first.is_some()) {
+        if offset != self.state.offset {
             self.note(None, Note::Lost(self.since, None));
         }
         (self.first, self.state.offset) = (self.first.or(Some(offset)), offset);
@@ -166,7 +171,7 @@ impl Gathering {
             }
             let sources = vec![Tally { open: false, ..tally }];
             // As an import, since it says nothing of whether the node was listening.
-            self.reports.push(Report { writer: writer.to_owned(), node, sources, ..mandate.report(Kind::Import, at) });
+            self.reports.push(Report { writer: writer.to_owned(), node, sources, policy: digest, ..mandate.report(Kind::Import, at) });
         }
         self.policies.insert(digest, own);
         let seal = |((table, _, policy), rows): ((String, i64, Digest), Vec<RecordBatch>)| {

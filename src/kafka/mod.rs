@@ -10,8 +10,11 @@ use std::path::{Path, PathBuf};
 
 use rdkafka::ClientConfig;
 
-pub use self::publisher::Publisher;
+pub use self::gather::Known;
+use self::publisher::Publisher;
 use crate::agent::AgentError;
+use crate::agent::run::Destination;
+use crate::spool::Limit;
 use crate::store::StoreError;
 
 /// Under the 1 MB that brokers allow by default, with room for the envelope.
@@ -59,18 +62,21 @@ impl Connection {
         Ok(Self { topic: topic.to_owned(), config })
     }
 
-    /// Brokers come and go, so only the topic says where a chain is.
-    pub fn identity(&self) -> String {
-        format!("kafka:{}", self.topic)
+    pub fn destination(self) -> Destination {
+        // Brokers come and go, so only the topic says where a chain is.
+        let (home, limit) = (format!("kafka:{}", self.topic), Limit(Some(self.message_bytes() as u64 / 5 * 4)));
+        Destination::Relay { home, limit, open: Box::new(move |chain, key| Ok(Box::new(Publisher::new(&self, chain, key)?))) }
+    }
+
+    /// How many partitions the topic has.
+    pub fn partitions(&self) -> Result<i32, AgentError> {
+        let client: rdkafka::consumer::BaseConsumer = self.client(&[], &[]).create().map_err(unusable)?;
+        partitions(rdkafka::consumer::Consumer::client(&client), &self.topic)
     }
 
     fn message_bytes(&self) -> usize {
         let limit = self.config.get("message.max.bytes").and_then(|bytes| bytes.parse::<usize>().ok());
         limit.map_or(MESSAGE_BYTES, |bytes| bytes / 10 * 9)
-    }
-
-    pub fn object_bytes(&self) -> u64 {
-        self.message_bytes() as u64 / 5 * 4
     }
 
     /// `fixed` is what the guarantees rest on, and overrides the user's settings.
@@ -83,7 +89,6 @@ impl Connection {
     }
 }
 
-/// How many partitions the topic has.
 fn partitions<C: rdkafka::ClientContext>(client: &rdkafka::client::Client<C>, topic: &str) -> Result<i32, AgentError> {
     let metadata = client.fetch_metadata(Some(topic), std::time::Duration::from_secs(3)).map_err(unavailable)?;
     let count = metadata.topics().first().map_or(0, |topic| topic.partitions().len() as i32);

@@ -22,14 +22,15 @@ use crate::archive::chain::policy_object;
 use crate::archive::manifest::{Claim, Kind, Manifest, Object, Partition};
 use crate::archive::rowset::RowSet;
 use crate::archive::signed::{self, FORMAT, Signed};
-use crate::catalog::Listing;
+use crate::catalog::{Listing, Opened};
 use crate::clock::{after, days};
 use crate::digest::Digest;
 use crate::provenance::day_of;
 use crate::store::{Created, Retention, StoreError};
 
-/// Decoded rows are held in memory until they are stored.
+/// Decoded rows are held in memory until they are stored. The workers of one process share the second figure.
 const GATHER_BYTES: usize = 96 << 20;
+const SHARED_GATHER_BYTES: usize = 512 << 20;
 const POLL: Duration = Duration::from_millis(100);
 /// Racing archivers must agree on the first manifest's path, whatever their clocks say.
 const FIRST_FOLDER: &str = "start";
@@ -71,27 +72,38 @@ impl Worker {
         let archive = &self.shared.archive;
         let mut folders = self.wait(archive.folders("manifests/"))?;
         folders.retain(|day| day.parse::<jiff::civil::Date>().is_ok());
-        for folder in folders.iter().rev().map(String::as_str).chain([FIRST_FOLDER]) {
-            let mut listing = self.wait(archive.list(&format!("manifests/{folder}/{}/", self.writer)))?;
-            let Some(last) = listing.pop_last() else { continue };
-            let Some(opened) = self.wait(archive.manifests(Listing::from([last])))?.pop() else { continue };
-            let untrusted = |distrust| Halt::Paused(format!("{}: {distrust}; give every archiver's --key", opened.path));
-            return opened.valid.clone().map(|(manifest, _)| Some(manifest)).map_err(untrusted);
+        let (mut tip, mut untrusted) = (None, HashMap::new());
+        'folders: for folder in folders.iter().rev().map(String::as_str).chain([FIRST_FOLDER]) {
+            for entry in self.wait(archive.list(&format!("manifests/{folder}/{}/", self.writer)))?.into_iter().rev() {
+                let Some(Opened { path, valid }) = self.wait(archive.manifests(Listing::from([entry])))?.pop() else { continue };
+                tip = valid.map_err(|distrust| untrusted.insert(path, distrust)).ok().map(|(manifest, _)| manifest);
+                if tip.is_some() {
+                    break 'folders;
+                }
+            }
         }
-        Ok(None)
+        // A stray file matters only where the next manifest belongs.
+        match untrusted.remove_entry(&self.path_after(tip.as_ref())) {
+            Some((path, distrust)) => Err(Halt::Paused(format!("{path}: {distrust}; give every archiver's --key"))),
+            None => Ok(tip),
+        }
+    }
+
+    fn path_after(&self, tip: Option<&Signed<Manifest>>) -> String {
+        let (folder, sequence) = tip.map_or((FIRST_FOLDER.to_owned(), 0), |tip| (day_of(tip.body.written).to_string(), tip.body.sequence + 1));
+        format!("manifests/{folder}/{}/{sequence:012}.json", self.writer)
     }
 
     /// Signs and stores the manifest after `tip`, and then its policies.
     fn append(&mut self, tip: Option<&Signed<Manifest>>, mut manifest: Manifest, policies: &[Arc<Known>]) -> Result<Signed<Manifest>, Halt> {
         let longest = policies.iter().map(|known| known.policy.longest_retention_days()).max().unwrap_or_default();
         manifest.expires = after(manifest.written, days(longest));
-        let mut folder = FIRST_FOLDER.to_owned();
         if let Some(tip) = tip {
             (manifest.sequence, manifest.previous) = (tip.body.sequence + 1, Some(tip.digest));
-            (manifest.expires, folder) = (manifest.expires.max(tip.body.expires), day_of(tip.body.written).to_string());
+            manifest.expires = manifest.expires.max(tip.body.expires);
         }
         manifest.policies = policies.iter().map(|known| policy_object(&known.policy, manifest.written)).collect();
-        let path = format!("manifests/{folder}/{}/{:012}.json", self.writer, manifest.sequence);
+        let path = self.path_after(tip);
         let body = serde_json::to_vec(&manifest).expect("a manifest has only string keys");
         let file = signed::sign(&path, &body, self.shared.key.lock().expect("no holder panics").current());
         let digest = Digest::of(&file);
@@ -154,7 +166,7 @@ impl Worker {
             None => self.append(None, self.blank(Kind::Start, &mandate, shared.archive.now(), Partition::default()), &[own])?,
         };
         self.store_policies(&tip.body)?;
-        let defaults = [("queued.max.messages.kbytes", "16384"), ("fetch.queue.backoff.ms", "10")];
+        let defaults = [("queued.max.messages.kbytes", "4096"), ("fetch.queue.backoff.ms", "10")];
         let fixed = [("group.id", "auditsink"), ("enable.auto.commit", "false"), ("auto.offset.reset", "earliest"), ("enable.partition.eof", "true")];
         let group = shared.group();
         let consumer: BaseConsumer = shared.connection.client(&defaults, &fixed).set("group.id", group).create().map_err(unusable)?;
@@ -167,7 +179,8 @@ impl Worker {
         loop {
             let state = tip.body.partition.clone().unwrap_or_default();
             let end = state.claim.as_ref().map(|claim| claim.offsets.1.min(high));
-            let mut gathering = Gathering::new(state.clone(), (state.offset > 0).then_some(tip.body.written));
+            let since = state.claim.as_ref().map_or((state.offset > 0).then_some(tip.body.written), |claim| claim.since);
+            let mut gathering = Gathering::new(state.clone(), since);
             if next != state.offset {
                 gathering.reach(next);
             }
@@ -195,7 +208,8 @@ impl Worker {
         let (topic, interval, lag) = (&shared.connection.topic, shared.mandate().settings.flush_interval, self.gauge(&shared.metrics.archiver_lag_messages));
         let (mut heard_at, mut measured_at) = (began, began);
         loop {
-            let is_due = claim_end.is_none() && (gathering.bytes >= GATHER_BYTES || (goal.is_none() && began.elapsed() >= interval));
+            let most = GATHER_BYTES.min(SHARED_GATHER_BYTES / shared.workers.load(Ordering::Relaxed).max(1));
+            let is_due = claim_end.is_none() && (gathering.bytes >= most || (goal.is_none() && began.elapsed() >= interval));
             if is_due || self.stop.load(Ordering::Relaxed) || claim_end.or(goal).is_some_and(|end| gathering.state.offset >= end) {
                 return Ok(());
             }
@@ -228,7 +242,8 @@ impl Worker {
         let (mandate, before) = (self.shared.mandate(), tip.body.partition.clone().unwrap_or_default());
         let (is_claimed, first) = (before.claim.is_some(), gathering.first.unwrap_or_default());
         let (at, claim) = if is_claimed { (tip.body.written, tip.body.sequence) } else { (self.shared.archive.now().max(tip.body.written), tip.body.sequence + 1) };
-        let own = self.policy(mandate.approved.policy.digest())?;
+        let (since, policy) = (gathering.since, before.claim.as_ref().map_or_else(|| mandate.approved.policy.digest(), |claim| claim.policy));
+        let own = self.policy(policy)?;
         let Gathered { objects, reports, mut state, policies } = gathering.finish(&self.writer, at, &mandate, own)?;
         let objects = objects.into_iter().map(|(sealed, file, policy)| {
             let path = sealed.rows.path(&format!("{}-{claim:012}-{}", self.writer, &policy.short()[..12]));
@@ -237,7 +252,7 @@ impl Worker {
         });
         let (objects, policies): (Vec<_>, Vec<_>) = (objects.collect(), policies.values().cloned().collect());
         if !is_claimed {
-            let claim = Claim { offsets: (first, state.offset), paths: objects.iter().map(|(object, _)| object.path.clone()).collect() };
+            let claim = Claim { offsets: (first, state.offset), since, policy, paths: objects.iter().map(|(object, _)| object.path.clone()).collect() };
             let manifest = self.blank(Kind::Claim, &mandate, at, Partition { claim: Some(claim), ..before });
             tip = self.append(Some(&tip), manifest, &policies)?;
         }

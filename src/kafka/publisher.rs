@@ -11,10 +11,12 @@ use super::{Connection, partitions, unavailable, unusable};
 use crate::agent::AgentError;
 use crate::agent::upload::{KeyFile, Outlet};
 use crate::archive::chain::{Chain, Link, Parcel};
+use crate::archive::encode::seal_within;
 use crate::archive::manifest::Report;
+use crate::archive::rowset::decode;
 use crate::archive::signed::FORMAT;
 use crate::digest::Digest;
-use crate::spool::Spool;
+use crate::spool::{Spool, SpoolError};
 
 pub struct Publisher {
     connection: Connection,
@@ -73,8 +75,15 @@ impl Publisher {
             batches.last_mut().into_iter().for_each(fill);
         };
         for (index, sealed) in objects.iter().enumerate() {
-            let rows = Rows { table: sealed.rows.table.clone(), parquet: spool.object(id, index, sealed)? };
-            add(rows.encoded_len(), &mut |batch| batch.rows.push(rows.clone()));
+            let (table, mut files) = (&sealed.rows.table, vec![spool.object(id, index, sealed)?]);
+            // It was sealed for direct upload, before this agent was moved to Kafka.
+            if sealed.size > most as u64 {
+                let parts = decode(files.remove(0)).ok().and_then(|rows| seal_within(table, &rows, most as u64 / 5 * 4).ok());
+                files.extend(parts.ok_or(SpoolError::Encoding)?.into_iter().map(|(_, file)| file));
+            }
+            for rows in files.into_iter().map(|parquet| Rows { table: table.clone(), parquet }) {
+                add(rows.encoded_len(), &mut |batch| batch.rows.push(rows.clone()));
+            }
         }
         for part in report_parts(Report { writer: self.chain.writer.clone(), ..report }, most / 5 * 4) {
             add(part.len(), &mut |batch| batch.report = part.clone().into());

@@ -13,7 +13,7 @@ use crate::archive::manifest::{Manifest, Object, place_of};
 use crate::archive::record::{Action, Group, Index, Plan, group_of};
 use crate::archive::rowset::decode;
 use crate::archive::signed::Signed;
-use crate::catalog::{Ledger, Listing, indexes};
+use crate::catalog::{Ledger, Listing, in_use, indexes};
 use crate::clock::after;
 use crate::digest::Digest;
 use crate::provenance::day_of;
@@ -44,7 +44,9 @@ impl Maintainer {
     pub async fn compact(&self, through: Option<Date>, progress: &indicatif::ProgressBar) -> Result<Vec<Compacted>> {
         let (mut ledger, now) = (Ledger::read(&self.archive).await?, self.archive.now());
         require_sound(&ledger)?;
-        let indexes = indexes(&self.archive, &ledger, &self.archive.list("rollups/").await?, now).await?;
+        let rollups = self.archive.list("rollups/").await?;
+        let indexes = in_use(indexes(&self.archive, ledger.committed(), &rollups).await?, &ledger, &rollups, now);
+        let known: Vec<_> = ledger.committed().map(|(sequence, _)| sequence).collect();
         let (open_from, mut done) = (day_of(after(now, -SETTLING)), Vec::new());
         let mut days: Vec<Date> = self.archive.folders("manifests/").await?.iter().filter_map(|day| day.parse().ok()).collect();
         days.retain(|day| through.map_or(*day < open_from, |through| *day <= through));
@@ -52,12 +54,11 @@ impl Maintainer {
         for day in progress.wrap_iter(days.into_iter()) {
             let plans: Vec<_> = ledger.committed().filter(|(sequence, plan)| plan.day == day && indexes.contains_key(sequence)).collect();
             let is_done = |(_, writer, sequence): (&str, &str, u64)| {
-                ledger.expired.get(writer).is_some_and(|through| sequence <= *through) || plans.iter().any(|(plan, _)| indexes[plan].covers(writer, sequence))
+                ledger.has_expired(writer, sequence) || plans.iter().any(|(plan, _)| indexes[plan].covers(writer, sequence))
             };
             let mut listing = self.archive.list(&format!("manifests/{day}/")).await?;
             listing.retain(|path, _| !place_of(path).is_some_and(is_done));
             let must_close = day < open_from && !plans.iter().any(|(_, plan)| plan.is_closed);
-            let known: Vec<_> = ledger.committed().map(|(sequence, _)| sequence).collect();
             if !listing.is_empty() || (must_close && !plans.is_empty()) {
                 let (is_closed, is_free) = (day < open_from, |ledger: &Ledger| ledger.committed().all(|(at, plan)| plan.day != day || known.contains(&at)));
                 done.extend(self.compact_day(&mut ledger, (day, is_closed, must_close), listing, is_free).await?);
@@ -82,6 +83,10 @@ impl Maintainer {
             }
         }
         manifests.sort_by(|a, b| (&a.body.writer, a.body.sequence).cmp(&(&b.body.writer, b.body.sequence)));
+        // What is left of an expired day stays for a hold, or as the end of a partition's chain.
+        if !manifests.is_empty() && manifests.iter().all(|manifest| manifest.body.expires <= self.archive.now()) {
+            return Ok(None);
+        }
         let folders = manifests.iter().flat_map(|manifest| &manifest.body.objects).filter_map(|object| Some(object.rows.as_ref()?.folder()));
         let stored = self.archive.list_all(folders.collect::<std::collections::BTreeSet<_>>()).await?;
         let mut is_whole = |manifest: &Signed<Manifest>, bad: Option<&str>| {

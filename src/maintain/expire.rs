@@ -1,19 +1,19 @@
 //! Deletes what is past its retention and not held, after a signed record that says so.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use super::hold::paths_under;
+use super::due::{Candidates, Due};
 use super::{MaintainError, Maintainer, Result, require_sound};
 use crate::archive::manifest::Object;
 use crate::archive::record::{Action, Expiry, Proof};
-use crate::catalog::{Finding, Ledger, Problem};
+use crate::catalog::{Finding, Ledger, Listing, Problem};
 use crate::digest::Digest;
 use crate::store::{StoreError, VersionKind};
-use crate::verify::{Link, Survey};
+use crate::verify::Survey;
 
 #[derive(Default, Serialize)]
 pub struct Expired {
@@ -25,109 +25,54 @@ pub struct Expired {
     pub paths: Vec<String>,
     /// Objects that are due, and stay for a hold.
     pub held: usize,
+    /// Whether more is due than one run takes on.
+    pub has_more: bool,
     /// What failed verification, and stays.
     pub skipped: Vec<Finding>,
     /// What the store would not delete.
     pub failed: Vec<String>,
 }
 
-/// What may go.
-struct Due<'a> {
-    data: Vec<&'a Object>,
-    /// Indexes and policies.
-    others: Vec<&'a Object>,
-    /// The start of each chain.
-    chains: Vec<&'a [Link]>,
-    held: usize,
-}
-
-fn due<'a>(survey: &'a Survey, skipped: &[Finding]) -> Due<'a> {
-    let (held, under_hold) = (survey.held(), paths_under(survey, &survey.ledger.holds));
-    let is_suspect: HashSet<_> = skipped.iter().map(|finding| finding.path.as_str()).collect();
-    let is_stored = |object: &&Object| survey.listing.contains_key(&object.path);
-    let must_stay = |object: &&Object| object.expires > survey.now || held.contains(&*object.path) || is_suspect.contains(&*object.path);
-    let mut staying: HashSet<_> = survey.data().filter(must_stay).map(|object| object.path.as_str()).collect();
-    let groups = survey.indexes.keys().flat_map(|plan| survey.groups(*plan).into_values()).map(|group| group.concat());
-    staying.extend(groups.filter(|group| group.iter().any(must_stay)).flatten().map(|object| object.path.as_str()));
-
-    let can_go = |link: &Link| {
-        let (manifest, writer) = (&link.manifest, link.place().0);
-        let is_broken = skipped.iter().any(|finding| finding.path.starts_with("manifests/*/") && finding.path.split('/').nth(2) == Some(writer));
-        let is_needed = under_hold.contains(&manifest.path) || manifest.body.objects.iter().any(|object| staying.contains(&*object.path));
-        manifest.body.expires <= survey.now && !is_broken && !is_needed && !is_suspect.contains(&*manifest.path)
-    };
-    // An archiver resumes from its partition's last manifest, however old.
-    let whole = |chain: &'a [Link]| &chain[..chain.len() - usize::from(chain[0].manifest.body.partition.is_some())];
-    let starts = survey.chains().map(|chain| (chain[0].place().0, &chain[..whole(chain).iter().take_while(|link| can_go(link)).count()]));
-    let mut chains: BTreeMap<_, _> = starts.collect();
-    // An index is checked against its manifests, so they go together or not at all.
-    let goes = |chains: &BTreeMap<&str, &[Link]>, link: &Link| chains[link.place().0].last().is_some_and(|last| link.place() <= last.place());
-    let mut kept = BTreeSet::new();
-    while let Some((plan, index)) = survey.indexes.iter().find(|(plan, index)| {
-        !kept.contains(*plan) && (must_stay(&&survey.ledger.plans[*plan].0.index) || !survey.covered(index).all(|link| goes(&chains, link)))
-    }) {
-        kept.insert(*plan);
-        for span in &index.spans {
-            chains.entry(&span.writer).and_modify(|start| *start = &start[..start.partition_point(|link| link.place().1 < span.first)]);
-        }
-    }
-    let (going, left): (Vec<_>, Vec<_>) = survey.links.iter().partition(|link| goes(&chains, link));
-    let mut needed: HashSet<_> = left.iter().flat_map(|link| &link.manifest.body.policies).map(|policy| &policy.path).collect();
-    needed.extend(kept.iter().map(|plan| &survey.ledger.plans[plan].0.index.path));
-    // A policy outlives its day's manifests by up to two days. Its last manifest stays with it, or nothing would name it.
-    for link in going.iter().filter(|link| link.manifest.body.policies.iter().any(|policy| must_stay(&policy) && !needed.contains(&policy.path))) {
-        let (writer, sequence) = link.place();
-        chains.entry(writer).and_modify(|start| *start = &start[..start.partition_point(|link| link.place().1 < sequence)]);
-    }
-    let (going, left): (Vec<_>, Vec<_>) = survey.links.iter().partition(|link| goes(&chains, link));
-    needed.extend(left.iter().flat_map(|link| &link.manifest.body.policies).map(|policy| &policy.path));
-    let indexes = survey.ledger.plans.values().map(|(plan, _)| &plan.index);
-    let others = going.iter().flat_map(|link| &link.manifest.body.policies).chain(indexes);
-    let others = others.filter(|object| is_stored(object) && !must_stay(object) && !needed.contains(&object.path));
-    let once = |objects: Vec<&'a Object>| objects.into_iter().map(|object| (&object.path, object)).collect::<BTreeMap<_, _>>().into_values().collect();
-    Due {
-        others: once(others.collect()),
-        data: once(survey.data().filter(|object| is_stored(object) && !staying.contains(&*object.path)).collect()),
-        held: survey.data().filter(|object| is_stored(object) && object.expires <= survey.now && held.contains(&*object.path)).count(),
-        chains: chains.into_values().filter(|start| !start.is_empty()).collect(),
-    }
-}
-
 impl Maintainer {
     /// Changes nothing unless `deletes`.
     pub async fn expire(&self, deletes: bool, progress: &ProgressBar) -> Result<Expired> {
-        let survey = Survey::take(self.archive.clone(), progress).await?;
+        let mut candidates = Candidates::default();
+        let survey = Survey::take_with(self.archive.clone(), progress, async |day, survey| {
+            // Rows that arrived after a hold was placed get the store's hold here.
+            if deletes && require_sound(&survey.ledger).is_ok() {
+                self.set_holds(&day.listing, day.under(&survey.ledger.holds), true).await?;
+            }
+            candidates.add(day, survey);
+            Ok(())
+        });
+        let survey = survey.await?;
         require_sound(&survey.ledger)?;
         let skipped: Vec<_> = survey.outcome.findings.iter().filter(|finding| finding.problem != Problem::Overdue).cloned().collect();
-        let due = due(&survey, &skipped);
+        let (due, listing) = (candidates.due(&survey, &skipped), &candidates.days.listing);
         let paths = |objects: &[&Object]| objects.iter().map(|object| object.path.clone()).collect::<Vec<_>>();
         let manifests = due.chains.iter().copied().flatten().map(|link| link.manifest.path.clone()).collect();
         let stages = [paths(&due.data), paths(&due.others), manifests];
-        let mut expired = Expired { deleted: deletes, paths: stages.concat(), held: due.held, skipped, ..Expired::default() };
+        let mut expired = Expired { deleted: deletes, paths: stages.concat(), held: candidates.held, has_more: candidates.has_more, skipped, ..Expired::default() };
         for rows in due.data.iter().filter(|object| object.path.starts_with("tables/")).filter_map(|object| object.rows.as_ref()) {
             *expired.rows.entry(rows.table.clone()).or_default() += rows.count;
         }
-        if deletes {
-            // Rows that arrived after a hold was placed get the store's hold here.
-            self.set_holds(&survey, paths_under(&survey, &survey.ledger.holds), true).await?;
-        }
         if deletes && !expired.paths.is_empty() {
-            self.record(&survey, &due, &expired.skipped).await?;
+            self.record(&survey, listing, &due, &expired.skipped).await?;
             for stage in stages {
                 if expired.failed.is_empty() {
-                    expired.failed = self.delete(&survey, &stage).await?;
+                    expired.failed = self.delete(listing, &stage).await?;
                 }
             }
         }
         Ok(expired)
     }
 
-    async fn record(&self, survey: &Survey, due: &Due<'_>, skipped: &[Finding]) -> Result<()> {
+    async fn record(&self, survey: &Survey, listing: &Listing, due: &Due<'_>, skipped: &[Finding]) -> Result<()> {
         let (mut proof, mut tables) = (Proof::new(), BTreeMap::new());
         let ends = due.chains.iter().filter_map(|start| start.last());
         let ends: Vec<_> = ends.filter(|end| survey.ledger.expired.get(end.place().0).is_none_or(|through| *through <= end.place().1)).collect();
         for end in &ends {
-            for version in &survey.listing[&end.manifest.path] {
+            for version in &listing[&end.manifest.path] {
                 let file = self.archive.read(version, 0..version.size).await?.filter(|file| Digest::of(file) == end.manifest.digest);
                 proof.extend(file.map(|file| (end.manifest.path.clone(), String::from_utf8_lossy(&file).into_owned())));
             }
@@ -158,8 +103,8 @@ impl Maintainer {
     }
 
     /// Returns what the store refused, as under a lock that a late upload has stretched.
-    async fn delete(&self, survey: &Survey, paths: &[String]) -> Result<Vec<String>> {
-        let tasks = paths.iter().filter_map(|path| survey.listing.get(path).cloned()).map(|mut versions| {
+    async fn delete(&self, listing: &Listing, paths: &[String]) -> Result<Vec<String>> {
+        let tasks = paths.iter().filter_map(|path| listing.get(path).cloned()).map(|mut versions| {
             let archive = self.archive.clone();
             versions.sort_by_key(|version| version.kind != VersionKind::DeleteMarker);
             async move {

@@ -6,32 +6,18 @@ use futures::TryStreamExt;
 use indicatif::ProgressBar;
 
 use super::{MaintainError, Maintainer, Result};
-use crate::archive::manifest::Object;
 use crate::archive::record::{Action, Hold};
-use crate::catalog::{Finding, Ledger};
-use crate::store::VersionKind;
+use crate::catalog::{Days, Finding, Ledger, Listing};
+use crate::store::{StoreError, VersionKind};
 use crate::verify::Survey;
-
-/// The rows that `holds` cover, and whatever is needed to trust and read them.
-pub(super) fn paths_under(survey: &Survey, holds: &[Hold]) -> BTreeSet<String> {
-    let is_held = |object: &&Object| holds.iter().any(|hold| hold.covers(object));
-    let mut paths: BTreeSet<_> = survey.data().filter(is_held).map(|object| object.path.clone()).collect();
-    for link in &survey.links {
-        let manifest = &link.manifest;
-        if manifest.body.objects.iter().any(|object| is_held(&object)) || holds.iter().any(|hold| hold.overlaps(link.window.0, link.window.1)) {
-            paths.extend(manifest.body.policies.iter().map(|policy| policy.path.clone()).chain([manifest.path.clone()]));
-        }
-    }
-    paths
-}
 
 impl Maintainer {
     /// Returns how many files it covers so far. Placing the same hold again finishes one that was cut short.
     pub async fn place(&self, hold: Hold, progress: &ProgressBar) -> Result<usize> {
         let decide = |ledger: &Ledger| Ok((!ledger.holds.contains(&hold)).then(|| Action::Hold(hold.clone())));
-        self.append(&mut Ledger::default(), decide).await?;
-        let survey = Survey::take(self.archive.clone(), progress).await?;
-        self.set_holds(&survey, paths_under(&survey, &[hold]), true).await
+        let mut ledger = Ledger::default();
+        self.append(&mut ledger, decide).await?;
+        self.change_holds(&ledger, &[hold], &[], true, progress).await
     }
 
     /// Returns how many files no other hold covers.
@@ -47,13 +33,27 @@ impl Maintainer {
         let mut ledger = Ledger::read(&self.archive).await?;
         super::require_sound(&ledger)?;
         self.append(&mut ledger, decide).await?;
-        let survey = Survey::take(self.archive.clone(), progress).await?;
-        let freed = &paths_under(&survey, &named(&survey.ledger)) - &paths_under(&survey, &survey.ledger.holds);
-        self.set_holds(&survey, freed, false).await
+        self.change_holds(&ledger, &named(&ledger), &ledger.holds, false, progress).await
     }
 
-    pub(super) async fn set_holds(&self, survey: &Survey, paths: BTreeSet<String>, is_on: bool) -> Result<usize> {
-        let stored: Vec<_> = paths.iter().filter_map(|path| survey.listing.get(path)).collect();
+    /// Sets or clears the store's hold on what lies under `holds` and not under `others`.
+    async fn change_holds(&self, ledger: &Ledger, holds: &[Hold], others: &[Hold], is_on: bool, progress: &ProgressBar) -> Result<usize> {
+        let (mut days, mut count) = (Days::of(&self.archive, ledger).await?, 0);
+        // Two days can share a policy, so those wait until all have been seen.
+        let (mut policies, mut spared) = (Listing::new(), BTreeSet::new());
+        while let Some(day) = days.next(ledger).await? {
+            let (ours, theirs, is_policy) = (day.under(holds), day.under(others), |path: &&str| path.starts_with("policies/"));
+            let (shared, own): (BTreeSet<_>, _) = ours.difference(&theirs).copied().partition(is_policy);
+            policies.extend(shared.into_iter().filter_map(|path| Some((path.to_owned(), day.listing.get(path)?.clone()))));
+            spared.extend(theirs.into_iter().filter(is_policy).map(str::to_owned));
+            count += self.set_holds(&day.listing, own, is_on).await?;
+            progress.inc(1);
+        }
+        Ok(count + self.set_holds(&policies, policies.keys().filter(|path| !spared.contains(*path)).map(String::as_str).collect(), is_on).await?)
+    }
+
+    pub(super) async fn set_holds(&self, listing: &Listing, paths: BTreeSet<&str>, is_on: bool) -> Result<usize, StoreError> {
+        let stored: Vec<_> = paths.iter().filter_map(|path| listing.get(*path)).collect();
         // A bucket that does not lock has no holds of its own.
         let can_hold = self.retention.mode != crate::policy::LockMode::None;
         let versions = stored.iter().copied().flatten().filter(|version| can_hold && version.kind == VersionKind::Object);

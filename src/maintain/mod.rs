@@ -1,6 +1,7 @@
 //! The archive's life after it is written: compaction, holds, acknowledgements and expiry, under a maintainer key.
 
 pub mod compact;
+mod due;
 pub mod expire;
 pub mod hold;
 mod rollup;

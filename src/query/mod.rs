@@ -28,7 +28,7 @@ pub use self::statement::{Parameter, Parameters, explain};
 pub use self::views::{COLUMNS, PERSONAL, TABLES};
 use crate::admit::PseudonymKey;
 use crate::catalog::{Catalog, Finding, Problem};
-use crate::coverage::{Coverage, Question};
+use crate::coverage::Hole;
 use crate::policy::{Policy, Schema};
 
 pub struct Options {
@@ -102,8 +102,12 @@ impl Session {
         self.source.scans.lock().expect("no holder panics").clone()
     }
 
-    pub fn coverage(&self) -> Coverage {
-        Coverage::of(self.catalog(), &Question { tolerate: jiff::SignedDuration::from_secs(30), ..Question::default() })
+    /// The gaps and the silences that may have cost these tables rows in this window.
+    pub fn holes(&self, scans: &[(String, Window)]) -> (Vec<Hole>, Vec<Hole>) {
+        let ends = scans.iter().flat_map(|(_, window)| [window.from, window.to]).flatten();
+        let (gaps, silences) = crate::coverage::holes(self.catalog(), ends.clone().min(), ends.max());
+        let matters = |hole: &Hole| scans.iter().any(|(table, window)| hole.affects(table) && hole.overlaps(window.from, window.to));
+        (gaps.into_iter().filter(matters).collect(), silences.into_iter().filter(matters).collect())
     }
 
     pub fn keep(&mut self, name: &str, columns: SchemaRef, rows: Vec<RecordBatch>) -> Result<()> {

@@ -21,7 +21,7 @@ use jiff::Timestamp;
 use super::Source;
 use super::objects::{Readers, Stored};
 use crate::archive::manifest::{Object, Rows};
-use crate::catalog::{Finding, Problem};
+use crate::catalog::Problem;
 use crate::policy::Schema;
 
 const DAY_MICROS: i64 = 86_400_000_000;
@@ -112,9 +112,9 @@ impl Scan {
         let listing = catalog.archive.list_all(folders).await.map_err(|error| exec_datafusion_err!("{error}"))?;
         let mut files = Vec::new();
         for (object, rows) in objects {
-            let is_known = |problem| catalog.ledger.is_acknowledged(&Finding::new(problem, &object.path, ""));
+            let is_known = |problem| catalog.ledger.acknowledges(problem, &object.path);
             let versions = match listing.get(&object.path).or(catalog.listing.get(&object.path)) {
-                _ if !catalog.ledger.acknowledged.is_empty() && is_known(Problem::Changed) => continue,
+                _ if is_known(Problem::Changed) => continue,
                 Some(versions) => versions.clone(),
                 None if catalog.ledger.excuses(object, catalog.now) || is_known(Problem::Missing) => continue,
                 None => return Err(exec_datafusion_err!("{}", self.source.note_mismatch(Problem::Missing, &object.path))),

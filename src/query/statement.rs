@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use datafusion::common::plan_err;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, Expr, Value, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{self, Expr, SelectItem, Value, VisitMut, VisitorMut, visit_expressions_mut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
@@ -35,12 +35,29 @@ impl Parameter {
     }
 }
 
+/// A selected parameter's column is named after it, and not after its value.
+struct NameParameters;
+
+impl VisitorMut for NameParameters {
+    type Break = ();
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
+        for item in &mut select.projection {
+            if let SelectItem::UnnamedExpr(expr @ Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. })) = &*item {
+                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: ast::Ident::with_quote('"', &name[1..]) };
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
 pub fn parse(sql: &str, parameters: &Parameters) -> Result<Statement> {
     let mut statements = Parser::parse_sql(&GenericDialect, sql)?;
     let (Some(mut statement), None) = (statements.pop(), statements.pop()) else { return plan_err!("give exactly one SQL statement") };
     if !matches!(statement, ast::Statement::Query(_) | ast::Statement::Explain { .. } | ast::Statement::ExplainTable { .. }) {
         return plan_err!("only SELECT, EXPLAIN and DESCRIBE can run; with no SQL, `query` lists the tables");
     }
+    let _ = statement.visit(&mut NameParameters);
     let bound = visit_expressions_mut(&mut statement, |node| {
         let Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = node else { return ControlFlow::Continue(()) };
         match parameters.get(&name[1..]).map_or_else(|| plan_err!("the parameter {name} has no value"), Parameter::node) {

@@ -298,18 +298,13 @@ impl Change<'_> {
         }
         let (id, mut objects) = (self.spool.next_parcel.fetch_add(1, Ordering::Relaxed), Vec::new());
         let mut blobs = self.transaction.open_table(BLOBS)?;
-        let mut groups: Vec<_> = groups.into_iter().rev().map(|((table, _), rows)| (table, rows)).collect();
-        while let Some((table, rows)) = groups.pop() {
-            let (sealed, bytes) = encode::seal(&table, &rows).map_err(|_| SpoolError::Encoding)?;
-            if let Some(most) = limit.0.filter(|most| sealed.size > *most && sealed.rows.count > 1) {
-                let each = (sealed.rows.count * most / sealed.size * 4 / 5).max(1) as usize;
-                groups.extend(split(&rows, each).into_iter().rev().map(|rows| (table.clone(), rows)));
-                continue;
+        for ((table, _), rows) in groups {
+            for (sealed, bytes) in encode::seal_within(&table, &rows, limit.0.unwrap_or(u64::MAX)).map_err(|_| SpoolError::Encoding)? {
+                for (number, chunk) in (0..).zip(bytes.chunks(CHUNK)) {
+                    blobs.insert((id, objects.len() as u32, number), chunk)?;
+                }
+                objects.push(sealed);
             }
-            for (number, chunk) in (0..).zip(bytes.chunks(CHUNK)) {
-                blobs.insert((id, objects.len() as u32, number), chunk)?;
-            }
-            objects.push(sealed);
         }
         let parcel = Parcel { report: report(objects.len()), objects };
         let json = to_json(&parcel);
@@ -317,19 +312,4 @@ impl Change<'_> {
         (self.unsealed, self.sealed) = (Some(0), self.sealed + weight(&json, &parcel));
         Ok(())
     }
-}
-
-/// Into groups of `each` rows.
-fn split(batches: &[RecordBatch], each: usize) -> Vec<Vec<RecordBatch>> {
-    let (mut groups, mut taken) = (Vec::new(), 0);
-    for batch in batches {
-        let mut start = 0;
-        while start < batch.num_rows() {
-            let length = (each - taken % each).min(batch.num_rows() - start);
-            groups.resize_with(taken / each + 1, Vec::new);
-            groups[taken / each].push(batch.slice(start, length));
-            (start, taken) = (start + length, taken + length);
-        }
-    }
-    groups
 }

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Bucket, Created, Hazard, Result, Retention, Skew, Store, StoreError, Version, VersionKind};
+use super::{Bucket, Created, Hazard, Keep, Result, Retention, Skew, Store, StoreError, Version, VersionKind};
 use crate::digest::Digest;
 use crate::policy::LockMode;
 
@@ -139,17 +139,17 @@ impl Gcs {
         self.fetch("read the bucket's settings", self.request(Method::GET, &[], &[])).await
     }
 
-    async fn pages(&self, prefix: &str, delimiter: Option<&str>) -> Result<Vec<Page>> {
-        let mut pages: Vec<Page> = Vec::new();
-        while pages.last().is_none_or(|page| page.next_page_token.is_some()) {
-            let token = pages.last().and_then(|page| page.next_page_token.as_deref());
-            let key = self.bucket.key(prefix);
-            let query = [("prefix", Some(&*key)), ("versions", Some("true")), ("delimiter", delimiter), ("pageToken", token)];
+    async fn pages<T>(&self, prefix: &str, delimiter: Option<&str>, pick: impl Fn(Page) -> Vec<T>) -> Result<Vec<T>> {
+        let (key, mut token, mut picked) = (self.bucket.key(prefix), None, Vec::new());
+        loop {
+            let query = [("prefix", Some(&*key)), ("versions", Some("true")), ("delimiter", delimiter), ("pageToken", token.as_deref())];
             let mut page: Page = self.fetch("list objects", self.request(Method::GET, &[], &["o"]).query(&query)).await?;
-            page.next_page_token.take_if(|token| token.is_empty());
-            pages.push(page);
+            token = page.next_page_token.take().filter(|token| !token.is_empty());
+            picked.extend(pick(page));
+            if token.is_none() {
+                return Ok(picked);
+            }
         }
-        Ok(pages)
     }
 }
 
@@ -180,7 +180,10 @@ impl Store for Gcs {
     async fn create(&self, path: &str, bytes: Bytes, digest: Digest, retention: Retention) -> Result<Created> {
         let crc = crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, &bytes) as u32;
         let mut about = json!({"name": self.bucket.key(path), "crc32c": BASE64_STANDARD.encode(crc.to_be_bytes())});
-        if retention.mode != LockMode::None && self.has_object_retention.get() != Some(&false) {
+        if retention.mode != LockMode::None && self.has_object_retention.get().is_none() {
+            self.check_lock(retention.mode, SignedDuration::ZERO).await?;
+        }
+        if retention.mode != LockMode::None && self.has_object_retention.get() == Some(&true) {
             let mode = if retention.mode == LockMode::Compliance { "Locked" } else { "Unlocked" };
             about["retention"] = json!({"mode": mode, "retainUntilTime": self.skew.lock_end(retention)});
         }
@@ -195,7 +198,7 @@ impl Store for Gcs {
         Ok(reply.map_or(Created::Exists, |_| Created::New))
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<Version>> {
+    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
         let version = |item: Item| Version {
             path: self.bucket.path(&item.name),
             id: Some(item.generation),
@@ -203,11 +206,13 @@ impl Store for Gcs {
             is_current: item.time_deleted.is_none(),
             kind: VersionKind::Object,
         };
-        Ok(self.pages(prefix, None).await?.into_iter().flat_map(|page| page.items).map(version).collect())
+        let versions = self.pages(prefix, None, |page| page.items.into_iter().map(version).filter(&*keep).collect()).await?;
+        // GCS lists the oldest generation first.
+        Ok(versions.into_iter().rev().collect())
     }
 
     async fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        let keys = self.pages(folder, Some("/")).await?.into_iter().flat_map(|page| page.prefixes);
+        let keys = self.pages(folder, Some("/"), |page| page.prefixes).await?.into_iter();
         Ok(keys.map(|key| self.bucket.folder_name(folder, &key)).collect())
     }
 

@@ -13,7 +13,7 @@ use jiff::SignedDuration;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{Created, Result, Retention, Store, StoreError, Version, VersionKind};
+use super::{Created, Keep, Result, Retention, Store, StoreError, Version, VersionKind};
 use crate::digest::Digest;
 use crate::policy::LockMode;
 
@@ -86,7 +86,7 @@ impl Store for Local {
         self.with(path, move |path| create(path, &bytes)).await
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<Version>> {
+    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
         let (root, prefix) = (self.root.clone(), prefix.to_owned());
         let folder = prefix[..prefix.rfind('/').unwrap_or(0)].to_owned();
         let walk = move |folder: &Path| {
@@ -99,7 +99,7 @@ impl Store for Local {
                 let found = entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(io::Error::from);
                 if let Some((about, entry)) = unless_missing(found)?.filter(|(about, e)| !about.is_dir() && e.depth() > 0) {
                     let kind = if about.is_file() { VersionKind::Object } else { VersionKind::Special };
-                    versions.push(Version { path: path_of(&entry), id: None, size: about.len(), is_current: true, kind });
+                    versions.extend(Some(Version { path: path_of(&entry), id: None, size: about.len(), is_current: true, kind }).filter(&*keep));
                 }
             }
             Ok(versions)

@@ -34,6 +34,9 @@ pub enum StoreError {
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
+/// Picks versions as they are listed, so that a listing of a whole archive need not be held.
+pub type Keep = Arc<dyn Fn(&Version) -> bool + Send + Sync>;
+
 /// One version of an object, or a delete marker.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Version {
@@ -87,8 +90,9 @@ pub trait Store: Send + Sync {
     /// Durable once it returns. One attempt: the caller decides when to try again.
     async fn create(&self, path: &str, bytes: Bytes, digest: Digest, retention: Retention) -> Result<Created>;
 
-    /// Every version under a folder (`""` or ending in `/`), or of the objects whose path starts with `prefix`.
-    async fn list(&self, prefix: &str) -> Result<Vec<Version>>;
+    /// Every version under a folder (`""` or ending in `/`), or of the objects whose path starts with `prefix`. Of one
+    /// path, the newest comes first.
+    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>>;
 
     /// The names of a folder's own folders.
     async fn folders(&self, folder: &str) -> Result<Vec<String>>;

@@ -21,7 +21,7 @@ use base64::prelude::*;
 use bytes::Bytes;
 use jiff::SignedDuration;
 
-use super::{Bucket, Created, Hazard, Result, Retention, Skew, Store, StoreError, Version, VersionKind};
+use super::{Bucket, Created, Hazard, Keep, Result, Retention, Skew, Store, StoreError, Version, VersionKind};
 use crate::digest::Digest;
 use crate::policy::LockMode;
 
@@ -90,9 +90,10 @@ impl S3 {
         if matches!(status(&error), 401 | 403) { StoreError::Denied(text) } else { StoreError::Unavailable(text) }
     }
 
-    async fn versions(&self, prefix: &str, by_folder: bool) -> Result<(Vec<Version>, Vec<String>)> {
+    /// With no `keep`, it lists folders.
+    async fn versions(&self, prefix: &str, keep: Option<Keep>) -> Result<(Vec<Version>, Vec<String>)> {
         let request = self.client.list_object_versions().bucket(&self.bucket.name).prefix(self.bucket.key(prefix));
-        let mut request = request.set_delimiter(by_folder.then(|| "/".to_owned()));
+        let mut request = request.set_delimiter(keep.is_none().then(|| "/".to_owned()));
         let (mut versions, mut folders) = (Vec::new(), Vec::new());
         loop {
             let page = request.clone().send().await.map_err(|error| self.failure("list versions", error))?;
@@ -104,8 +105,9 @@ impl S3 {
                 kind,
             };
             let (objects, markers) = (page.versions().iter(), page.delete_markers().iter());
-            versions.extend(objects.map(|v| version(v.key(), v.version_id(), v.size(), v.is_latest(), VersionKind::Object)));
-            versions.extend(markers.map(|m| version(m.key(), m.version_id(), None, m.is_latest(), VersionKind::DeleteMarker)));
+            let objects = objects.map(|v| version(v.key(), v.version_id(), v.size(), v.is_latest(), VersionKind::Object));
+            let markers = markers.map(|m| version(m.key(), m.version_id(), None, m.is_latest(), VersionKind::DeleteMarker));
+            versions.extend(objects.chain(markers).filter(|version| keep.as_ref().is_some_and(|keep| keep(version))));
             folders.extend(page.common_prefixes().iter().filter_map(|p| Some(self.bucket.folder_name(prefix, p.prefix()?))));
             if page.is_truncated() != Some(true) {
                 return Ok((versions, folders));
@@ -164,12 +166,12 @@ impl Store for S3 {
         }
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<Version>> {
-        Ok(self.versions(prefix, false).await?.0)
+    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
+        Ok(self.versions(prefix, Some(keep)).await?.0)
     }
 
     async fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        Ok(self.versions(folder, true).await?.1)
+        Ok(self.versions(folder, None).await?.1)
     }
 
     async fn read(&self, version: &Version, range: Range<u64>) -> Result<Option<Bytes>> {

@@ -1,19 +1,21 @@
-//! Checks every byte under an archive against what its chains have signed.
+//! Checks every byte under an archive against what its chains have signed. It holds one day's manifests at a time,
+//! and eight bytes for each other file.
 
 mod expiry;
-mod rollup;
+mod objects;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex};
 
-use futures::TryStreamExt;
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::archive::manifest::{Manifest, Object, place_of};
-use crate::archive::record::{FOLDER, Index, MAINTAINER, Span};
-use crate::archive::signed::Signed;
-use crate::catalog::{Archive, Finding, Head, Heads, Ledger, Listing, Opened, Problem, breaks};
+use self::objects::Absent;
+use crate::archive::manifest::Object;
+use crate::archive::record::{FOLDER, MAINTAINER, Span};
+use crate::catalog::{Archive, Day, Days, Finding, Head, Heads, Ledger, Link, Problem, breaks};
 use crate::digest::Digest;
 use crate::store::{Result, Version, VersionKind};
 
@@ -43,49 +45,82 @@ pub struct Acknowledged {
     pub reason: String,
 }
 
-/// A manifest without its reports, which are most of its size.
-pub struct Link {
-    pub manifest: Signed<Manifest>,
-    /// The first and last moment that its reports cover.
-    pub window: (Timestamp, Timestamp),
+/// What is remembered of a chain from one day to the next.
+#[derive(Default)]
+struct Chain {
+    spans: Vec<Span>,
+    tip: Option<Head>,
+    /// What an archiver's open claim names.
+    claimed: Vec<String>,
+    has_saved_head: bool,
+}
+
+/// The versions that were there at the start and that nothing has accounted for yet. The hash's key is random, so no
+/// name can be chosen to collide.
+#[derive(Default)]
+struct Unexplained {
+    key: RandomState,
+    hashes: Mutex<HashSet<u64>>,
+}
+
+impl Unexplained {
+    fn with<T>(&self, path: &str, id: &Option<String>, work: impl FnOnce(&mut HashSet<u64>, u64) -> T) -> T {
+        work(&mut self.hashes.lock().expect("no holder panics"), self.key.hash_one((path, id)))
+    }
+
+    fn has(&self, path: &str, id: &Option<String>) -> bool {
+        self.with(path, id, |hashes, hash| hashes.contains(&hash))
+    }
 }
 
 /// An archive as verification found it.
 pub struct Survey {
     pub archive: Archive,
     pub ledger: Ledger,
-    pub listing: Listing,
-    pub indexes: BTreeMap<u64, Index>,
-    /// In chain order.
-    pub links: Vec<Link>,
     pub now: Timestamp,
     pub outcome: Outcome,
-    /// For each path that is as it was signed, the version that is.
-    sound: HashMap<String, Option<String>>,
-    /// Every path that something vouches for, or that already has its finding.
-    known: HashSet<String>,
+    chains: BTreeMap<String, Chain>,
+    unexplained: Arc<Unexplained>,
+    /// By path and writer.
+    absent: BTreeMap<(String, String), Absent>,
+    progress: ProgressBar,
 }
 
 impl Survey {
     pub async fn take(archive: Archive, progress: &ProgressBar) -> Result<Self> {
-        let mut listing = archive.list("").await?;
-        // A manifest is stored before its objects, so a second look finds the manifest of each object that was seen.
-        let mut days = archive.folders("manifests/").await?;
-        days.retain(|day| day.parse::<jiff::civil::Date>().is_ok());
-        let mut recent = archive.list_all(days.iter().rev().take(2).map(|day| format!("manifests/{day}/")).collect::<Vec<_>>()).await?;
-        recent.retain(|path, _| !listing.contains_key(path));
-        let latecomers: HashSet<_> = recent.keys().cloned().collect();
-        listing.extend(recent);
+        Self::take_with(archive, progress, async |_, _| Ok(())).await
+    }
+
+    /// `visit` is given each day once it has been checked, oldest first.
+    pub async fn take_with(archive: Archive, progress: &ProgressBar, mut visit: impl AsyncFnMut(Day, &Self) -> Result<()>) -> Result<Self> {
+        // A manifest is stored before its objects, so whatever this finds is named by something that is read later.
+        let unexplained = Arc::<Unexplained>::default();
+        let (all, bar) = (unexplained.clone(), progress.clone());
+        let note = move |version: &Version| {
+            bar.inc_length(version.size * u64::from(all.with(&version.path, &version.id, HashSet::insert)));
+            false
+        };
+        archive.list_where("", Arc::new(note)).await?;
         let (ledger, now) = (Ledger::read(&archive).await?, archive.now());
-        let indexes = crate::catalog::indexes(&archive, &ledger, &listing, now).await?;
-        progress.set_length(listing.values().flatten().map(|version| version.size).sum());
-        let (links, outcome, sound, known) = Default::default();
-        let mut survey = Self { archive, ledger, listing, indexes, links, now, outcome, sound, known };
-        survey.check_manifests(progress).await?;
-        survey.check_chains(&latecomers);
-        survey.check_objects(progress).await?;
-        survey.check_rollups().await?;
+        let (mut days, (outcome, chains, absent)) = (Days::of(&archive, &ledger).await?, Default::default());
+        let mut survey = Self { archive, ledger, now, outcome, chains, unexplained, absent, progress: progress.clone() };
+        while let Some(mut day) = days.next(&survey.ledger).await? {
+            day.links.retain(|link| survey.add_link(link));
+            for link in &day.links {
+                survey.explain(&day.listing[&link.manifest.path], Some(&link.version));
+            }
+            day.findings.iter().filter(|finding| finding.problem == Problem::Untrusted).for_each(|finding| survey.explain(&day.listing[&finding.path], None));
+            survey.outcome.findings.append(&mut day.findings);
+            survey.check_objects(&day).await?;
+            survey.check_retention(&day);
+            visit(day, &survey).await?;
+        }
+        // An expiry that began meanwhile wrote its record first.
+        survey.ledger.refresh(&survey.archive).await?;
+        survey.now = survey.archive.now();
+        survey.check_absent().await?;
         survey.check_expiry().await?;
+        survey.check_chains();
         survey.check_strays().await?;
         survey.conclude();
         Ok(survey)
@@ -95,158 +130,87 @@ impl Survey {
         self.outcome.findings.push(Finding::new(problem, path, detail));
     }
 
-    /// One day at a time, since an index is checked against whole manifests.
-    async fn check_manifests(&mut self, progress: &ProgressBar) -> Result<()> {
-        let mut days = BTreeMap::<String, Listing>::new();
-        for (path, versions) in self.listing.iter().filter(|(path, _)| !path.starts_with(FOLDER)) {
-            place_of(path).and_then(|(day, ..)| days.entry(day.to_owned()).or_default().insert(path.clone(), versions.clone()));
-        }
-        for (day, listing) in days {
-            let mut manifests = Vec::new();
-            for Opened { path, valid } in self.archive.manifests(listing).await? {
-                match valid {
-                    Ok((manifest, version)) => {
-                        progress.inc(version.size);
-                        self.sound.insert(path.clone(), version.id);
-                        manifests.push(manifest);
-                    }
-                    Err(distrust) => self.find(Problem::Untrusted, &path, distrust),
-                }
-                self.known.insert(path);
+    /// Accounts for the versions of one path. `signed` is the one that is as it was signed, if any is.
+    fn explain(&mut self, versions: &[Version], signed: Option<&Option<String>>) {
+        for version in versions {
+            if self.unexplained.with(&version.path, &version.id, |hashes, hash| hashes.remove(&hash)) {
+                self.progress.inc(version.size);
             }
-            manifests.sort_by(|a, b| (&a.body.writer, a.body.sequence).cmp(&(&b.body.writer, b.body.sequence)));
-            self.check_indexes(&day, &manifests);
-            self.links.extend(manifests.into_iter().map(|mut manifest| {
-                let (reports, written) = (std::mem::take(&mut manifest.body.reports), manifest.body.written);
-                let (from, to) = (reports.iter().map(|r| r.since).min(), reports.iter().map(|r| r.sealed).max());
-                manifest.body.partition.iter_mut().for_each(|partition| partition.marks.clear());
-                Link { manifest, window: (from.unwrap_or(written), to.unwrap_or(written)) }
-            }));
+            let detail = match signed {
+                None => continue,
+                Some(id) if *id == version.id && versions.iter().any(|version| version.is_current) => continue,
+                // GCS has no delete markers.
+                Some(id) if *id == version.id => "it has no live version, which hides it from plain readers",
+                _ if version.kind == VersionKind::DeleteMarker => "a delete marker hides it from plain readers",
+                _ => "it has another version than the one that was signed",
+            };
+            self.outcome.findings.push(Finding { version: version.id.clone(), ..Finding::new(Problem::Covered, &version.path, detail) });
         }
-        self.links.sort_by(|a, b| a.place().cmp(&b.place()));
-        Ok(())
     }
 
-    fn check_chains(&mut self, latecomers: &HashSet<String>) {
-        let spans = |links: &[Link]| links.iter().map(|link| Span::of(&link.manifest)).collect::<Vec<_>>();
-        // The second look can itself pass a manifest just before it is stored, and then see the next.
-        for (writer, after, _) in breaks(&mut spans(&self.links), &self.ledger.expired) {
-            let is_beyond = |link: &Link| link.place() >= (&writer, after) && link.manifest.body.writer == writer;
-            if self.links.iter().filter(|link| is_beyond(link)).all(|link| latecomers.contains(&link.manifest.path)) {
-                self.links.retain(|link| !is_beyond(link));
-            }
+    /// False if it is left for the next run: a listing can pass a manifest just before it is stored, and see the next.
+    fn add_link(&mut self, Link { manifest, version, .. }: &Link) -> bool {
+        let (span, head) = (Span::of(manifest), Head { sequence: manifest.body.sequence, digest: manifest.digest });
+        let due = self.chains.get(&span.writer).and_then(|chain| chain.tip).map_or(0, |tip| tip.sequence.saturating_add(1));
+        if span.first > due && !self.ledger.has_expired(&span.writer, span.first - 1) && !self.unexplained.has(&manifest.path, version) {
+            return false;
         }
-        self.outcome.findings.extend(breaks(&mut spans(&self.links), &self.ledger.expired).into_iter().map(|(.., found)| found));
-        if self.links.is_empty() && self.ledger.expired.is_empty() {
+        let chain = self.chains.entry(span.writer.clone()).or_default();
+        chain.has_saved_head |= self.archive.heads.heads.get(&span.writer) == Some(&head);
+        if span.first >= due {
+            let claim = manifest.body.partition.as_ref().and_then(|partition| partition.claim.as_ref());
+            (chain.tip, chain.claimed) = (Some(head), claim.map(|claim| claim.paths.clone()).unwrap_or_default());
+        }
+        span.join(&mut chain.spans);
+        self.outcome.manifests += 1;
+        true
+    }
+
+    fn check_chains(&mut self) {
+        let mut spans: Vec<_> = self.chains.values().flat_map(|chain| chain.spans.iter().cloned()).collect();
+        self.outcome.findings.extend(breaks(&mut spans, &self.ledger.expired).into_iter().map(|(.., found)| found));
+        if spans.is_empty() && self.ledger.expired.is_empty() {
             self.find(Problem::Empty, "manifests/", "no manifest is signed by a trusted key; check --archive and --key");
         }
         for (writer, head) in &self.archive.heads.heads {
             let is_there = match writer.as_str() {
                 MAINTAINER => self.ledger.records.iter().any(|record| record.digest == head.digest),
-                _ => self.chain(writer).iter().any(|link| link.manifest.digest == head.digest),
+                _ => self.chains.get(writer).is_some_and(|chain| chain.has_saved_head),
             };
-            if !is_there && self.ledger.expired.get(writer).is_none_or(|through| *through < head.sequence) {
+            if !is_there && !self.ledger.has_expired(writer, head.sequence) {
                 let detail = "this saved head is not in the archive: its chain was cut short or replaced";
                 self.outcome.findings.push(Finding::in_chain(Problem::Missing, writer, head.sequence, detail));
             }
         }
     }
 
-    pub fn chain(&self, writer: &str) -> &[Link] {
-        let start = self.links.partition_point(|link| link.place().0 < writer);
-        &self.links[start..self.links.partition_point(|link| link.place().0 <= writer)]
-    }
-
-    pub fn chains(&self) -> impl Iterator<Item = &[Link]> {
-        self.links.chunk_by(|a, b| a.place().0 == b.place().0)
-    }
-
-    /// Each object that is named, once, and whether it has to be there.
-    fn named(&self) -> Vec<(Object, bool)> {
-        let mut named = BTreeMap::<(&str, Digest), (&Object, bool)>::new();
-        let from_chains = self.chains().flat_map(|chain| {
-            let links = chain.iter().enumerate();
-            links.flat_map(move |(index, link)| link.manifest.body.named().map(move |object| (object, index + 1 < chain.len())))
-        });
-        let from_plans = self.ledger.plans.values().flat_map(|(plan, is_committed)| plan.named().map(|object| (object, *is_committed)));
-        for (object, is_confirmed) in from_chains.chain(from_plans) {
-            named.entry((&object.path, object.sha256)).or_insert((object, false)).1 |= is_confirmed;
-        }
-        named.into_values().map(|(object, is_confirmed)| (object.clone(), is_confirmed)).collect()
-    }
-
-    async fn check_objects(&mut self, progress: &ProgressBar) -> Result<()> {
-        let tasks = self.named().into_iter().map(|(object, is_confirmed)| {
-            let (archive, listed, progress) = (self.archive.clone(), self.listing.get(&object.path).cloned(), progress.clone());
-            let is_expired = self.ledger.excuses(&object, self.now);
-            async move {
-                let versions = match listed {
-                    None if !is_expired => archive.versions(&object.path).await?,
-                    listed => listed.unwrap_or_default(),
-                };
-                let version = archive.find(&object, &versions).await?.map(|(version, _)| version);
-                progress.inc(version.as_ref().map_or(0, |version| version.size));
-                Ok((object, is_confirmed, version))
-            }
-        });
-        let checked: Vec<(Object, bool, Option<Version>)> = self.archive.each(tasks.collect()).try_collect().await?;
-        // An expiry that began meanwhile wrote its record first.
-        self.ledger.refresh(&self.archive).await?;
-        self.now = self.archive.now();
-        for (object, is_confirmed, version) in checked {
-            let path = object.path.as_str();
-            self.known.insert(path.to_owned());
-            if let Some(version) = version {
-                let rows = object.rows.as_ref().filter(|_| path.starts_with("tables/")).map_or(0, |rows| rows.count);
-                let Outcome { objects, bytes, rows: total, .. } = &mut self.outcome;
-                (*objects, *bytes, *total) = (*objects + 1, *bytes + object.size, *total + rows);
-                self.sound.insert(path.to_owned(), version.id);
-            } else if self.listing.contains_key(path) && self.archive.versions(path).await?.iter().any(|v| v.kind != VersionKind::DeleteMarker) {
-                self.find(Problem::Changed, path, "its bytes do not match the digest that was signed");
-            } else if self.ledger.excuses(&object, self.now) {
-                self.outcome.expired += 1;
-            } else if is_confirmed {
-                self.find(Problem::Missing, path, "it was stored, is gone, and no expiry record explains that");
-            } else if !path.starts_with("rollups/") {
-                self.outcome.unfinished.push(path.to_owned());
-            }
-        }
-        Ok(())
-    }
-
     async fn check_strays(&mut self) -> Result<()> {
-        for (record, version) in self.ledger.records.iter().zip(&self.ledger.versions) {
-            self.sound.insert(record.path.clone(), version.id.clone());
+        self.outcome.findings.extend(self.ledger.findings.iter().cloned());
+        let signed: BTreeMap<_, _> = self.ledger.versions.iter().map(|version| (version.path.clone(), version.id.clone())).collect();
+        self.archive.list(FOLDER).await?.iter().for_each(|(path, versions)| self.explain(versions, signed.get(path)));
+        let left = self.unexplained.clone();
+        if left.hashes.lock().expect("no holder panics").is_empty() {
+            return Ok(());
         }
-        let claims = self.chains().filter_map(|chain| chain.last()?.manifest.body.partition.as_ref()?.claim.as_ref());
-        let claimed: HashSet<_> = claims.flat_map(|claim| &claim.paths).cloned().collect();
+        let claimed: HashSet<_> = self.chains.values().flat_map(|chain| &chain.claimed).collect();
         let probe = Object { path: PROBE.0.into(), size: PROBE.1.len() as u64, sha256: Digest::of(PROBE.1), expires: self.now, rows: None };
-        let mut findings = self.ledger.findings.clone();
-        for (path, versions) in &self.listing {
-            for version in versions {
-                let (problem, detail) = match (self.sound.get(path), version.kind) {
-                    (Some(id), _) if *id == version.id => continue,
-                    (Some(_), VersionKind::DeleteMarker) => (Problem::Covered, "a delete marker hides it from plain readers"),
-                    (Some(_), _) => (Problem::Covered, "it has another version than the one that was signed"),
-                    _ if self.known.contains(path) || path.starts_with(FOLDER) => continue,
-                    _ if claimed.contains(path) => {
-                        self.outcome.unfinished.push(path.clone());
-                        continue;
-                    }
-                    (_, VersionKind::DeleteMarker) if *path == probe.path => continue,
-                    _ if *path == probe.path && self.archive.find(&probe, std::slice::from_ref(version)).await?.is_some() => continue,
-                    _ => (Problem::Unnamed, "no trusted manifest names it"),
-                };
-                findings.push(Finding { version: version.id.clone(), ..Finding::new(problem, path, detail) });
+        for version in self.archive.list_where("", Arc::new(move |version| left.has(&version.path, &version.id))).await? {
+            let Version { path, id, kind, .. } = version.clone();
+            if claimed.contains(&path) {
+                self.outcome.unfinished.push(path);
+            } else if path != probe.path || (kind != VersionKind::DeleteMarker && self.archive.find(&probe, &[version]).await?.is_none()) {
+                self.outcome.findings.push(Finding { version: id, ..Finding::new(Problem::Unnamed, &path, "no trusted manifest names it") });
             }
         }
-        self.outcome.findings.extend(findings);
         Ok(())
     }
 
     fn conclude(&mut self) {
-        (self.outcome.writers, self.outcome.manifests) = (self.chains().count(), self.links.len() + self.ledger.records.len());
+        (self.outcome.writers, self.outcome.manifests) = (self.chains.len(), self.outcome.manifests + self.ledger.records.len());
         let mut findings = std::mem::take(&mut self.outcome.findings);
+        // An index that is expiring may already have lost some of its manifests.
+        let expiring: HashSet<_> = self.ledger.committed().map(|(_, plan)| &plan.index).filter(|index| self.is_expiring(index)).map(|index| &index.path).collect();
+        findings.retain(|finding| finding.problem != Problem::WrongIndex || !expiring.contains(&finding.path));
         findings.sort();
         findings.dedup();
         for finding in findings {
@@ -258,21 +222,18 @@ impl Survey {
         self.outcome.ok = self.outcome.findings.is_empty();
     }
 
-    pub fn is_sound(&self, path: &str) -> bool {
-        self.sound.contains_key(path)
+    fn is_expiring(&self, object: &Object) -> bool {
+        self.ledger.excuses(object, self.now)
+    }
+
+    pub fn is_tip(&self, (writer, sequence): (&str, u64)) -> bool {
+        self.chains.get(writer).and_then(|chain| chain.tip).is_some_and(|tip| tip.sequence == sequence)
     }
 
     pub fn heads(&self) -> Heads {
         let mut heads = Heads::default();
-        let tips = self.chains().filter_map(<[Link]>::last).map(|link| (link.place(), link.manifest.digest));
-        let record = self.ledger.records.last().map(|record| ((MAINTAINER, record.body.sequence), record.digest));
-        heads.heads.extend(tips.chain(record).map(|((writer, sequence), digest)| (writer.to_owned(), Head { sequence, digest })));
+        heads.heads.extend(self.chains.iter().filter_map(|(writer, chain)| Some((writer.clone(), chain.tip?))));
+        heads.heads.extend(self.ledger.records.last().map(|record| (MAINTAINER.to_owned(), Head { sequence: record.body.sequence, digest: record.digest })));
         heads
-    }
-}
-
-impl Link {
-    pub fn place(&self) -> (&str, u64) {
-        (&self.manifest.body.writer, self.manifest.body.sequence)
     }
 }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use auditsink::digest::Digest;
 use auditsink::policy::LockMode;
 use auditsink::rows::Row;
-use auditsink::store::{Created, Result, Retention, Store, StoreError, Version, VersionKind};
+use auditsink::store::{Created, Keep, Result, Retention, Store, StoreError, Version, VersionKind};
 use bytes::Bytes;
 use jiff::SignedDuration;
 
@@ -77,9 +77,9 @@ impl Store for Memory {
         fault.map_or(Ok(created), |_| Err(unavailable()))
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<Version>> {
+    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
         let version = |(path, bytes): (&String, &Bytes)| Version { path: path.clone(), id: None, size: bytes.len() as u64, is_current: true, kind: VersionKind::Object };
-        Ok(self.objects().iter().filter(|(path, _)| path.starts_with(prefix)).map(version).collect())
+        Ok(self.objects().iter().filter(|(path, _)| path.starts_with(prefix)).map(version).filter(&*keep).collect())
     }
 
     async fn folders(&self, folder: &str) -> Result<Vec<String>> {

@@ -1,0 +1,184 @@
+//! An archive one day of manifests at a time, for the work that must visit all of it and can't hold all of it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+
+use super::{Archive, Finding, Ledger, Listing, Opened, Problem};
+use crate::archive::manifest::{Manifest, Object, place_of};
+use crate::archive::record::{Group, Hold, Index, IndexDraft, MAINTAINER, Plan, group_of};
+use crate::archive::signed::Signed;
+use crate::store::{Result, Version};
+
+/// Whole manifests are held this many at a time.
+const BATCH: usize = 2048;
+
+/// A manifest without its reports, which are most of its size.
+pub struct Link {
+    pub manifest: Signed<Manifest>,
+    /// The version that is signed.
+    pub version: Option<String>,
+    /// The first and last moment that its reports cover.
+    pub window: (Timestamp, Timestamp),
+}
+
+impl Link {
+    fn new(mut manifest: Signed<Manifest>, version: Version) -> Self {
+        let body = &mut manifest.body;
+        let reports = std::mem::take(&mut body.reports);
+        let (from, to) = (reports.iter().map(|report| report.since).min(), reports.iter().map(|report| report.sealed).max());
+        body.partition.iter_mut().for_each(|partition| partition.marks.clear());
+        [&mut body.policies, &mut body.objects].into_iter().for_each(Vec::shrink_to_fit);
+        Self { window: (from.unwrap_or(body.written), to.unwrap_or(body.written)), version: version.id, manifest }
+    }
+
+    pub fn place(&self) -> (&str, u64) {
+        (&self.manifest.body.writer, self.manifest.body.sequence)
+    }
+}
+
+/// The manifests of one day's folder, or of several, with everything that they and those days' plans name.
+#[derive(Default)]
+pub struct Day {
+    /// In chain order.
+    pub links: Vec<Link>,
+    /// By sequence, with whether it is committed.
+    pub plans: BTreeMap<u64, (Plan, bool)>,
+    /// Of the committed plans.
+    pub indexes: BTreeMap<u64, Index>,
+    pub listing: Listing,
+    /// Untrusted manifests, and indexes that differ from theirs.
+    pub findings: Vec<Finding>,
+}
+
+pub struct Days {
+    archive: Archive,
+    folders: VecDeque<String>,
+    /// Of `policies/` and `rollups/`, which grow with the days and not with the nodes.
+    shared: Listing,
+}
+
+impl Days {
+    pub async fn of(archive: &Archive, ledger: &Ledger) -> Result<Self> {
+        let mut folders: BTreeSet<_> = archive.folders("manifests/").await?.into_iter().filter(|name| name != MAINTAINER).collect();
+        let shared = archive.list_all(["policies/".into(), "rollups/".into()]).await?;
+        let plans = ledger.plans.values().filter(|(plan, _)| plan.named().any(|object| shared.contains_key(&object.path) || !ledger.excuses(object, archive.now())));
+        folders.extend(plans.map(|(plan, _)| plan.day.to_string()));
+        let mut folders = Vec::from_iter(folders);
+        folders.sort_by_key(|name| name.parse::<Date>().ok());
+        Ok(Self { archive: archive.clone(), folders: folders.into(), shared })
+    }
+
+    /// Oldest first.
+    pub async fn next(&mut self, ledger: &Ledger) -> Result<Option<Day>> {
+        let Some(name) = self.folders.pop_front() else { return Ok(None) };
+        let (archive, date) = (&self.archive, name.parse::<Date>().ok());
+        let plans = ledger.plans.iter().filter(|(_, (plan, _))| Some(plan.day) == date).map(|(sequence, plan)| (*sequence, plan.clone()));
+        let indexes = super::indexes(archive, ledger.committed().filter(|(_, plan)| Some(plan.day) == date), &self.shared).await?;
+        let mut day = Day { plans: plans.collect(), indexes, listing: archive.list(&format!("manifests/{name}/")).await?, ..Day::default() };
+        day.listing.retain(|path, _| place_of(path).is_some());
+        day.read_manifests(archive).await?;
+        let objects = day.links.iter().flat_map(|link| &link.manifest.body.objects);
+        let folders: BTreeSet<_> = objects.filter_map(|object| Some(object.rows.as_ref()?.folder())).collect();
+        let mut stored = archive.list_all(folders).await?;
+        let versions = |object: &Object| Some((object.path.clone(), stored.remove(&object.path).or_else(|| self.shared.get(&object.path).cloned())?));
+        let named: Vec<_> = day.named().filter_map(versions).collect();
+        day.listing.extend(named);
+        Ok(Some(day))
+    }
+}
+
+impl Day {
+    async fn read_manifests(&mut self, archive: &Archive) -> Result<()> {
+        let mut drafts: Vec<_> = self.indexes.iter().map(|(plan, index)| (plan, index, IndexDraft::default())).collect();
+        let mut entries: Vec<_> = self.listing.iter().collect();
+        entries.sort_by_key(|(path, _)| place_of(path));
+        for entries in entries.chunks(BATCH) {
+            let mut opened = archive.manifests(entries.iter().map(|(path, versions)| ((*path).clone(), (*versions).clone())).collect()).await?;
+            opened.sort_by(|a, b| place_of(&a.path).cmp(&place_of(&b.path)));
+            for Opened { path, valid } in opened {
+                match valid {
+                    Ok((manifest, version)) => {
+                        let covering = drafts.iter_mut().filter(|(_, index, _)| index.covers(&manifest.body.writer, manifest.body.sequence));
+                        covering.for_each(|(.., draft)| draft.add(&manifest));
+                        self.links.push(Link::new(manifest, version));
+                    }
+                    Err(distrust) => self.findings.push(Finding::new(Problem::Untrusted, &path, distrust)),
+                }
+            }
+        }
+        for (plan, index, draft) in drafts {
+            if draft.finish(index.pending.clone()) != *index {
+                self.findings.push(Finding::new(Problem::WrongIndex, &self.plans[plan].0.index.path, "it differs from the manifests that it covers"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Each once.
+    pub fn named(&self) -> impl Iterator<Item = &Object> {
+        let all = self.links.iter().flat_map(|link| link.manifest.body.named()).chain(self.plans.values().flat_map(|(plan, _)| plan.named()));
+        let mut seen = HashSet::new();
+        all.filter(move |object| seen.insert((&object.path, object.sha256)))
+    }
+
+    /// Every object that holds rows.
+    pub fn data(&self) -> impl Iterator<Item = &Object> {
+        self.links.iter().flat_map(|link| &link.manifest.body.objects).chain(self.plans.values().flat_map(|(plan, _)| &plan.rollups))
+    }
+
+    pub fn chains(&self) -> impl Iterator<Item = &[Link]> {
+        self.links.chunk_by(|a, b| a.place().0 == b.place().0)
+    }
+
+    /// The manifests that an index covers and that are still there.
+    pub fn covered<'a>(&'a self, index: &'a Index) -> impl Iterator<Item = &'a Link> {
+        index.spans.iter().flat_map(|span| {
+            let start = self.links.partition_point(|link| link.place() < (&span.writer, span.first));
+            &self.links[start..self.links.partition_point(|link| link.place() <= (&span.writer, span.last)).max(start)]
+        })
+    }
+
+    /// For each group of each committed plan: the plan, its sources and its rollups.
+    pub fn groups(&self) -> impl Iterator<Item = (&Plan, [Vec<&Object>; 2])> {
+        self.indexes.iter().flat_map(|(sequence, index)| {
+            let (plan, sources) = (&self.plans[sequence].0, self.covered(index).flat_map(|link| &link.manifest.body.objects));
+            let mut groups = BTreeMap::<Group, [Vec<_>; 2]>::new();
+            for (side, object) in sources.map(|object| (0, object)).chain(plan.rollups.iter().map(|object| (1, object))) {
+                groups.entry(group_of(object).unwrap_or_default()).or_default()[side].push(object);
+            }
+            groups.into_values().map(move |group| (plan, group))
+        })
+    }
+
+    /// The paths of the rows that pass `test`. Queries read a rollup in place of its sources, so a group counts whole.
+    pub fn with_groups(&self, test: impl Fn(&Object) -> bool) -> HashSet<&str> {
+        let whole = self.groups().map(|(_, group)| group.concat()).filter(|group| group.iter().any(|object| test(object))).flatten();
+        self.data().filter(|object| test(object)).chain(whole).map(|object| object.path.as_str()).collect()
+    }
+
+    pub fn held(&self, holds: &[Hold]) -> HashSet<&str> {
+        self.with_groups(|object| holds.iter().any(|hold| hold.covers(object)))
+    }
+
+    /// The rows that `holds` cover, and whatever is needed to trust and read them.
+    pub fn under(&self, holds: &[Hold]) -> BTreeSet<&str> {
+        let is_held = |object: &&Object| holds.iter().any(|hold| hold.covers(object));
+        let mut paths: BTreeSet<_> = self.data().filter(is_held).map(|object| object.path.as_str()).collect();
+        for Link { manifest, window, .. } in &self.links {
+            if manifest.body.objects.iter().any(|object| is_held(&object)) || holds.iter().any(|hold| hold.overlaps(window.0, window.1)) {
+                paths.extend(manifest.body.policies.iter().map(|policy| policy.path.as_str()).chain([manifest.path.as_str()]));
+            }
+        }
+        paths
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.links.extend(other.links);
+        self.links.sort_by(|a, b| a.place().cmp(&b.place()));
+        self.plans.extend(other.plans);
+        self.indexes.extend(other.indexes);
+        self.listing.extend(other.listing);
+    }
+}
