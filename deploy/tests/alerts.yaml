@@ -22,13 +22,21 @@ tests:
         expr: ALERTS{alertname="AuditsinkGap", alertstate="firing"}
         exp_samples: []
 
-  - name: an outage fires, and one failed upload does not
+  - name: an outage fires, and neither one failed upload nor an idle archiver does
     interval: 1m
     input_series:
       - series: auditsink_last_manifest_timestamp_seconds{namespace="auditsink", node="a"}
         values: 0x30
       - series: auditsink_last_manifest_timestamp_seconds{namespace="auditsink", node="b"}
         values: 0+60x30
+      - series: auditsink_last_manifest_timestamp_seconds{namespace="auditsink", node="archiver"}
+        values: 0x30
+      - series: auditsink_spool_limit_bytes{namespace="auditsink", node="a"}
+        values: 1000x30
+      - series: auditsink_spool_limit_bytes{namespace="auditsink", node="b"}
+        values: 1000x30
+      - series: auditsink_spool_limit_bytes{namespace="auditsink", node="archiver"}
+        values: 0x30
       - series: auditsink_upload_errors_total{namespace="auditsink", node="a"}
         values: 0+2x30
       - series: auditsink_upload_errors_total{namespace="auditsink", node="b"}

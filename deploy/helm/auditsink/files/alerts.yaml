@@ -14,8 +14,11 @@ groups:
           summary: "Records may be missing on {{ $labels.node }} ({{ $labels.reason }})."
           runbook_url: docs/runbook.md#auditsinkgap
 
+      # Only agents have a spool. An archiver with no partition, or an idle one, has nothing to store.
       - alert: AuditsinkNothingStored
-        expr: time() - auditsink_last_manifest_timestamp_seconds{namespace="auditsink"} > 900
+        expr: |
+          time() - auditsink_last_manifest_timestamp_seconds{namespace="auditsink"} > 900
+          and auditsink_spool_limit_bytes{namespace="auditsink"} > 0
         for: 5m
         labels: {severity: critical}
         annotations:
