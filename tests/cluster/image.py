@@ -10,6 +10,8 @@ import tarfile
 from pathlib import Path
 
 OCI = "application/vnd.oci.image."
+# The shipped images have one too.
+CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 # Every pod's sandbox runs this too.
 PAUSE = ["sh", "-c", 'trap "exit 0" TERM INT; while :; do sleep 86400 & wait; done']
 
@@ -21,7 +23,7 @@ def add(archive: tarfile.TarFile, path: str, data: bytes) -> None:
 
 
 def layer(busybox: str, programs: list[str]) -> bytes:
-    files = {"bin/busybox": busybox}
+    files = {"bin/busybox": busybox, CA_BUNDLE[1:]: CA_BUNDLE}
     for program in programs:
         files[f"usr/local/bin/{Path(program).name}"] = program
         needs = subprocess.check_output(["ldd", program], text=True)

@@ -33,7 +33,7 @@ def run(*command: str | Path, stdin: str = "", env: Json | None = None) -> str:
 
 def environment(extra: Json | None) -> dict[str, str]:
     """None of the caller's own credentials or settings."""
-    kept = {name: os.environ[name] for name in ("PATH", "KUBECONFIG", "KUBECACHEDIR")}
+    kept = {name: os.environ[name] for name in ("PATH", "KUBECONFIG", "KUBECACHEDIR", "CONTAINERD_NAMESPACE")}
     return kept | {"HOME": str(WORK)} | (extra or {})
 
 

@@ -63,6 +63,10 @@ class Release:
         """Changes with any restart."""
         return str(self.pods("agent")[0]["status"]["containerStatuses"][0]["containerID"])
 
+    def agent_pid(self) -> int:
+        tasks = dict(line.split()[:2] for line in run("ctr", "tasks", "list").splitlines())
+        return int(tasks[self.agent_process().removeprefix("containerd://")])
+
     def metric(self, name: str, port: int = AGENT_PORT) -> float:
         """The sum of the series that start so."""
         lines = fetch(port, "/metrics").splitlines()

@@ -1,14 +1,16 @@
 """The life of an installed chart, step by step, and then the audit of what it archived. `run` starts it."""
 
 import json
+import os
 import shutil
+import signal
 import sys
 import time
 import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
 
@@ -43,6 +45,8 @@ sources:
   - pods: {namespace: shop, container: bridge}
     admit: [fgentic.delegation.v1]
 """
+# What was sealed this long before an interruption may still have been on its way.
+UPLOAD_TIME = timedelta(seconds=5)
 LEAP_DAY = "0 0 29 2 *"
 
 Span = tuple[datetime, datetime]
@@ -79,7 +83,7 @@ class Scenario:
         make_namespace("auditsink", enforce="privileged")
         for namespace in ("bridge", "shop", "elsewhere"):
             make_namespace(namespace)
-        self.store, self.release, self.logs = Store("direct", "fleet"), Release("direct"), OwnLogs()
+        self.store, self.release, self.logs = Store("direct", "fleet", "control-plane"), Release("direct"), OwnLogs()
         self.steady, self.unseen = Emitter("steady", 10**6, 20, 0.2), Emitter("unseen", 1, 10)
         # Emitters of which every record must be archived.
         self.whole: list[Emitter] = []
@@ -88,7 +92,7 @@ class Scenario:
 
     @contextmanager
     def interruption(self) -> Iterator[None]:
-        began = now()
+        began = now() - UPLOAD_TIME
         yield
         self.release.wait_ready()
         self.interruptions.append((began, now()))
@@ -118,13 +122,20 @@ class Scenario:
         make_key("agent")
         self.release.upgrade()
         self.release.wait_ready()
-        processes = [path for path in Path("/proc").glob("[0-9]*") if (path / "root/etc/auditsink").exists()]
-        status = dict(line.split(":\t", 1) for line in (processes[0] / "status").read_text().splitlines())
+        process = Path(f"/proc/{self.release.agent_pid()}")
+        status = dict(line.split(":\t", 1) for line in (process / "status").read_text().splitlines())
         assert (set(status["Uid"].split()), int(status["CapBnd"], 16)) == ({"65532"}, 0), status
         assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2"), status
-        mounts = {line.split()[1]: line.split()[3][:2] for line in (processes[0] / "mounts").read_text().splitlines()}
+        mounts = {line.split()[1]: line.split()[3][:2] for line in (process / "mounts").read_text().splitlines()}
         assert mounts["/"] == mounts[str(POD_LOGS)] == "ro"
         assert not any("serviceaccount" in path for path in mounts)
+
+    def doctor_finds_no_problem_and_no_needless_right(self) -> None:
+        command = ["auditsink", "doctor", "/etc/auditsink/pipelines/fgentic.yaml", "--format=json"]
+        checks = json.loads(kubectl("auditsink", "exec", "daemonset/auditsink-agent", "--", *command))["checks"]
+        assert {"lock", "create_only", "rights"} <= {check["name"] for check in checks if check["status"] == "ok"}, (
+            checks
+        )
 
     def a_pod_prints_100000_records_through_rotation_and_is_deleted(self) -> None:
         bulk = Emitter("bulk", 50, 2000, 0.4).start()
@@ -154,6 +165,12 @@ class Scenario:
     def the_agents_pod_is_force_deleted(self) -> None:
         with self.interruption():
             kubectl("auditsink", "delete", "pod", self.release.pods("agent")[0]["metadata"]["name"], "--force")
+
+    def the_agent_is_killed(self) -> None:
+        process = self.release.agent_process()
+        with self.interruption():
+            os.kill(self.release.agent_pid(), signal.SIGKILL)
+            wait_until("a new container", lambda: self.release.agent_process() != process)
 
     def an_upgrade_changes_the_policy_without_a_restart(self) -> None:
         process = self.release.agent_process()
@@ -227,6 +244,7 @@ class Scenario:
         jobs: Json = {
             job: {"enabled": True, "schedule": LEAP_DAY, "credentialsSecret": role} for job, role in roles.items()
         }
+        jobs["compact"]["env"] = {"AUDITSINK_THROUGH": now().date().isoformat()}
         jobs["collector"] |= {"kagent": {"url": start_kagent()}, "ledger": {"existingSecret": "ledger"}}
         self.release.upgrade(trustedKeys=public_keys(), maintainerKey={"existingSecret": "maintainer-key"}, **jobs)
         for job in roles:
@@ -257,6 +275,9 @@ class Scenario:
         print("        holes:", dict(Counter(hole["reason"] for hole in holes)))
         for hole in holes:
             assert any(overlap(span_of(hole), span) for span in self.interruptions), f"nothing explains {hole}"
+        for gap in coverage["gaps"]:
+            at_risk = [source for source in gap["sources"] if self.steady.pod in source]
+            assert at_risk or gap["reason"] == "unfinished_upload", f"a gap in a log that was read to its end: {gap}"
 
         rows = self.release.query(f"select matrix_event_id as id, sink_time from {TABLE}")
         times = {row["id"]: row["sink_time"] for row in rows}
@@ -284,6 +305,7 @@ class Scenario:
         archive = self.store.download("direct")
         outcome = self.release.verify()
         assert self.release.verify(archive)["rows"] == outcome["rows"]
+        assert any(archive.glob("rollups/**/*.parquet")), "the compact job made no rollup"
         assert plain_counts(archive, "twice")["found"] == 200, "the wipe made no repeats for query to hide"
         print("       ", {key: outcome[key] for key in ("writers", "manifests", "objects", "rows")})
 
@@ -309,17 +331,36 @@ class Scenario:
         assert counts["found"] == counts["different"] == 2000, counts
         fleet.verify()
 
+    def a_log_that_only_root_can_read_needs_the_opt_in(self) -> None:
+        log = Path("/var/log/kubernetes/audit/audit.log")
+        log.parent.mkdir(parents=True)
+        log.touch(mode=0o600)
+        event = {"kind": "Event", "apiVersion": "audit.k8s.io/v1", "verb": "patch", "requestURI": "/CANARY"}
+        log.write_text(json.dumps(event) + "\n")
+        release = Release("control-plane")
+        release.upgrade(policy={"pipeline": "kubernetes-audit.yaml"}, agent={"hostFolders": [str(log.parent)]})
+        wait_until("the log to be found unreadable", lambda: release.metric("unreadable_sources") == 1)
+        release.upgrade(agent={"runAsRoot": True})
+        wait_until("the log to be read", lambda: release.metric("admitted_total") == 1)
+        release.uninstall()
+        assert release.query("select verb from kubernetes_audit_v1") == [{"verb": "patch"}]
+        release.verify(self.store.download("control-plane"))
+
     def no_content_is_anywhere(self) -> None:
         self.assert_no_content_in(WORK / "download")
         self.assert_no_content_in(STATE)
         for table in WORK.glob("download/*/tables/*"):
             rows = f"read_parquet('{table}/*/*.parquet', union_by_name = true)"
-            assert not duckdb(f"select 1 from {rows} r where r::varchar like '%{CANARY.decode()}%' limit 1"), table
+            leaks = f"count(*) filter (r::varchar like '%{CANARY.decode()}%')"
+            [counts] = duckdb(f"select count(*) as checked, {leaks} as leaks from {rows} r")
+            assert counts["checked"] > counts["leaks"] == 0, (table, counts)
         assert any(WORK.glob("download/direct/tables/auditsink_rejections")), "no rejection was checked"
         for path, lines in self.logs.read().items():
             assert not any(CANARY.decode() in line for line in lines), path
             if Path(path).parent.name in ("agent", "archiver"):
-                assert all(line.startswith("{") and json.loads(line) for line in lines), f"{path} is not JSON"
+                # A force-deleted agent can still hold the state when its successor first starts, and exits.
+                logged = lines[:-1] if lines and lines[-1].startswith("error: ") and "in use" in lines[-1] else lines
+                assert all(line.startswith("{") and json.loads(line) for line in logged), f"{path} is not JSON"
 
     def assert_no_content_in(self, folder: Path) -> None:
         files = [path for path in folder.rglob("*") if path.is_file()]
@@ -330,9 +371,11 @@ class Scenario:
 STEPS = (
     Scenario.the_api_server_accepts_the_manifests,
     Scenario.the_agent_starts_without_privileges,
+    Scenario.doctor_finds_no_problem_and_no_needless_right,
     Scenario.a_pod_prints_100000_records_through_rotation_and_is_deleted,
     Scenario.fifty_jobs_a_crash_loop_and_a_forger_come_and_go,
     Scenario.the_agents_pod_is_force_deleted,
+    Scenario.the_agent_is_killed,
     Scenario.an_upgrade_changes_the_policy_without_a_restart,
     Scenario.the_key_is_rotated_without_a_restart,
     Scenario.the_agent_stays_live_through_a_store_outage,
@@ -343,6 +386,7 @@ STEPS = (
     Scenario.every_record_is_there_once_or_in_a_hole_that_the_test_made,
     Scenario.verify_passes_on_the_bucket_and_on_a_copy,
     Scenario.fleet_mode_archives_through_kafka,
+    Scenario.a_log_that_only_root_can_read_needs_the_opt_in,
     Scenario.no_content_is_anywhere,
 )
 

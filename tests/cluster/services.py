@@ -68,7 +68,7 @@ class Store:
 
 
 def duckdb(sql: str) -> list[Json]:
-    return list(json.loads(run(BIN / "duckdb", "-json", "-c", sql) or "[]"))
+    return list(json.loads(run(BIN / "duckdb", "-json", "-c", sql)))
 
 
 class Kagent(BaseHTTPRequestHandler):
