@@ -560,7 +560,7 @@ checks:
       from job, reply
 
 # With no record the window is open, since a gap at any time could hide it.
-window: select started - interval '1 minute', sink_time + interval '1 minute' from job
+window: select started - interval '5 seconds', sink_time + interval '5 seconds' from job
 
 limits:
   - The bridge asserts the user to the agent, which does not authenticate it.
