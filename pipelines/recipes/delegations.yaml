@@ -45,19 +45,21 @@ checks:
   senders:
     says: In each request that was sent, the user named to the agent is the sender.
     sql: |
-      select count(*) = 0, 'They differ in ' || min(matrix_event_id) || '.'
+      select case when count(*) > 0 then 'fail: They differ in ' || min(matrix_event_id) || '.'
+        when (select count(*) from records where a2a_attempted) = 0 then 'not_applicable' else 'pass' end
       from records
       where a2a_attempted and (sender_mxid <> '' and sender_mxid = a2a_user_id) is not true
   once:
     says: No event was accepted twice for one agent.
     sql: |
-      select count(*) = 0, min(matrix_event_id) || ' has several records.'
+      select case when count(*) > 0 then 'fail: ' || min(matrix_event_id) || ' has several records.'
+        when (select count(*) from records) = 0 then 'not_applicable' else 'pass' end
       from (select matrix_event_id from records where dedup_verdict = 'accepted'
             group by matrix_event_id, ghost having count(*) > 1)
   outcomes:
     says: Every outcome is known.
     sql: |
-      select case when count(*) = 0 then 'pass'
+      select case when (select count(*) from records) = 0 then 'not_applicable' when count(*) = 0 then 'pass'
         else concat('uncertain: Delegations that ended in neither success nor failure: ', count(*), '.') end
       from records
       where coalesce(outcome, '') in ('', 'ambiguous', 'lost')

@@ -40,17 +40,22 @@ checks:
       from calls
   authenticated:
     says: Every call that the gateway let through came from a named agent.
-    sql: select count(*) = 0 from calls where http_status between 200 and 299 and coalesce(fgentic_agent, '') = ''
+    sql: |
+      select case when count(*) = 0 then 'not_applicable'
+        when bool_or(http_status between 200 and 299 and coalesce(fgentic_agent, '') = '') then 'fail' else 'pass' end
+      from calls
   batches_refused:
     says: The gateway let no batch through, since a batch hides its tools from the quota.
-    sql: select count(*) = 0 from calls where http_status between 200 and 299 and mcp_method = 'batch'
+    sql: |
+      select case when count(*) = 0 then 'not_applicable'
+        when bool_or(http_status between 200 and 299 and mcp_method = 'batch') then 'fail' else 'pass' end
+      from calls
   tools_named:
     says: Every call names its tool.
     sql: |
-      select case when count(*) = 0 then 'pass'
-        else concat('uncertain: Calls whose tool name was absent or withheld: ', count(*), '.') end
+      select case when count(*) = 0 then 'not_applicable' when count(mcp_tool_name) = count(*) then 'pass'
+        else concat('uncertain: Calls whose tool name was absent or withheld: ', count(*) - count(mcp_tool_name), '.') end
       from calls
-      where mcp_tool_name is null
 
 window: select $since as since, $until as until
 
