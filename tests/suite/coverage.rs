@@ -87,3 +87,13 @@ fn a_gap_fails_in_every_format_and_names_the_container() {
         site.run(&format!("coverage --format {format}")).exits(1).says("deleted").says("api");
     }
 }
+
+#[test]
+fn a_reader_is_told_of_times_before_and_after_the_archive() {
+    let mut node = Node::new();
+    node.once();
+    let (start, hour) = (node.coverage().from, SignedDuration::from_hours(1));
+    node.days_pass(1);
+    let (_, silences) = auditsink::coverage::holes(&node.catalog(), Some(start - hour), Some(start + hour));
+    assert_eq!(Vec::from_iter(silences.iter().map(|hole| (&*hole.reason, hole.tolerated))), [("after_last_manifest", false), ("before_first_manifest", false)]);
+}

@@ -177,3 +177,19 @@ fn an_unknown_policy_pauses_the_archiver_until_it_is_given() {
     widen();
     fleet.expect(0..2, &[]);
 }
+
+#[test]
+fn an_archivers_last_objects_cannot_go_unnoticed_and_a_stray_does_not_stop_it() {
+    let fleet = Fleet::new(1);
+    let mut pod = fleet.pod("n0");
+    pod.refunds(0..1);
+    fleet.publish("n0");
+    fleet.expect([0], &[]);
+    std::fs::remove_dir_all(fleet.site.path("archive/tables")).unwrap();
+    fleet.site.run("verify").exits(1).says("is gone");
+    fleet.site.write("archive/manifests/2999-01-01/auditsink_kafka-0/999999999999.json", "");
+    pod.refunds(1..2);
+    fleet.publish("n0");
+    fleet.archive().exits(0);
+    assert_eq!(numbers(&fleet.site.rows(REFUNDS), "n"), [1]);
+}

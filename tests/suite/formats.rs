@@ -20,7 +20,7 @@ fn the_first_formats_archive_and_state_open_whole() {
     site.run("run shop.yaml --once").exits(0);
     site.run(&format!("verify {KEYS} --heads heads.json")).exits(0);
     assert_eq!(numbers(), json!([{"all": [1, 2, 3, 4, 5]}]));
-    assert_eq!(site.rows(crate::rig::GAPS), []);
+    assert_eq!(site.rows(crate::rig::GAPS).len(), 0);
 }
 
 #[cfg(feature = "kafka")]

@@ -149,7 +149,7 @@ fn chunks_are_joined_across_stderr_files_and_agent_restarts() {
     pod.rotate();
     pod.frame("stdout P", &first[9..]);
     node.stop();
-    assert_eq!(node.store.rows(REJECTIONS), []);
+    assert_eq!(node.store.rows(REJECTIONS).len(), 0);
     pod.frame("stderr F", "them");
     pod.rotate();
     pod.frame("stdout F", second);

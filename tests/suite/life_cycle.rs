@@ -104,7 +104,8 @@ fn what_fails_verification_is_skipped_until_it_is_acknowledged() {
     assert_eq!((expire(&node, true).skipped.len(), node.store.paths("tables/shop_login_v1/")), (1, vec![changed.clone()]));
     block_on(node.maintainer().acknowledge(&[changed], "Known", &ProgressBar::hidden())).unwrap();
     let outcome = node.verify().outcome;
-    assert_eq!((outcome.ok, outcome.acknowledged.len()), (true, 1));
+    let acknowledged: Vec<_> = outcome.acknowledged.iter().map(|known| known.finding.problem).collect();
+    assert_eq!((outcome.ok, acknowledged), (true, vec![Problem::Changed, Problem::Overdue]));
     node.store.objects().insert("tables/stray".into(), "".into());
     assert_eq!(problems(&node), [Problem::Unnamed]);
 }
@@ -155,4 +156,39 @@ fn two_compactions_at_once_count_each_row_once() {
         expect(&node, 4, 2);
         assert_eq!(node.compact(), 0);
     }
+}
+
+#[test]
+fn a_lost_rollup_or_index_costs_no_rows_and_compaction_repairs_it() {
+    for suffix in [".parquet", ".json"] {
+        let node = written();
+        node.compact();
+        let lost = node.store.paths("rollups/").into_iter().find(|path| path.ends_with(suffix)).unwrap();
+        node.store.objects().remove(&lost);
+        assert_eq!((problems(&node), node.query(COUNTS)), (vec![Problem::Missing], json!([[4, 2]])));
+        assert_eq!(node.compact(), 1);
+        expect(&node, 4, 2);
+    }
+}
+
+#[test]
+fn an_acknowledged_break_excuses_no_longer_one() {
+    let node = written();
+    let manifests = node.store.paths("manifests/");
+    node.store.objects().remove(&manifests[2]);
+    let path = node.verify().outcome.findings.remove(0).path;
+    block_on(node.maintainer().acknowledge(&[path], "Known", &ProgressBar::hidden())).unwrap();
+    assert_eq!(problems(&node), []);
+    node.store.objects().remove(&manifests[3]);
+    assert_eq!(problems(&node), [Problem::BrokenChain]);
+}
+
+#[test]
+fn the_policy_of_held_rows_cannot_pass_as_expired() {
+    let node = written();
+    hold(&node, "second", ["2027-01-02", "2027-01-03"]);
+    node.days_pass(100);
+    expire(&node, true);
+    node.store.objects().retain(|path, _| !path.starts_with("policies/"));
+    assert_eq!(problems(&node), [Problem::Missing]);
 }

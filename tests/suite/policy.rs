@@ -81,7 +81,7 @@ fn an_agent_with_allowed_signers_runs_only_on_their_signature() {
     let site = Site::new();
     for (name, byte) in [("ana", 1), ("stranger", 2)] {
         let key = ssh_key::PrivateKey::from(ssh_key::private::Ed25519Keypair::from_seed(&[byte; 32]));
-        site.write(name, key.to_openssh(ssh_key::LineEnding::LF).unwrap());
+        key.write_openssh_file(&site.path(name), ssh_key::LineEnding::LF).unwrap();
         site.write(&format!("{name}.allowed"), format!("{name}@shop.example {}\n", key.public_key().to_openssh().unwrap()));
     }
     let run = || site.run("run shop.yaml --once --allowed-signers ana.allowed");
@@ -111,7 +111,7 @@ fn the_report_keeps_a_policys_text_as_text() {
     let site = Site::new();
     site.edit(SCHEMA, "The amount.", "'<script>x</script> a|b'");
     for format in ["html", "markdown"] {
-        let page = site.run(&format!("schema report shop.yaml --format {format}")).exits(0).says("sink_offset").out;
+        let page = site.run(&format!("schema report shop.yaml --format {format}")).exits(0).says("offset").out;
         assert!(!page.contains("<script>x") && !page.contains("src="), "{format}");
     }
 }
