@@ -61,4 +61,5 @@ limits:
   - A PostgreSQL statement may have been rolled back afterwards. It is never evidence of a delegation.
   - Only pgAudit's DDL and ROLE classes are archived, so this can't show that it logs no others.
   - The API server logs only the resources that its audit policy names, and a dry run looks like an applied change.
+  - If a node lost its state, the Kubernetes changes that it read again are listed twice.
   - Neither log says what a value was changed to.

@@ -3,7 +3,7 @@ requires: [fgentic.usage-receipt.v1]
 
 parameters:
   task_id: {type: text, why: The task that the receipt is for.}
-  jwk: {type: file, why: "The signer's public key as a JWK with its kid, from a source that you trust."}
+  jwk: {type: file, why: "The signer's public key as one JWK with its kid, not a set, from a source that you trust."}
 
 steps:
   pinned:
