@@ -15,7 +15,7 @@ use crate::provenance::{LogId, Origin, Place, Tally};
 pub enum ImportError {
     #[error("record {record}, at line {line}, is not valid JSON in UTF-8; correct it or export it again")]
     Malformed { record: u64, line: usize },
-    #[error("the document at line {line} has no object or array at `{path}`; is it an error reply, or another schema's?")]
+    #[error("the document at line {line} has no object or array at `{path}`; is it empty, an error reply, or another schema's?")]
     NoRecords { line: usize, path: KeyPath },
     #[error("record {record}, at line {line}, is rejected ({}): {}{}", .rejection.reason, .rejection.reason.explanation(),
         .field.as_ref().map(|field| format!(" ({field})")).unwrap_or_default())]
@@ -106,6 +106,10 @@ type Visit<'a> = dyn FnMut(usize, &[u8]) -> Result<(), Stop> + 'a;
 /// The input is any number of JSON values. Each is a document, or an array of documents.
 fn for_each_record(input: &[u8], path: &[String], visit: &mut Visit<'_>) -> Result<(), Stop> {
     let mut parser = Jiter::new(input);
+    // No lines can be no records, but no reply at all is a request that failed.
+    if !path.is_empty() && parser.finish().is_ok() {
+        return Err(Stop::NoRecords(0));
+    }
     while parser.finish().is_err() {
         each_of(&mut parser, &mut |parser, peek| descend(parser, peek, path, visit))?;
     }

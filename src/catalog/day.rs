@@ -9,6 +9,7 @@ use super::{Archive, Finding, Ledger, Listing, Opened, Problem};
 use crate::archive::manifest::{Manifest, Object, place_of};
 use crate::archive::record::{Group, Hold, Index, IndexDraft, MAINTAINER, Plan, group_of};
 use crate::archive::signed::Signed;
+use crate::digest::Digest;
 use crate::store::{Result, Version};
 
 /// Whole manifests are held this many at a time.
@@ -48,6 +49,8 @@ pub struct Day {
     /// Of the committed plans.
     pub indexes: BTreeMap<u64, Index>,
     pub listing: Listing,
+    /// Each policy that a reviewer signed, with that reviewer.
+    pub approvals: BTreeSet<(Digest, String)>,
     /// Untrusted manifests, and indexes that differ from theirs.
     pub findings: Vec<Finding>,
 }
@@ -102,6 +105,8 @@ impl Day {
                     Ok((manifest, version)) => {
                         let covering = drafts.iter_mut().filter(|(_, index, _)| index.covers(&manifest.body.writer, manifest.body.sequence));
                         covering.for_each(|(.., draft)| draft.add(&manifest));
+                        let approvals = manifest.body.reports.iter().filter_map(|report| Some((report.policy, report.approval.as_ref()?)));
+                        self.approvals.extend(approvals.map(|(policy, approval)| (policy, format!("{} ({})", approval.signer, approval.fingerprint))));
                         self.links.push(Link::new(manifest, version));
                     }
                     Err(distrust) => self.findings.push(Finding::new(Problem::Untrusted, &path, distrust)),

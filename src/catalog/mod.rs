@@ -218,6 +218,12 @@ impl Catalog {
         self.policies.dedup();
     }
 
+    /// When a source was first bound to the table.
+    pub fn collected_since(&self, table: &str) -> Option<Timestamp> {
+        let is_bound = |report: &&Report| report.sources.iter().any(|tally| tally.tables.iter().any(|name| name == table));
+        self.reports.iter().filter(is_bound).map(|report| report.since).min()
+    }
+
     /// Oldest first, by when each was last in force. One that is gone or changed is a finding.
     pub async fn policies(&mut self) -> Result<Vec<Policy>> {
         let found = self.archive.policies(&self.policies).await?;

@@ -6,10 +6,11 @@ use anyhow::{Context, ensure};
 use jiff::{SignedDuration, Timestamp};
 
 use super::Outcome;
-use super::options::{ArchiveOptions, duration, time};
+use super::options::ArchiveOptions;
 use super::output::{Output, PageFormat, complain, count, lines, print, print_json, verifying};
 use super::run::{TALLY_HEADER, tally_row};
 use crate::catalog::{Catalog, Engine};
+use crate::clock::{parse as time, parse_duration as duration};
 use crate::coverage::{self, Question};
 use crate::verify::{self, Survey};
 
@@ -26,7 +27,8 @@ pub struct Verify {
 
 pub fn describe_verified(outcome: &verify::Outcome) -> String {
     let acknowledged = outcome.acknowledged.iter().map(|known| format!("{} ({})", known.finding, known.reason));
-    let notes = lines("acknowledged  ", acknowledged) + &lines("unfinished    ", &outcome.unfinished) + &lines("PROBLEM       ", &outcome.findings);
+    let approvals = outcome.approvals.iter().flat_map(|(policy, signers)| signers.iter().map(move |signer| format!("policy {}, by {signer}", policy.short())));
+    let notes = lines("approved      ", approvals) + &lines("acknowledged  ", acknowledged) + &lines("unfinished    ", &outcome.unfinished) + &lines("PROBLEM       ", &outcome.findings);
     let verdict = if outcome.ok { "Verified".to_owned() } else { format!("FAILED with {}. Checked", count(outcome.findings.len(), "problem")) };
     let (manifests, writers, objects) = (count(outcome.manifests, "manifest"), count(outcome.writers, "writer"), count(outcome.objects, "object"));
     let expired = if outcome.expired > 0 { format!(" {} expired on record.", count(outcome.expired, "object")) } else { String::new() };

@@ -8,11 +8,12 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::Outcome;
-use super::options::{ArchiveOptions, time};
+use super::options::ArchiveOptions;
 use super::output::{Output, complain, count, lines, progress, verifying};
 use crate::archive::keys::{Role, Signer};
 use crate::archive::record;
 use crate::catalog::{Catalog, Ledger};
+use crate::clock::parse as time;
 use crate::maintain::Maintainer;
 use crate::rows::table;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::admit::PseudonymKey;
 use crate::agent::Mandate;
@@ -177,16 +177,6 @@ impl ArchiveOptions {
 
 pub fn pair<T: From<String>>(text: &str) -> Result<(String, T), String> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned().into())).ok_or_else(|| "write it as NAME=VALUE".into())
-}
-
-pub fn duration(text: &str) -> Result<SignedDuration, String> {
-    humantime::parse_duration(text).ok().and_then(|duration| duration.try_into().ok()).ok_or_else(|| "give a duration with its unit, such as 30s".into())
-}
-
-/// A time, or how long ago.
-pub fn time(text: &str) -> Result<Timestamp, String> {
-    let ago = || duration(text).ok().map(|ago| crate::clock::after(Timestamp::now(), -ago));
-    crate::clock::parse(text).or_else(ago).ok_or_else(|| "give a time such as 2026-09-08T14:00:00Z, a day (its start, in UTC), or an age such as 7d".into())
 }
 
 /// A file, or stdin for `-`.

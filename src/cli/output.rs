@@ -82,7 +82,9 @@ pub fn start_logging(default: tracing::Level) {
         complain(format_args!("internal error at {}; please report it", panic.location().map_or("an unknown place".into(), ToString::to_string)));
     }));
     // Below warnings, libraries log requests and their credentials.
-    let is_ours = filter_fn(|event| event.target().starts_with("auditsink") || *event.level() <= tracing::Level::WARN);
+    // rdkafka repeats what librdkafka has just said.
+    let is_news = |event: &tracing::Metadata<'_>| *event.level() <= tracing::Level::WARN && !event.target().starts_with("rdkafka");
+    let is_ours = filter_fn(move |event| event.target().starts_with("auditsink") || is_news(event));
     let filter = EnvFilter::builder().with_default_directive(default.into()).from_env_lossy().and(is_ours);
     let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let layer = if std::io::stderr().is_terminal() { layer.boxed() } else { layer.json().flatten_event(true).boxed() };

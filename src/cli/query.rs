@@ -75,7 +75,9 @@ impl Query {
         let is_piped = self.sql.as_deref().map_or(!std::io::stdin().is_terminal(), |sql| sql == "-");
         let Some(path) = self.file.as_deref().or(is_piped.then_some(Path::new("-"))) else { return Ok(self.sql.clone().unwrap_or_default()) };
         let text = String::from_utf8(read_input(path)?).map_err(|_| anyhow!("{} is not UTF-8; save it as UTF-8", path.display()))?;
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
+        let text = text.trim_start_matches('\u{feff}');
+        ensure!(!text.trim().is_empty() || (self.file.is_none() && self.sql.is_none()), "{} holds no SQL", path.display());
+        Ok(text.to_owned())
     }
 
     pub async fn run(self) -> Outcome {
@@ -143,7 +145,7 @@ impl Evidence {
         let recipe = Recipe::read(recipes.get(name).with_context(unknown)?)?;
         let (parameters, schemas) = (recipe.bind(&self.arguments)?, recipe.schemas(&pipeline)?);
         let mut session = self.session.open(true).await?;
-        let bundle = match evidence::build(&mut session, &recipe, schemas, parameters).await {
+        let bundle = match evidence::build(&mut session, self.session.archive.url()?, &recipe, schemas, parameters).await {
             Err(_) if !is_intact(&session) => return Ok(false),
             bundle => bundle?,
         };

@@ -74,6 +74,9 @@ pub struct Cited {
 
 #[derive(Serialize)]
 pub struct Evidence {
+    pub generated_at: Timestamp,
+    pub archive: String,
+    pub version: &'static str,
     pub recipe: String,
     pub purpose: String,
     pub parameters: BTreeMap<String, Option<String>>,
@@ -87,6 +90,8 @@ pub struct Evidence {
     pub withheld: Vec<Row>,
     pub rejections: Vec<Row>,
     pub not_collected: BTreeSet<String>,
+    /// By table, when a policy first collected it, if the window starts before that.
+    pub collected_since: BTreeMap<String, Timestamp>,
     /// By table, the time through which rows of the window may have expired.
     pub expired: BTreeMap<String, Timestamp>,
     pub limits: Vec<String>,
@@ -191,6 +196,8 @@ impl Run<'_> {
         (evidence.gaps, evidence.silences) = self.session.holes(&Vec::from_iter(tables.iter().map(|table| (table.clone(), evidence.window))));
         let expired = tables.iter().filter_map(|table| Some((table.clone(), self.session.catalog().ledger.expired_through(table)?)));
         evidence.expired = expired.filter(|(_, through)| from <= Some(*through)).collect();
+        let starts = tables.iter().filter_map(|table| Some((table.clone(), self.session.catalog().collected_since(table)?)));
+        evidence.collected_since = starts.filter(|(_, since)| from < Some(*since)).collect();
         let ends = [("from", from), ("to", to)].map(|(name, time)| (name.to_owned(), Parameter { value: time.map(|time| time.to_string()), arrow_type: None }));
         self.parameters = ends.into();
         let within = [from.map(|_| "sink_time >= $from"), to.map(|_| "sink_time <= $to"), Some("true")].into_iter().flatten().collect::<Vec<_>>().join(" and ");
@@ -218,7 +225,7 @@ fn own_check(name: &str, says: &str, failure: Option<String>) -> Checked {
 }
 
 /// `schemas` are the recipe's. `session` must cite its rows.
-pub async fn build(session: &mut Session, recipe: &Recipe, schemas: Vec<Schema>, parameters: Parameters) -> Result<Bundle, Problem> {
+pub async fn build(session: &mut Session, archive: &str, recipe: &Recipe, schemas: Vec<Schema>, parameters: Parameters) -> Result<Bundle, Problem> {
     let (file, tables) = (&recipe.file, schemas.iter().map(Schema::table).collect());
     let mut missing = BTreeMap::new();
     for schema in schemas {
@@ -230,8 +237,11 @@ pub async fn build(session: &mut Session, recipe: &Recipe, schemas: Vec<Schema>,
         let newer: Vec<_> = schema.fields.into_iter().filter(|field| table.fields.iter().all(|known| known.name != field.name)).collect();
         table.fields.extend(newer);
     }
-    let (checks, sections, objects, window, gaps, silences, withheld, rejections, expired) = Default::default();
+    let (checks, sections, objects, window, gaps, silences, withheld, rejections, expired, collected_since) = Default::default();
     let evidence = Evidence {
+        generated_at: Timestamp::now(),
+        archive: archive.to_owned(),
+        version: env!("CARGO_PKG_VERSION"),
         recipe: recipe.name.clone(),
         purpose: file.purpose.trim().to_owned(),
         parameters: parameters.iter().map(|(name, parameter)| (name.clone(), parameter.value.clone())).collect(),
@@ -247,6 +257,7 @@ pub async fn build(session: &mut Session, recipe: &Recipe, schemas: Vec<Schema>,
         withheld,
         rejections,
         expired,
+        collected_since,
     };
     let (mut bundle, mut run) = (Bundle { shaped: Row::new(), evidence }, Run { session, recipe, parameters, not_collected: missing });
     for (name, step) in &file.steps {
@@ -268,9 +279,13 @@ fn conclude(evidence: &mut Evidence, session: &Session, required: &[String]) {
     let entries = session.catalog().entries.iter().filter(|entry| cited.contains(entry.object.path.as_str()));
     evidence.objects = entries.map(|entry| Cited { path: entry.object.path.clone(), sha256: entry.object.sha256, manifest: entry.manifest.clone() }).collect();
     let lacking: BTreeSet<_> = required.iter().filter(|name| evidence.not_collected.contains(*name)).cloned().collect();
+    let mut intact = own_check("archive_intact", "The chains are whole, and each object read matches its signed digest.", session.findings().first().map(ToString::to_string));
+    if intact.verdict == Verdict::Pass && !session.verifies() {
+        (intact.verdict, intact.detail) = (Verdict::Uncertain, Some("With --no-verify, no digest was checked.".into()));
+    }
     evidence.checks.extend([
         own_check("collected", "The archive collects the streams that this evidence rests on.", (!lacking.is_empty()).then(|| not_collected(&lacking))),
-        own_check("archive_intact", "The chains are whole, and each object read matches its signed digest.", session.findings().first().map(ToString::to_string)),
+        intact,
     ]);
     let has = |verdict| evidence.checks.iter().any(|check| check.verdict == verdict);
     let was_unheard = !evidence.gaps.is_empty() || !evidence.expired.is_empty() || evidence.silences.iter().any(|silence| !silence.tolerated);

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::EvidenceError;
-use crate::policy::{Document, Pipeline, Problem, Schema, yaml_files};
+use crate::policy::{Document, Pipeline, Problem, Schema, suggest, yaml_files};
 use crate::query::{Parameter, Parameters};
 
 #[derive(Deserialize)]
@@ -126,6 +126,10 @@ impl Recipe {
             EvidenceError::Usage(format!("{problem}\nusage: {}{whys}", self.usage()))
         };
         let named = |argument: &String| argument.split_once('=').is_some_and(|(name, _)| declared.contains_key(name));
+        let is_name = |name: &&str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+        if let Some(name) = arguments.iter().filter(|argument| !named(argument)).filter_map(|argument| Some(argument.split_once('=')?.0)).find(is_name) {
+            return Err(misuse(format!("there is no parameter {name}{}; if it is all a value, give it as NAME=VALUE", suggest(name, declared.keys().map(String::as_str)))));
+        }
         let mut given: BTreeMap<_, _> = arguments.iter().filter(|argument| named(argument)).filter_map(|argument| argument.split_once('=')).collect();
         let mut unnamed = arguments.iter().filter(|argument| !named(argument)).map(String::as_str);
         let mut parameters = Parameters::new();
@@ -145,7 +149,7 @@ impl Kind {
     fn read(self, text: &str) -> Result<String, String> {
         match self {
             Self::Text => Ok(text.to_owned()),
-            Self::Timestamp => crate::clock::parse(text).map(|time| time.to_string()).ok_or("give a day, or a time such as 2026-09-08T14:00:00Z".into()),
+            Self::Timestamp => crate::clock::parse(text).map(|time| time.to_string()),
             Self::Int => text.parse::<i64>().map(|number| number.to_string()).map_err(|_| "give a whole number".into()),
             Self::File => Document::read(Path::new(text)).map(|file| file.text().to_owned()).map_err(|problem| problem.to_string()),
         }

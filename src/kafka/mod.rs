@@ -71,7 +71,8 @@ impl Connection {
     /// How many partitions the topic has.
     pub fn partitions(&self) -> Result<i32, AgentError> {
         let client: rdkafka::consumer::BaseConsumer = self.client(&[], &[]).create().map_err(unusable)?;
-        partitions(rdkafka::consumer::Consumer::client(&client), &self.topic)
+        let attempt = || partitions(rdkafka::consumer::Consumer::client(&client), &self.topic);
+        (0..4).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt()))
     }
 
     fn message_bytes(&self) -> usize {

@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use jiff::Timestamp;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::archiver::Shared;
@@ -167,7 +166,7 @@ impl Worker {
         };
         self.store_policies(&tip.body)?;
         let defaults = [("queued.max.messages.kbytes", "4096"), ("fetch.queue.backoff.ms", "10")];
-        let fixed = [("group.id", "auditsink"), ("enable.auto.commit", "false"), ("auto.offset.reset", "earliest"), ("enable.partition.eof", "true")];
+        let fixed = [("group.id", "auditsink"), ("enable.auto.commit", "false"), ("auto.offset.reset", "earliest")];
         let group = shared.group();
         let consumer: BaseConsumer = shared.connection.client(&defaults, &fixed).set("group.id", group).create().map_err(unusable)?;
         let (low, high) = consumer.fetch_watermarks(topic, self.partition, Duration::from_secs(3)).map_err(unavailable)?;
@@ -221,7 +220,7 @@ impl Worker {
             let message = match consumer.poll(POLL) {
                 Some(Ok(message)) => message,
                 _ if claim_end.or(goal).is_some() && heard_at.elapsed() > Duration::from_secs(10) => return Err(unavailable("no reply").into()),
-                Some(Err(error)) if !matches!(error, KafkaError::PartitionEOF(_)) => {
+                Some(Err(error)) => {
                     tracing::warn!(%error, partition = self.partition, "Kafka reports a fault");
                     continue;
                 }

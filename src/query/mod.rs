@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{ScalarValue, plan_err};
+use datafusion::common::{Column, ScalarValue, plan_err};
 use datafusion::datasource::MemTable;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::FairSpillPool;
@@ -67,6 +67,14 @@ pub struct Session {
     kept: BTreeSet<String>,
 }
 
+/// Of two JSON keys with one name, most readers keep only the last.
+fn with_distinct_names(rows: DataFrame) -> Result<DataFrame> {
+    let columns = rows.schema().columns();
+    let is_shared = |column: &Column| columns.iter().filter(|other| other.name == column.name).count() > 1;
+    let named = |column: &Column| Expr::from(column.clone()).alias(if is_shared(column) { column.flat_name() } else { column.name.clone() });
+    if columns.iter().any(is_shared) { rows.select(columns.iter().map(named)) } else { Ok(rows) }
+}
+
 impl Session {
     /// `policies` are the catalog's.
     pub fn new(catalog: Catalog, policies: &[Policy], options: Options) -> Result<Self> {
@@ -86,6 +94,10 @@ impl Session {
         functions::all(options.pseudonyms, has_pseudonyms).into_iter().for_each(|function| context.register_udf(function));
         let source = Source { catalog, verifies: options.verifies, cites: options.cites, scans: Mutex::default(), mismatches: Mutex::default() };
         Ok(Self { context, source: Arc::new(source), tables, kept: BTreeSet::new() })
+    }
+
+    pub fn verifies(&self) -> bool {
+        self.source.verifies
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -142,11 +154,11 @@ impl Session {
         let mut names: Vec<_> = state.resolve_table_references(&statement)?.iter().map(ToString::to_string).collect();
         names.retain(|name| !state.table_functions().contains_key(name) && !name.eq_ignore_ascii_case("unnest"));
         for name in &names {
-            self.set_up(name).await?;
+            self.set_up(name).await.map_err(|error| statement::at_table(error, &statement, name))?;
         }
         let plan = state.statement_to_plan(statement).await?;
         SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false).verify_plan(&plan)?;
-        Ok((DataFrame::new(state, self.with_known_values(plan).await?), names))
+        Ok((with_distinct_names(DataFrame::new(state, self.with_known_values(plan).await?))?, names))
     }
 
     /// Works out a filter's scalar subqueries over kept results first, so that scans can prune by their values.

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use datafusion::common::plan_err;
+use datafusion::common::{Diagnostic, Span, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Expr, SelectItem, Value, VisitMut, VisitorMut, visit_expressions_mut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
+
+const MAX_DEPTH: usize = 1000;
 
 /// A value, and the SQL type that it is cast to. With no type, it takes that of what it is compared with.
 #[derive(Clone)]
@@ -35,11 +37,23 @@ impl Parameter {
     }
 }
 
-/// A selected parameter's column is named after it, and not after its value.
-struct NameParameters;
+/// Names a selected parameter's column after it, and not after its value. Stops at an expression that is too deep.
+struct Prepare {
+    depth: usize,
+}
 
-impl VisitorMut for NameParameters {
+impl VisitorMut for Prepare {
     type Break = ();
+
+    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<()> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
         for item in &mut select.projection {
@@ -57,7 +71,11 @@ pub fn parse(sql: &str, parameters: &Parameters) -> Result<Statement> {
     if !matches!(statement, ast::Statement::Query(_) | ast::Statement::Explain { .. } | ast::Statement::ExplainTable { .. }) {
         return plan_err!("only SELECT, EXPLAIN and DESCRIBE can run; with no SQL, `query` lists the tables");
     }
-    let _ = statement.visit(&mut NameParameters);
+    if statement.visit(&mut Prepare { depth: 0 }).is_break() {
+        // Dropping it would recurse as deep.
+        std::mem::forget(statement);
+        return plan_err!("an expression has over {MAX_DEPTH} terms or levels; use IN for a list of values");
+    }
     let bound = visit_expressions_mut(&mut statement, |node| {
         let Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = node else { return ControlFlow::Continue(()) };
         match parameters.get(&name[1..]).map_or_else(|| plan_err!("the parameter {name} has no value"), Parameter::node) {
@@ -69,6 +87,14 @@ pub fn parse(sql: &str, parameters: &Parameters) -> Result<Statement> {
     bound.break_value().map_or_else(|| Ok(Statement::Statement(Box::new(statement))), Err)
 }
 
+/// Marks where the statement names a table.
+pub fn at_table(error: DataFusionError, statement: &Statement, name: &str) -> DataFusionError {
+    let Statement::Statement(statement) = statement else { return error };
+    let is_it = |table: &ast::ObjectName| if table.to_string().replace('"', "") == name { ControlFlow::Break(ast::Spanned::span(table)) } else { ControlFlow::Continue(()) };
+    let span = ast::visit_relations(&**statement, is_it).break_value().and_then(Span::try_from_sqlparser_span);
+    error.with_diagnostic(Diagnostic::new_error("", span))
+}
+
 /// The error, and under it the line of `sql` with the place marked.
 pub fn explain(error: &DataFusionError, sql: &str) -> String {
     let error = error.iter().next().unwrap_or(error);
@@ -78,7 +104,8 @@ pub fn explain(error: &DataFusionError, sql: &str) -> String {
         other => other.message().into_owned(),
     };
     // Listing every column of a wide table would bury the suggestion.
-    let message = message.split("Valid fields are").next().unwrap_or_default().trim_end().to_owned();
+    let end = ["Valid fields are", "You can use double quotes"].iter().filter_map(|rest| message.find(rest)).min();
+    let message = message[..end.unwrap_or(message.len())].trim_end().to_owned();
     let in_text = || {
         let (line, column) = message.rsplit_once("at Line: ")?.1.split_once(", Column: ")?;
         Some((line.parse().ok()?, column.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().ok()?))

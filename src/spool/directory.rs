@@ -45,8 +45,11 @@ impl StateDirectory {
         let spool = match opened {
             Err(SpoolError::Damaged) => self.set_aside(SPOOL).and_then(|()| self.create_spool()),
             other => other,
-        }?;
-        self.touch(MARKER).map(|()| spool)
+        };
+        spool.and_then(|spool| self.touch(MARKER).map(|()| spool)).map_err(|error| match error {
+            SpoolError::Disk(cause) => SpoolError::Disk(format!("{}: {cause}", self.path.display())),
+            other => other,
+        })
     }
 
     /// A crash halfway must not leave a file that looks damaged.

@@ -82,11 +82,11 @@ impl Bindings {
         !self.pods.is_empty()
     }
 
-    /// Whether a container's folder or a followed file is there.
+    /// Whether any of a container's logs, or a followed file, is there.
     pub(super) fn exists(&self, origin: &Origin) -> bool {
         match origin {
             Origin::Pod { namespace, pod, uid, container: Some(container) } => {
-                self.pod_logs.join(format!("{namespace}_{pod}_{uid}")).join(container).exists()
+                self.pod_logs.join(format!("{namespace}_{pod}_{uid}")).join(container).read_dir().is_ok_and(|mut files| files.next().is_some())
             }
             Origin::File { path } => std::path::Path::new(path).exists(),
             _ => false,

@@ -282,7 +282,9 @@ impl Discovery {
                 for file in &files {
                     seen.open_name((file.name.restart, file.name.stamp.clone()));
                 }
-                self.sightings.push(Sighting::Files(origin.clone(), files));
+                // The kubelet deletes a pod's files at once, and its folders up to a minute later.
+                let has_ended = files.is_empty() && matches!(origin, Origin::Pod { .. });
+                self.sightings.push(if has_ended { Sighting::Gone(origin.clone()) } else { Sighting::Files(origin.clone(), files) });
             }
             Err(()) if seen.is_blind => {}
             Err(()) => {

@@ -4,7 +4,7 @@
 mod expiry;
 mod objects;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
@@ -34,6 +34,8 @@ pub struct Outcome {
     pub expired: usize,
     /// Named by the last manifest of a chain, and not stored: an upload in flight, or a node that died.
     pub unfinished: Vec<String>,
+    /// By policy, the reviewers whose signatures its agents accepted.
+    pub approvals: BTreeMap<Digest, BTreeSet<String>>,
     pub findings: Vec<Finding>,
     pub acknowledged: Vec<Acknowledged>,
 }
@@ -111,6 +113,7 @@ impl Survey {
             }
             day.findings.iter().filter(|finding| finding.problem == Problem::Untrusted).for_each(|finding| survey.explain(&day.listing[&finding.path], None));
             survey.outcome.findings.append(&mut day.findings);
+            day.approvals.iter().for_each(|(policy, signer)| _ = survey.outcome.approvals.entry(*policy).or_default().insert(signer.clone()));
             survey.check_objects(&day).await?;
             survey.check_retention(&day);
             visit(day, &survey).await?;

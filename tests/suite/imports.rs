@@ -26,6 +26,7 @@ fn a_failed_import_stores_nothing_and_names_the_record_without_quoting_it() {
     site.feed(IMPORT, format!("{good}\n{{\"data\":{{\"n\":\"{SECRET}\"}}}}")).exits(1).says("record 2, at line 2").keeps_the_secret();
     site.feed(IMPORT, format!("{good}\n\n{{\"data\":{SECRET}}}")).exits(2).says("record 2, at line 3").keeps_the_secret();
     site.feed(IMPORT, format!(r#"{{"error":"{SECRET}"}}"#)).exits(2).says("`data`").keeps_the_secret();
+    site.feed(IMPORT, "\n").exits(2).says("empty");
     site.feed(IMPORT, good.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).exits(2).says("UTF-8");
     site.feed("import shop.yaml shop.refund.v1 -", good).exits(2).says("shop.order.v1");
     assert_eq!(site.files("archive").len(), 0);

@@ -235,6 +235,19 @@ fn a_deleted_pod_is_read_from_its_open_descriptor() {
 }
 
 #[test]
+fn a_pod_whose_folders_outlast_its_files_leaves_no_gap() {
+    let (mut node, mut pod) = running();
+    pod.refunds(0..3);
+    node.step();
+    std::fs::remove_file(pod.live()).unwrap();
+    node.stop();
+    node.once();
+    pod.delete();
+    node.once();
+    node.expect(0..3, &[]);
+}
+
+#[test]
 fn a_pod_that_goes_unseen_is_a_gap() {
     let (mut node, _pod) = running();
     let mut brief = node.container("brief");
@@ -249,7 +262,7 @@ fn a_pod_or_file_deleted_while_the_agent_is_down_is_a_gap() {
         pod.rotate();
         std::fs::remove_file(&pod.rotated()[0]).unwrap();
     };
-    for delete in [delete_file, |pod: &mut Container| pod.delete()] {
+    for delete in [delete_file, |pod: &mut Container| pod.delete(), |pod: &mut Container| std::fs::remove_file(pod.live()).unwrap()] {
         let (mut node, mut pod) = running();
         pod.refunds(0..2);
         node.stop();

@@ -11,6 +11,9 @@ fn a_bad_file_is_named_with_its_line_and_fix() {
         ("shop.yaml", "admit: [shop.refund.v1,", "admit: [shop.refnud.v1,", "shop.yaml:4", "shop.refund.v1"),
         ("shop.yaml", "retention_days", "retension_days", "shop.yaml:9", "retention_days"),
         (SCHEMA, "type: int, min", "type: integer, min", "shop.refund.v1.yaml:9", "int"),
+        (SCHEMA, "purpose: ", "purpose:\u{a0}", "shop.refund.v1.yaml:2", "no-break space"),
+        (SCHEMA, "The amount.", "The amount, in cents.", "shop.refund.v1.yaml:9", "in quotes"),
+        (SCHEMA, "u-[0-9]+", r"u-\d+", "shop.refund.v1.yaml:7", "single quotes"),
         (SCHEMA, "u-[0-9]+", "u-[0-9", "shop.refund.v1.yaml:7", "pattern"),
     ];
     for (file, old, new, place, fix) in cases {
@@ -89,7 +92,7 @@ fn an_agent_with_allowed_signers_runs_only_on_their_signature() {
     run().exits(2).says("no allowed signer");
     site.run("schema approve shop.yaml --ssh-key ana").exits(0);
     run().exits(0);
-    assert!(std::fs::read_to_string(&site.files("archive/manifests")[0]).unwrap().contains("ana@shop.example"));
+    site.run("verify").exits(0).says("by ana@shop.example");
     site.edit("shop.yaml", "90", "91");
     site.run("schema approve shop.yaml").exits(0);
     run().exits(2).says("no allowed signer");

@@ -146,7 +146,15 @@ fn sql_cannot_write_or_read_outside_the_archive() {
 fn a_mistake_is_pointed_at_with_a_near_name() {
     let site = site();
     site.feed("query", "select n,\n  clrk from shop_refund_v1").exits(2).says("clerk").says("2 |   clrk");
-    site.feed("query", "select * from shop_refunds_v1").exits(2).says("shop_refund_v1");
+    site.feed("query", "select * from shop_refunds_v1").exits(2).says("shop_refund_v1").says("^");
+    site.feed("query", format!("select 1{}", "+1".repeat(100_000))).exits(2).says("1000 terms");
+    site.feed("query -", "\n").exits(2).says("no SQL");
+}
+
+#[test]
+fn columns_of_one_name_are_told_apart() {
+    let rows = site().feed("query --format json", "select a.n, b.n from shop_refund_v1 a join shop_refund_v1 b on b.n = a.n + 3").exits(0).json();
+    assert_eq!(rows, json!([{"a.n": 1, "b.n": 4}]));
 }
 
 #[test]

@@ -73,6 +73,7 @@ fn a_stream_that_was_not_collected_is_never_an_empty_pass() {
     site.run("run shop.yaml --once").exits(0);
     let bundle = evidence(&site, "delegations", &["@dana:corp.example".into()]).exits(1).json();
     assert_eq!(bundle["evidence"]["not_collected"][0], "fgentic.delegation.v1");
+    evidence(&site, "delegations", &["sendr=@dana:corp.example".into()]).exits(2).says("did you mean `sender`");
     let page = site.run(&format!("evidence {PIPELINE} delegation <script>x --format html")).exits(1).out;
     assert!(page.contains("&lt;script&gt;x") && !page.contains("<script>x"));
 }
