@@ -31,5 +31,5 @@ fn the_first_formats_envelope_opens_whole() {
     let batch = auditsink::kafka::envelope::open(("auditsink", 0), &std::fs::read(folder.join("envelope.bin")).unwrap(), &keys).unwrap();
     let report: auditsink::archive::manifest::Report = serde_json::from_slice(&batch.report).unwrap();
     assert_eq!((batch.format, report.node.as_str()), (1, "node-1"));
-    assert_eq!(crate::rig::parquet_rows(batch.rows[0].parquet.clone())[0]["n"], 1);
+    assert_eq!(crate::rig::parquet_rows(batch.rows.iter().find(|rows| rows.table == crate::rig::REFUNDS).unwrap().parquet.clone())[0]["n"], 1);
 }
