@@ -121,7 +121,7 @@ def size(bench: Bench) -> Table:
             archive, copy = site.download(), site.root / "copy.parquet"
             ours = bytes_under(archive)
             row = {"Shape": name, "Archive MiB": f"{ours / MIB:.2f}", "Bytes a row": f"{ours / logs.records:.1f}"}
-            for label, columns in [("all columns", "*"), ("no provenance", "columns(c -> c not like 'sink_%')")]:
+            for label, columns in [("all columns", "*"), ("no provenance", "columns(lambda c: c not like 'sink_%')")]:
                 rows = f"read_parquet('{archive}/tables/{logs.shape.table}/*/*.parquet', hive_partitioning = false)"
                 measure_duckdb(f"copy (select {columns} from {rows}) to '{copy}' (format parquet, compression zstd)")
                 row[f"Against DuckDB, {label}"] = f"{ours / copy.stat().st_size - 1:+.1%}"

@@ -9,18 +9,16 @@ from contextlib import contextmanager
 from e2e.backlog import check_rows, logs_of, read_logs
 from e2e.bench import Bench, Cost, Table, measure, new_site, schemas_only, scratch
 from rig.fleet import Fleet
-from rig.kafka import Topic, run_broker
+from rig.kafka import new_topic
 from rig.site import BRIDGE_SOURCE, Node
 from rig.traffic import DELEGATIONS
 
-PARTITIONS = 4
-
 
 @contextmanager
-def new_fleet() -> Iterator[Fleet]:
-    with scratch() as folder, run_broker(folder) as brokers, new_site() as site:
+def new_fleet(broker: str = "tansu") -> Iterator[Fleet]:
+    with scratch() as folder, new_topic(folder, broker) as topic, new_site() as site:
         site.approve(schemas=schemas_only(site.root, *BRIDGE_SOURCE["admit"]))
-        yield Fleet(site, Topic(brokers, PARTITIONS))
+        yield Fleet(site, topic)
 
 
 def archive_topic(fleet: Fleet, rows: int) -> Cost:
@@ -62,10 +60,10 @@ def writers(bench: Bench) -> Table:
 
 
 def takeover(bench: Bench) -> Table:
-    """From `kill -9` of an archiver until another has stored a record from one of its partitions."""
+    """From `kill -9` of an archiver until another has stored a record from one of its partitions, on the mock cluster."""
     table = []
     for run in range(1, bench.runs + 1):
-        with new_fleet() as fleet:
+        with new_fleet("mock") as fleet:
             node = fleet.node()
             container = node.container()
             node.start()

@@ -2,32 +2,32 @@
 
 import json
 import random
-import shutil
+import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import partial
 
 import pytest
 
 from rig.fleet import Fleet, partitions_of
-from rig.kafka import Link, Topic, run_broker
-from rig.net import free_address, metric
-from rig.process import Daemon
+from rig.kafka import PARTITIONS, Link, new_topic
+from rig.net import Request, free_address, metric
+from rig.process import Daemon, shifted_clock
+from rig.proxy import Fault, Loss
 from rig.site import REJECTIONS, Site
+from rig.stores import Bucket
 from rig.traffic import CONTENT, DELEGATIONS
 
-PARTITIONS = 3
+on_the_mock = pytest.mark.parametrize("fleet", ["mock"], indirect=True)
 
 
 @pytest.fixture
-def topic(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Topic]:
-    with run_broker(tmp_path_factory.mktemp("broker")) as brokers:
-        yield Topic(brokers, PARTITIONS)
-
-
-@pytest.fixture
-def fleet(site: Site, topic: Topic) -> Fleet:
-    return Fleet(site, topic)
+def fleet(site: Site, request: pytest.FixtureRequest) -> Iterator[Fleet]:
+    with new_topic(site.root, getattr(request, "param", "tansu")) as topic:
+        yield Fleet(site, topic)
+        site.close()
 
 
 @pytest.mark.on("directory", "s3", "gcs")
@@ -92,9 +92,7 @@ def test_a_batch_that_never_arrives_is_a_gap(site: Site, fleet: Fleet) -> None:
         if not is_lost:
             kept += events
             delivered += fleet.topic.messages()[already:]
-    fleet.topic.empty()
-    for partition, value in delivered:
-        fleet.topic.send(partition, value)
+    fleet.topic.remake(PARTITIONS, delivered)
     fleet.archive()
     site.assert_once(kept)
     assert site.gaps() == ["batches_lost"]
@@ -126,7 +124,7 @@ def test_an_agent_keeps_its_partition_when_more_are_added(site: Site, fleet: Fle
     containers, events = [node.container() for node in nodes], []
     for has_grown in (False, True):
         if has_grown:
-            fleet.topic.grow(7)
+            fleet.topic.grow(9)
             events += fleet.publish("newcomer")
         for node, container in zip(nodes, containers, strict=True):
             events += container.delegate(20)
@@ -135,6 +133,71 @@ def test_an_agent_keeps_its_partition_when_more_are_added(site: Site, fleet: Fle
     site.assert_complete(events)
 
 
+def test_a_healthy_fleet_logs_no_error_and_is_fully_covered(site: Site, fleet: Fleet) -> None:
+    node = fleet.node()
+    container, agent, archiver, events = node.container(), node.start(), fleet.start_archiver("archiver"), []
+    for _ in range(3):
+        events += container.delegate(20)
+        site.wait_for(events, archiver)
+    for daemon in (agent, archiver):
+        daemon.stop()
+        assert [entry["message"] for entry in daemon.entries() if entry["level"] == "ERROR"] == []
+    fleet.archive()
+    site.assert_complete(events)
+    site.read("coverage")
+
+
+def test_an_archiver_goes_on_after_compaction_and_expiry(site: Site, fleet: Fleet) -> None:
+    """Only maintainers and readers live in the future: librdkafka's timed waits don't work on a shifted clock."""
+    node, later = fleet.node(), shifted_clock(timedelta(days=20))
+    container = node.container()
+    for days in (10, 90):
+        site.approve(retention_days=days)
+        events = container.delegate(20)
+        node.once()
+        fleet.archive()
+        assert site.events() == Counter(events)
+        site.maintain("compact", env=later)
+        site.maintain("expire", "--delete", env=later)
+        site.read("verify", env=later)
+    answer = site.read("query", f"select matrix_event_id from {DELEGATIONS}", "--format=json", env=later)
+    assert sorted(row["matrix_event_id"] for row in json.loads(answer.stdout)) == sorted(events)
+    assert site.gaps() == []
+
+
+@pytest.mark.on("s3")
+@pytest.mark.parametrize("loss", Loss)
+def test_a_successor_finishes_an_open_claim_and_a_late_waker_repeats_nothing(
+    site: Site, fleet: Fleet, bucket: Bucket, loss: Loss
+) -> None:
+    node, struck = fleet.node(), threading.Event()
+    container = node.container()
+    events = container.delegate(20)
+    node.once()
+
+    def strike(request: Request) -> Fault:
+        if not bucket.is_upload(request, "tables/") or struck.is_set():
+            return None
+        stalled.pause()
+        struck.set()
+        return loss
+
+    with bucket.proxy.faults(strike):
+        stalled = fleet.start_archiver("stalled")
+        stalled.until("an upload", struck.is_set)
+    site.read("verify")
+    for is_awake in (False, True):
+        events += container.delegate(20)
+        node.once()
+        if is_awake:
+            stalled.resume()
+            site.wait_for(events, stalled)
+            stalled.stop()
+        fleet.archive()
+        site.assert_complete(events)
+
+
+@on_the_mock
 def test_the_partitions_of_a_killed_archiver_move(site: Site, fleet: Fleet) -> None:
     node = fleet.node()
     container = node.container()
@@ -152,11 +215,20 @@ def test_the_partitions_of_a_killed_archiver_move(site: Site, fleet: Fleet) -> N
 
 
 @pytest.mark.on("s3")
-def test_every_record_is_stored_once_through_kills_pauses_and_broker_loss(site: Site, fleet: Fleet) -> None:
+@pytest.mark.parametrize(("fleet", "is_one_group"), [("tansu", False), ("mock", True)], indirect=["fleet"])
+def test_every_record_is_stored_once_through_kills_pauses_and_broker_loss(
+    site: Site, fleet: Fleet, is_one_group: bool
+) -> None:
+    """In groups of their own, the two archivers race for every partition all the time."""
+
+    def start_archiver(number: int) -> Daemon:
+        name = f"archiver-{number}"
+        return fleet.start_archiver(name, *([] if is_one_group else fleet.own_group(name)))
+
     link = fleet.link = site.enter_context(Link(fleet.topic))
     nodes = [fleet.node(f"node-{number}") for number in range(3)]
-    containers, agents = [node.container() for node in nodes], [node.start() for node in nodes]
-    archivers = [fleet.start_archiver(f"archiver-{number}") for number in range(2)]
+    containers, agents = [node.container() for node in nodes], [node.start(flush="500ms") for node in nodes]
+    archivers = [start_archiver(number) for number in range(2)]
     events: list[str] = []
 
     def traffic(seconds: float) -> None:
@@ -183,7 +255,8 @@ def test_every_record_is_stored_once_through_kills_pauses_and_broker_loss(site: 
         agents[number] = node.start()
 
     for stalled, other in (archivers, archivers[::-1]):
-        fleet.wait_until_shared(stalled, other)
+        if is_one_group:
+            fleet.wait_until_shared(stalled, other)
         traffic(1)
         stalled.pause()
         other.until("it to take every partition", partial(holds_all, other))
@@ -193,8 +266,7 @@ def test_every_record_is_stored_once_through_kills_pauses_and_broker_loss(site: 
 
     for number in range(2):
         archivers[number].kill()
-        shutil.rmtree(site.root / f"nodes/archiver-{number}", ignore_errors=True)
-        archivers[number] = fleet.start_archiver(f"archiver-{number}")
+        archivers[number] = start_archiver(number)
         traffic(2)
 
     link.cut()

@@ -1,6 +1,5 @@
 """Agents and archivers around one topic."""
 
-import re
 from dataclasses import dataclass
 
 from rig.kafka import Link, Topic
@@ -10,9 +9,9 @@ from rig.site import Node, Site
 
 def partitions_of(archiver: Daemon) -> set[int]:
     """Those that it holds, by its own log."""
-    moves = re.findall(r"(taking|leaving) a partition.*partition=(\d+)", archiver.output())
-    last = {int(partition): move for move, partition in moves}
-    return {partition for partition, move in last.items() if move == "taking"}
+    moves = ("taking a partition", "leaving a partition")
+    last = {entry["partition"]: entry["message"] for entry in archiver.entries() if entry["message"] in moves}
+    return {partition for partition, move in last.items() if move == moves[0]}
 
 
 @dataclass
@@ -40,6 +39,12 @@ class Fleet:
 
     def start_archiver(self, name: str, *flags: object) -> Daemon:
         return self.site.start(*self.archiver_arguments(name), "--flush-interval=500ms", *flags)
+
+    def own_group(self, name: str) -> list[object]:
+        """Flags that put an archiver in a group by itself, so that it works on every partition."""
+        settings = self.site.root / f"{name}.properties"
+        settings.write_text(f"group.id={self.topic.name}-{name}\n")
+        return ["--kafka-config", settings]
 
     def wait_until_shared(self, *archivers: Daemon) -> None:
         def is_shared() -> bool:

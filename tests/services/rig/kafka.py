@@ -5,68 +5,91 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Self
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewPartitions, NewTopic
+from confluent_kafka.cimpl import NewTopic
 
 from rig import tool
 from rig.net import LOOPBACK, free_port, is_listening
 from rig.process import Daemon, eventually
 
 PATIENCE = 30
+PARTITIONS = 4  # What the mock cluster gives every topic.
 
 
 @contextmanager
-def run_broker(folder: Path) -> Iterator[str]:
-    """Yields the bootstrap addresses: those in $AUDITSINK_TEST_BROKERS, or else a new tansu's."""
-    if given := os.environ.get("AUDITSINK_TEST_BROKERS"):
-        yield given
-        return
+def _tansu(folder: Path) -> Iterator["Topic"]:
     port = free_port()
     urls = [f"--{name}-url=tcp://{LOOPBACK}:{port}" for name in ("listener", "advertised-listener")]
     command = [tool("tansu/bin/tansu"), "broker", *urls, "--storage-engine=memory://tansu/"]
     with Daemon(command, {"HOME": str(folder), "RUST_LOG": "error"}, folder / "tansu.log") as broker:
         broker.until("tansu to listen", lambda: is_listening(port))
-        yield f"{LOOPBACK}:{port}"
+        yield Topic(f"{LOOPBACK}:{port}").create(PARTITIONS)
+
+
+@contextmanager
+def _mock_cluster() -> Iterator["Topic"]:
+    with Producer({"test.mock.num.brokers": 3, "log_level": 0}) as owner:
+        brokers = owner.list_topics(timeout=PATIENCE).brokers.values()
+        topic = Topic(",".join(f"{each.host}:{each.port}" for each in brokers))
+        eventually("the topic", lambda: topic.partitions() == PARTITIONS)  # Asking creates it.
+        yield topic
+
+
+def new_topic(folder: Path, broker: str = "tansu") -> AbstractContextManager["Topic"]:
+    """On the brokers in $AUDITSINK_TEST_BROKERS, or else on a new `tansu` or librdkafka's `mock` cluster.
+
+    tansu 0.6 ends a silent group member's session but gives its partitions to no other, so takeovers need the mock.
+    """
+    if given := os.environ.get("AUDITSINK_TEST_BROKERS"):
+        return nullcontext(Topic(given).create(PARTITIONS))
+    return _tansu(folder) if broker == "tansu" else _mock_cluster()
 
 
 class Topic:
-    def __init__(self, brokers: str, partitions: int) -> None:
+    def __init__(self, brokers: str) -> None:
         self.brokers, self.name = brokers, f"audit-{secrets.token_hex(6)}"
-        self._admin = AdminClient({"bootstrap.servers": brokers})
-        self._create(partitions)
 
-    def _create(self, partitions: int) -> None:
-        self._admin.create_topics([NewTopic(self.name, partitions, 1)])[self.name].result(PATIENCE)
+    def _admin(self) -> AdminClient:
+        """A new one each time, because one that outlives its broker never stops calling."""
+        return AdminClient({"bootstrap.servers": self.brokers})
+
+    def create(self, partitions: int) -> Self:
+        admin = self._admin()
+        admin.create_topics([NewTopic(self.name, partitions, 1)])[self.name].result(PATIENCE)
         eventually("the topic", lambda: self.partitions() == partitions)
+        return self
 
     def flags(self, link: "Link | None" = None) -> list[object]:
         return ["--kafka", link.brokers if link else self.brokers, "--kafka-topic", self.name]
 
     def partitions(self) -> int:
-        return len(self._admin.list_topics(self.name, timeout=PATIENCE).topics[self.name].partitions)
+        return len(self._admin().list_topics(self.name, timeout=PATIENCE).topics[self.name].partitions)
 
     def addresses(self) -> list[tuple[str, int]]:
-        return [(str(each.host), each.port) for each in self._admin.list_topics(timeout=PATIENCE).brokers.values()]
+        return [(str(each.host), each.port) for each in self._admin().list_topics(timeout=PATIENCE).brokers.values()]
+
+    def remake(self, partitions: int, messages: list[tuple[int, bytes]]) -> None:
+        admin = self._admin()
+        admin.delete_topics([self.name])[self.name].result(PATIENCE)
+        eventually("the topic to go", lambda: self.name not in admin.list_topics(timeout=PATIENCE).topics)
+        self.create(partitions)
+        for partition, value in messages:
+            self.send(partition, value)
 
     def grow(self, partitions: int) -> None:
-        self._admin.create_partitions([NewPartitions(self.name, partitions)])[self.name].result(PATIENCE)
-        eventually("the new partitions", lambda: self.partitions() == partitions)
-
-    def empty(self) -> None:
-        partitions = self.partitions()
-        self._admin.delete_topics([self.name])[self.name].result(PATIENCE)
-        eventually("the topic to go", lambda: self.name not in self._admin.list_topics(timeout=PATIENCE).topics)
-        self._create(partitions)
+        """tansu can't add partitions, so the topic is made anew, with each message at its old offset."""
+        self.remake(partitions, self.messages())
 
     def send(self, partition: int, *values: bytes) -> None:
         producer = Producer({"bootstrap.servers": self.brokers})
         for value in values:
             producer.produce(self.name, value, partition=partition)
-        assert producer.flush(PATIENCE) == 0
+            assert producer.flush(PATIENCE) == 0  # tansu's high watermark counts a last batch as one message.
 
     def messages(self) -> list[tuple[int, bytes]]:
         """Everything in the topic, with its partition."""

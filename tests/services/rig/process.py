@@ -1,5 +1,6 @@
 """Child processes, their clocks, and waiting."""
 
+import json
 import resource
 import signal
 import subprocess
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from rig import tool
 
@@ -42,6 +43,10 @@ class Daemon:
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")
+
+    def entries(self) -> list[dict[str, Any]]:
+        """auditsink's log, without a line that is still being written."""
+        return [json.loads(line) for line in self.output().split("\n")[:-1] if line.startswith("{")]
 
     def is_running(self) -> bool:
         return self.process.poll() is None

@@ -103,8 +103,8 @@ class Site(ExitStack):
     def maintainer_flags(self) -> list[object]:
         return [*self.reader_flags(), "--signing-key", self.maintainer_key]
 
-    def read(self, *arguments: object, status: int | None = 0) -> Done:
-        return self.run(*arguments, *self.reader_flags(), status=status)
+    def read(self, *arguments: object, status: int | None = 0, env: Env | None = None) -> Done:
+        return self.run(*arguments, *self.reader_flags(), status=status, env=env)
 
     def maintain(self, *arguments: object, status: int | None = 0, env: Env | None = None) -> Done:
         return self.run(*arguments, *self.maintainer_flags(), status=status, env=env)
