@@ -94,7 +94,7 @@ steps:
         when not found then 'not_applicable: There is no single record.'
         when not sent then 'not_applicable: Nothing was sent to the agent.'
         when not in_cluster then 'not_attributable: The agent is remote, or its mapping is gone.'
-        when coalesce(a2a_task_id, '') = '' then 'not_attributable: The agent named no task.'
+        when coalesce(a2a_task_id, '') = '' then 'not_attributable: The record names no task.'
         when not (user_holds and session_holds and task_holds) then 'not_attributable: A join is broken.'
         when t.id is null then 'not_collected: The task was never imported.'
         when total_token_count is null then 'not_attributable: The task reports no usage.'
