@@ -31,7 +31,7 @@ impl fmt::Display for Role {
 pub enum KeyError {
     #[error("{}: {}", .0.display(), .1)]
     File(PathBuf, std::io::Error),
-    #[error("{} is not an Ed25519 {} key in PEM; give the {} that `auditsink keygen` wrote", .0.display(), .1, .2)]
+    #[error("{} is not one Ed25519 {} key in PEM and UTF-8; give the {} that `auditsink keygen` wrote", .0.display(), .1, .2)]
     Form(PathBuf, &'static str, &'static str),
     #[error("{} is not a {role} key; make one with `auditsink keygen DIR --role {role}`", .path.display())]
     Role { path: PathBuf, role: Role },

@@ -3,12 +3,16 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, LazyLock};
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{RecordBatch, new_null_array};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use indexmap::IndexMap;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use super::manifest::Rows;
 
 pub fn decode(file: Bytes) -> Result<Vec<RecordBatch>, ArrowError> {
     ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(8192).build()?.collect()
@@ -37,6 +41,8 @@ pub fn widen(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, Arr
 pub struct RowSet {
     rows: u64,
     sum: u64,
+    /// The earliest and latest `sink_time`, in microseconds.
+    times: Option<(i64, i64)>,
 }
 
 static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -55,9 +61,15 @@ impl RowSet {
                     *hash = hash.wrapping_add(KEY.hash_one((name, values.row(row).data())));
                 }
             }
-            hashes.into_iter().for_each(|hash| set = set + Self { rows: 1, sum: KEY.hash_one(hash) });
+            let times = batch.column_by_name("sink_time").and_then(|times| times.as_primitive_opt::<TimestampMicrosecondType>());
+            let times = times.and_then(|times| times.values().iter().copied().min().zip(times.values().iter().copied().max()));
+            set = set + Self { rows: hashes.len() as u64, sum: hashes.into_iter().map(|hash| KEY.hash_one(hash)).fold(0, u64::wrapping_add), times };
         }
         Ok(set)
+    }
+
+    pub fn fits(&self, rows: &Rows) -> bool {
+        (self.rows, self.times) == (rows.count, Some((rows.first.as_microsecond(), rows.last.as_microsecond())))
     }
 }
 
@@ -65,6 +77,7 @@ impl std::ops::Add for RowSet {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { rows: self.rows + other.rows, sum: self.sum.wrapping_add(other.sum) }
+        let times = self.times.into_iter().chain(other.times).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        Self { rows: self.rows + other.rows, sum: self.sum.wrapping_add(other.sum), times }
     }
 }

@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 
 use super::{Archive, Finding, Ledger, Listing, Opened, Problem};
+use crate::archive::keys::Distrust;
 use crate::archive::manifest::{Manifest, Object, place_of};
 use crate::archive::record::{Group, Hold, Index, IndexDraft, MAINTAINER, Plan, group_of};
 use crate::archive::signed::Signed;
 use crate::digest::Digest;
-use crate::store::{Result, Version};
+use crate::store::{Result, Version, VersionKind};
 
 /// Whole manifests are held this many at a time.
 const BATCH: usize = 2048;
@@ -42,6 +43,7 @@ impl Link {
 /// The manifests of one day's folder, or of several, with everything that they and those days' plans name.
 #[derive(Default)]
 pub struct Day {
+    pub date: Option<Date>,
     /// In chain order.
     pub links: Vec<Link>,
     /// By sequence, with whether it is committed.
@@ -79,7 +81,7 @@ impl Days {
         let (archive, date) = (&self.archive, name.parse::<Date>().ok());
         let plans = ledger.plans.iter().filter(|(_, (plan, _))| Some(plan.day) == date).map(|(sequence, plan)| (*sequence, plan.clone()));
         let indexes = super::indexes(archive, ledger.committed().filter(|(_, plan)| Some(plan.day) == date), &self.shared).await?;
-        let mut day = Day { plans: plans.collect(), indexes, listing: archive.list(&format!("manifests/{name}/")).await?, ..Day::default() };
+        let mut day = Day { date, plans: plans.collect(), indexes, listing: archive.list(&format!("manifests/{name}/")).await?, ..Day::default() };
         day.listing.retain(|path, _| place_of(path).is_some());
         day.read_manifests(archive).await?;
         let objects = day.links.iter().flat_map(|link| &link.manifest.body.objects);
@@ -109,6 +111,8 @@ impl Day {
                         self.approvals.extend(approvals.map(|(policy, approval)| (policy, format!("{} ({})", approval.signer, approval.fingerprint))));
                         self.links.push(Link::new(manifest, version));
                     }
+                    // It has just expired, or its chain will show the break.
+                    Err(Distrust::Absent) if self.listing[&path].iter().all(|version| version.kind == VersionKind::Object) => {}
                     Err(distrust) => self.findings.push(Finding::new(Problem::Untrusted, &path, distrust)),
                 }
             }

@@ -73,7 +73,8 @@ pub fn in_use(mut indexes: BTreeMap<u64, Index>, ledger: &Ledger, listing: &List
     indexes.retain(|sequence, index| {
         let plan = &ledger.plans[sequence].0;
         let earlier = taken.entry(plan.day).or_default();
-        let is_used = plan.rollups.iter().all(is_usable) && !earlier.iter().any(|span| index.overlaps(span));
+        let is_expiring = index.spans.iter().any(|span| ledger.has_expired(&span.writer, span.first));
+        let is_used = !is_expiring && plan.rollups.iter().all(is_usable) && !earlier.iter().any(|span| index.overlaps(span));
         earlier.extend(index.spans.iter().filter(|_| is_used).cloned());
         is_used
     });

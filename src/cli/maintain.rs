@@ -74,11 +74,10 @@ impl Expire {
             (true, true) => format!("Deleted {files}. Holds keep {held}."),
             (true, false) => "Stopped, since the store refused a deletion. It is safe to run again.".to_owned(),
         };
-        let summary = summary + if expired.has_more { " More is due than one run takes on; run it again." } else { "" };
         let rows = lines("expired  ", expired.rows.iter().map(|(table, rows)| format!("{} of {table}", count(rows, "row"))));
         self.options.output.show(&expired, || rows + &lines("SKIPPED  ", &expired.skipped) + &lines("REFUSED  ", &expired.failed) + &summary)?;
         ensure!(expired.failed.is_empty(), "the store refused to delete {}", count(expired.failed.len(), "file"));
-        Ok(expired.skipped.is_empty() && !expired.has_more)
+        Ok(expired.skipped.is_empty())
     }
 }
 

@@ -100,7 +100,7 @@ pub fn once(shared: Arc<Shared>, stop: Arc<AtomicBool>) -> Result<(), AgentError
 
 pub fn follow(shared: Arc<Shared>, mut reload: Reload, stop: Arc<AtomicBool>) -> Result<(), AgentError> {
     // A killed archiver's partitions move once its session ends. Its messages are read by the workers.
-    let defaults = [("session.timeout.ms", "8000"), ("heartbeat.interval.ms", "1000"), ("queued.min.messages", "1")];
+    let defaults = [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "1000"), ("queued.min.messages", "1")];
     let fixed = [("group.id", &*shared.group()), ("enable.auto.commit", "false"), ("auto.offset.reset", "latest")];
     let member: BaseConsumer = shared.connection.client(&defaults, &fixed).create().map_err(unusable)?;
     member.subscribe(&[&shared.connection.topic]).map_err(unusable)?;

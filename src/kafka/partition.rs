@@ -18,6 +18,7 @@ use super::gather::{Gathered, Gathering, Known};
 use super::{envelope, unavailable, unusable};
 use crate::agent::{AgentError, Mandate};
 use crate::archive::chain::policy_object;
+use crate::archive::keys::Distrust;
 use crate::archive::manifest::{Claim, Kind, Manifest, Object, Partition};
 use crate::archive::rowset::RowSet;
 use crate::archive::signed::{self, FORMAT, Signed};
@@ -72,20 +73,23 @@ impl Worker {
         let mut folders = self.wait(archive.folders("manifests/"))?;
         folders.retain(|day| day.parse::<jiff::civil::Date>().is_ok());
         let (mut tip, mut untrusted) = (None, HashMap::new());
+        let paused = |(path, distrust): (String, Distrust)| Halt::Paused(format!("{path}: {distrust}; give every archiver's --key"));
         'folders: for folder in folders.iter().rev().map(String::as_str).chain([FIRST_FOLDER]) {
             for entry in self.wait(archive.list(&format!("manifests/{folder}/{}/", self.writer)))?.into_iter().rev() {
                 let Some(Opened { path, valid }) = self.wait(archive.manifests(Listing::from([entry])))?.pop() else { continue };
-                tip = valid.map_err(|distrust| untrusted.insert(path, distrust)).ok().map(|(manifest, _)| manifest);
+                match valid {
+                    Ok((manifest, _)) => tip = Some(manifest),
+                    // Another archiver's, as far as can be told, so the chain may go further than it can be trusted.
+                    Err(distrust @ (Distrust::UnknownKey | Distrust::Format)) => return Err(paused((path, distrust))),
+                    Err(distrust) => drop(untrusted.insert(path, distrust)),
+                }
                 if tip.is_some() {
                     break 'folders;
                 }
             }
         }
-        // A stray file matters only where the next manifest belongs.
-        match untrusted.remove_entry(&self.path_after(tip.as_ref())) {
-            Some((path, distrust)) => Err(Halt::Paused(format!("{path}: {distrust}; give every archiver's --key"))),
-            None => Ok(tip),
-        }
+        // Any other stray matters only where the next manifest belongs.
+        untrusted.remove_entry(&self.path_after(tip.as_ref())).map_or(Ok(tip), |stray| Err(paused(stray)))
     }
 
     fn path_after(&self, tip: Option<&Signed<Manifest>>) -> String {

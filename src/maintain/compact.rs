@@ -13,7 +13,7 @@ use crate::archive::manifest::{Manifest, Object, place_of};
 use crate::archive::record::{Action, Group, Index, Plan, group_of};
 use crate::archive::rowset::decode;
 use crate::archive::signed::Signed;
-use crate::catalog::{Ledger, Listing, in_use, indexes};
+use crate::catalog::{Ledger, Listing, Problem, in_use, indexes};
 use crate::clock::after;
 use crate::digest::Digest;
 use crate::provenance::day_of;
@@ -101,7 +101,9 @@ impl Maintainer {
                 Err(bad) => manifests.retain(|manifest| is_whole(manifest, Some(&bad))),
             }
         };
-        if manifests.is_empty() && !must_close {
+        // The name is taken for good, so readers stay with the day's sources.
+        let is_taken = rollups.iter().any(|rollup| ledger.acknowledges(Problem::Changed, &rollup.path));
+        if is_taken || (manifests.is_empty() && !must_close) {
             return Ok(None);
         }
         let file = serde_json::to_vec(&Index::of(&manifests, left_out.clone())).expect("an index has only string keys");

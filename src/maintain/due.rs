@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use jiff::civil::Date;
+
 use crate::archive::manifest::Object;
 use crate::catalog::{Day, Finding, Link};
 use crate::verify::Survey;
 
-/// One run takes on whole days up to this many manifests, once for their rows and once for the manifests themselves,
+/// One pass takes on whole days up to this many manifests, once for their rows and once for the manifests themselves,
 /// so that chains which a hold keeps can't crowd out rows that are due.
 const MOST_MANIFESTS: usize = 200_000;
 
@@ -20,8 +22,10 @@ pub(super) struct Candidates {
     taken: [usize; 2],
     /// Objects that are due, and stay for a hold.
     pub held: usize,
-    /// Whether a day with rows that are due was left for another run.
-    pub has_more: bool,
+    /// Rows of earlier days were seen to in an earlier pass.
+    from: Option<Date>,
+    /// The first day with rows that are due and were left for another pass.
+    pub rest: Option<Date>,
 }
 
 /// What may go.
@@ -34,17 +38,22 @@ pub(super) struct Due<'a> {
 }
 
 impl Candidates {
+    pub fn since(from: Option<Date>) -> Self {
+        Self { from, ..Self::default() }
+    }
+
     pub fn add(&mut self, day: Day, survey: &Survey) {
         let (held, is_due) = (day.held(&survey.ledger.holds), |object: &&Object| object.expires <= survey.now && day.listing.contains_key(&object.path));
         let (staying, going): (Vec<_>, Vec<_>) = day.data().filter(is_due).partition(|object| held.contains(&*object.path));
         let has_others = day.links.iter().any(|link| link.manifest.body.expires <= survey.now) || day.plans.values().any(|(plan, _)| is_due(&&plan.index));
         self.held += staying.len();
-        let taken = &mut self.taken[usize::from(going.is_empty())];
-        if (has_others || !going.is_empty()) && *taken < MOST_MANIFESTS {
+        let has_rows = !going.is_empty() && day.date >= self.from;
+        let taken = &mut self.taken[usize::from(has_rows)];
+        if (has_others || has_rows) && *taken < MOST_MANIFESTS {
             *taken += day.links.len();
             return self.days.absorb(day);
         }
-        self.has_more |= !going.is_empty();
+        self.rest = self.rest.or(day.date.filter(|_| has_rows));
         for (writer, sequence) in day.chains().map(|chain| chain[0].place()) {
             let bound = self.bounds.entry(writer.to_owned()).or_insert(sequence);
             *bound = sequence.min(*bound);

@@ -1,9 +1,10 @@
 //! Deletes what is past its retention and not held, after a signed record that says so.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures::StreamExt;
 use indicatif::ProgressBar;
+use jiff::civil::Date;
 use serde::Serialize;
 
 use super::due::{Candidates, Due};
@@ -25,8 +26,6 @@ pub struct Expired {
     pub paths: Vec<String>,
     /// Objects that are due, and stay for a hold.
     pub held: usize,
-    /// Whether more is due than one run takes on.
-    pub has_more: bool,
     /// What failed verification, and stays.
     pub skipped: Vec<Finding>,
     /// What the store would not delete.
@@ -36,7 +35,20 @@ pub struct Expired {
 impl Maintainer {
     /// Changes nothing unless `deletes`.
     pub async fn expire(&self, deletes: bool, progress: &ProgressBar) -> Result<Expired> {
-        let mut candidates = Candidates::default();
+        let (mut expired, mut from) = (Expired { deleted: deletes, ..Expired::default() }, None);
+        loop {
+            from = self.pass(&mut expired, Candidates::since(from), progress).await?;
+            if from.is_none() || !expired.failed.is_empty() {
+                let mut seen = HashSet::new();
+                expired.paths.retain(|path| seen.insert(path.clone()));
+                return Ok(expired);
+            }
+        }
+    }
+
+    /// Returns the day at which another pass must go on, if more is due than one can hold.
+    async fn pass(&self, expired: &mut Expired, mut candidates: Candidates, progress: &ProgressBar) -> Result<Option<Date>> {
+        let deletes = expired.deleted;
         let survey = Survey::take_with(self.archive.clone(), progress, async |day, survey| {
             // Rows that arrived after a hold was placed get the store's hold here.
             if deletes && require_sound(&survey.ledger).is_ok() {
@@ -52,11 +64,14 @@ impl Maintainer {
         let paths = |objects: &[&Object]| objects.iter().map(|object| object.path.clone()).collect::<Vec<_>>();
         let manifests = due.chains.iter().copied().flatten().map(|link| link.manifest.path.clone()).collect();
         let stages = [paths(&due.data), paths(&due.others), manifests];
-        let mut expired = Expired { deleted: deletes, paths: stages.concat(), held: candidates.held, has_more: candidates.has_more, skipped, ..Expired::default() };
-        for rows in due.data.iter().filter(|object| object.path.starts_with("tables/")).filter_map(|object| object.rows.as_ref()) {
+        // A plan deletes nothing, so a later pass can find the same again.
+        let earlier: HashSet<_> = expired.paths.iter().collect();
+        for rows in due.data.iter().filter(|object| object.path.starts_with("tables/") && !earlier.contains(&object.path)).filter_map(|object| object.rows.as_ref()) {
             *expired.rows.entry(rows.table.clone()).or_default() += rows.count;
         }
-        if deletes && !expired.paths.is_empty() {
+        expired.paths.extend(stages.concat());
+        (expired.held, expired.skipped) = (candidates.held, skipped);
+        if deletes && stages.iter().any(|stage| !stage.is_empty()) {
             self.record(&survey, listing, &due, &expired.skipped).await?;
             for stage in stages {
                 if expired.failed.is_empty() {
@@ -64,7 +79,7 @@ impl Maintainer {
                 }
             }
         }
-        Ok(expired)
+        Ok(candidates.rest)
     }
 
     async fn record(&self, survey: &Survey, listing: &Listing, due: &Due<'_>, skipped: &[Finding]) -> Result<()> {

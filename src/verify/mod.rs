@@ -85,6 +85,8 @@ pub struct Survey {
     unexplained: Arc<Unexplained>,
     /// By path and writer.
     absent: BTreeMap<(String, String), Absent>,
+    /// For each index that differs from its manifests: its path, and the writer and first sequence of each span.
+    index_starts: Vec<(String, String, u64)>,
     progress: ProgressBar,
 }
 
@@ -104,14 +106,18 @@ impl Survey {
         };
         archive.list_where("", Arc::new(note)).await?;
         let (ledger, now) = (Ledger::read(&archive).await?, archive.now());
-        let (mut days, (outcome, chains, absent)) = (Days::of(&archive, &ledger).await?, Default::default());
-        let mut survey = Self { archive, ledger, now, outcome, chains, unexplained, absent, progress: progress.clone() };
+        let (mut days, (outcome, chains, absent, index_starts)) = (Days::of(&archive, &ledger).await?, Default::default());
+        let mut survey = Self { archive, ledger, now, outcome, chains, unexplained, absent, index_starts, progress: progress.clone() };
         while let Some(mut day) = days.next(&survey.ledger).await? {
             day.links.retain(|link| survey.add_link(link));
             for link in &day.links {
                 survey.explain(&day.listing[&link.manifest.path], Some(&link.version));
             }
             day.findings.iter().filter(|finding| finding.problem == Problem::Untrusted).for_each(|finding| survey.explain(&day.listing[&finding.path], None));
+            for (plan, index) in &day.indexes {
+                let wrong = day.findings.iter().filter(|finding| finding.path == day.plans[plan].0.index.path);
+                survey.index_starts.extend(wrong.flat_map(|finding| index.spans.iter().map(|span| (finding.path.clone(), span.writer.clone(), span.first))));
+            }
             survey.outcome.findings.append(&mut day.findings);
             day.approvals.iter().for_each(|(policy, signer)| _ = survey.outcome.approvals.entry(*policy).or_default().insert(signer.clone()));
             survey.check_objects(&day).await?;
@@ -211,8 +217,8 @@ impl Survey {
     fn conclude(&mut self) {
         (self.outcome.writers, self.outcome.manifests) = (self.chains.len(), self.outcome.manifests + self.ledger.records.len());
         let mut findings = std::mem::take(&mut self.outcome.findings);
-        // An index that is expiring may already have lost some of its manifests.
-        let expiring: HashSet<_> = self.ledger.committed().map(|(_, plan)| &plan.index).filter(|index| self.is_expiring(index)).map(|index| &index.path).collect();
+        // An index whose manifests are expiring may already have lost some. Readers don't use it.
+        let expiring: HashSet<_> = self.index_starts.iter().filter(|(_, writer, first)| self.ledger.has_expired(writer, *first)).map(|(path, ..)| path).collect();
         findings.retain(|finding| finding.problem != Problem::WrongIndex || !expiring.contains(&finding.path));
         findings.sort();
         findings.dedup();

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use bytes::Bytes;
 use futures::TryStreamExt;
 
 use super::Survey;
@@ -19,6 +20,11 @@ pub(super) struct Absent {
     is_confirmed: bool,
 }
 
+/// `None` unless it is Parquet, and its signed count and times, by which queries prune, are true.
+fn rows_in(object: &Object, file: Bytes) -> Option<RowSet> {
+    RowSet::of(file).ok().filter(|set| object.rows.as_ref().is_some_and(|rows| set.fits(rows)))
+}
+
 impl Survey {
     pub(super) async fn check_objects(&mut self, day: &Day) -> Result<()> {
         let rolled_up: HashSet<_> = day.groups().flat_map(|(_, group)| group.concat()).map(|object| &object.path).collect();
@@ -26,7 +32,7 @@ impl Survey {
         let tasks = named.iter().map(|(object, versions)| {
             let (archive, needs_rows) = (self.archive.clone(), rolled_up.contains(&object.path));
             let (object, versions) = (Object::clone(object), Vec::clone(versions));
-            async move { Ok(archive.find(&object, &versions).await?.map(|(version, file)| (version, needs_rows.then(|| RowSet::of(file).ok()).flatten()))) }
+            async move { Ok(archive.find(&object, &versions).await?.map(|(version, file)| (version, needs_rows.then(|| rows_in(&object, file)).flatten()))) }
         });
         let (mut found, mut rows) = (std::pin::pin!(self.archive.each(tasks.collect())), HashMap::new());
         for (object, versions) in named {
@@ -87,7 +93,7 @@ impl Survey {
         Ok(())
     }
 
-    /// `rows` has each object that is as it was signed, with `None` for one that is not Parquet.
+    /// `rows` has each object that is as it was signed, with what [`rows_in`] found.
     fn check_rollups(&mut self, day: &Day, rows: &HashMap<&str, Option<RowSet>>) {
         let rows_of = |objects: &[&Object]| objects.iter().try_fold(RowSet::default(), |all, object| Some(all + rows[&*object.path]?));
         let last_expiry = |objects: &[&Object]| objects.iter().map(|object| object.expires).max();

@@ -1,5 +1,7 @@
 //! What `query` sees, and what it refuses.
 
+use std::io::Write;
+
 use serde_json::json;
 
 use crate::rig::store::Fault;
@@ -31,6 +33,18 @@ fn lines_stored_again_after_lost_state_are_seen_once() {
     node.days_pass(2);
     node.compact();
     assert_eq!(node.query(NUMBERS), json!([[[0, 1, 1, 2]]]));
+}
+
+#[test]
+fn a_followed_files_lines_are_seen_once_after_lost_state() {
+    let mut node = Node::new();
+    let mut file = crate::rig::logs::append_to(&node.folder.path().join("till/till.log"));
+    for numbers in [[0, 0], [1, 2], [2, 3]] {
+        numbers.into_iter().for_each(|n| writeln!(file, "{}", refund_with(n, r#","tags":["a"]"#)).unwrap());
+        node.once();
+        node.lose_state();
+    }
+    assert_eq!((node.store.rows(REFUNDS).len(), node.query(NUMBERS)), (12, json!([[[0, 0, 1, 2, 2, 3]]])));
 }
 
 #[test]

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use auditsink::archive::manifest::Object;
+use auditsink::archive::record::{Action, Index, Plan, Record};
 use auditsink::catalog::{Archive, Problem};
+use auditsink::digest::Digest;
 use auditsink::verify::Survey;
 use indicatif::ProgressBar;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::rig::store::Memory;
-use crate::rig::{Node, Site, block_on};
+use crate::rig::{MAINTAINER, Node, Site, block_on};
 
 /// Two runs with rows, compacted.
 fn written() -> Node {
@@ -64,6 +67,42 @@ fn any_removed_moved_or_lengthened_object_fails() {
         assert_ne!(after(&node, |objects| drop(objects.insert(path.clone(), objects[other].clone()))), [], "{path}");
         let copy = path.replace('.', "x.");
         assert!(after(&node, |objects| drop(objects.insert(copy.clone(), objects[path].clone()))).iter().any(|(_, named)| *named == copy), "{path}");
+    }
+}
+
+#[test]
+fn a_maintainer_cannot_sign_for_a_false_rollup_or_index() {
+    let node = written();
+    let honest = node.verify().ledger.records.into_iter().map(|record| record.body).collect::<Vec<_>>();
+    let other = node.store.paths("tables/").remove(0);
+    let replace = |object: &mut Object, file: bytes::Bytes| {
+        (object.size, object.sha256) = (file.len() as u64, Digest::of(&file));
+        node.store.objects().insert(object.path.clone(), file);
+    };
+    let forgeries: [(&dyn Fn(&mut Plan), _); 3] = [
+        (&|plan| plan.rollups[0].rows.as_mut().unwrap().last -= jiff::SignedDuration::from_micros(1), Problem::WrongRollup),
+        (&|plan| replace(&mut plan.rollups[0], node.store.copy().objects()[&other].clone()), Problem::WrongRollup),
+        (
+            &|plan| {
+                let index: Index = serde_json::from_slice(&node.store.objects()[&plan.index.path]).unwrap();
+                replace(&mut plan.index, serde_json::to_vec(&Index { reports: Vec::new(), ..index }).unwrap().into());
+            },
+            Problem::WrongIndex,
+        ),
+    ];
+    let original = node.store.objects().clone();
+    for (forge, problem) in forgeries {
+        let (mut previous, mut records) = (None, honest.clone());
+        let Action::Plan(plan) = &mut records[0].action else { panic!("a compaction starts with its plan") };
+        forge(plan);
+        for record in records {
+            let path = Record::path(record.sequence);
+            let file = auditsink::archive::signed::sign(&path, &serde_json::to_vec(&Record { previous, ..record }).unwrap(), &MAINTAINER);
+            previous = Some(Digest::of(&file));
+            node.store.objects().insert(path, file.into());
+        }
+        assert_eq!(Vec::from_iter(node.verify().outcome.findings.iter().map(|finding| finding.problem)), [problem]);
+        node.store.objects().clone_from(&original);
     }
 }
 

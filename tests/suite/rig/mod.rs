@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 use auditsink::policy::Pipeline;
 use auditsink::rows::Row;
 
-pub use self::node::{Node, TestClock};
+pub use self::node::{MAINTAINER, Node, TestClock};
 pub use self::site::{Ran, Running, Site};
 
 /// Stands for content. It must be found nowhere but in the logs.

@@ -23,7 +23,7 @@ use super::store::Memory;
 use super::{GAPS, REFUNDS, SHOP, block_on, numbers, texts};
 
 static WRITER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Writer));
-static MAINTAINER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Maintainer));
+pub static MAINTAINER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Maintainer));
 
 pub struct TestClock(Mutex<Now>);
 
