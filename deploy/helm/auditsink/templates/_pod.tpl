@@ -66,17 +66,19 @@ The pod template of a workload. The caller adds `args`, and may add `command`, `
 {{- if .uses.kafka -}}
   {{- $_ := set $configMaps "kafka" (print $release "-kafka") -}}
   {{- $_ = set $annotations "checksum/kafka" (include "auditsink.kafkaConfig" . | sha256sum) -}}
-  {{- $args = concat $args (list
-        (print "--kafka=" (join "," $values.kafka.brokers))
-        (print "--kafka-topic=" $values.kafka.topic)
-        (printf "--kafka-config=/etc/auditsink/kafka/%s.properties" .name)) -}}
+  {{- /* Variables and not flags, so that `doctor` finds them too. */ -}}
+  {{- $_ = set $env "AUDITSINK_KAFKA" (join "," $values.kafka.brokers) -}}
+  {{- $_ = set $env "AUDITSINK_KAFKA_TOPIC" $values.kafka.topic -}}
+  {{- $_ = set $env "AUDITSINK_KAFKA_CONFIG" (printf "/etc/auditsink/kafka/%s.properties" .name) -}}
   {{- if $own.kafka.existingSecret -}}
     {{- $_ = set $secretFolders "kafka-secret" $own.kafka.existingSecret -}}
   {{- else if $values.kafka.secretSettings -}}
     {{- fail (printf "kafka.secretSettings needs %s.kafka.existingSecret" .name) -}}
   {{- end -}}
+  {{- $pairs := list -}}
   {{- range $setting, $key := $values.kafka.secretSettings -}}
-    {{- $args = append $args (printf "--kafka-secret=%s=/etc/auditsink/kafka-secret/%s" $setting $key) -}}
+    {{- $pairs = append $pairs (printf "%s=/etc/auditsink/kafka-secret/%s" $setting $key) -}}
+    {{- $_ = set $env "AUDITSINK_KAFKA_SECRET" (join "," $pairs) -}}
   {{- end -}}
 {{- end -}}
 
