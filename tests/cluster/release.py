@@ -72,6 +72,12 @@ class Release:
         lines = fetch(port, "/metrics").splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(f"auditsink_{name}"))
 
+    def doctor(self) -> set[str]:
+        """The checks that pass in the agent's own pod. None may find a problem."""
+        command = ["auditsink", "doctor", "/etc/auditsink/pipelines/fgentic.yaml", "--format=json"]
+        checks = json.loads(kubectl("auditsink", "exec", "daemonset/auditsink-agent", "--", *command))["checks"]
+        return {check["name"] for check in checks if check["status"] == "ok"}
+
     def run_job(self, cron_job: str, name: str) -> int:
         """Its exit code."""
         kubectl("auditsink", "create", "job", name, f"--from=cronjob/auditsink-{cron_job}")

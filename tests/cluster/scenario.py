@@ -39,6 +39,7 @@ from release import AGENT_PORT, ARCHIVER_PORT, BINARY, CHART, Release, make_key,
 from services import Kagent, Store, duckdb, start_kafka, start_kagent, start_ledger
 
 STATE = Path("/var/lib/auditsink/auditsink.auditsink")
+HEADS = WORK / "heads/heads.json"
 TABLE = "fgentic_delegation_v1"
 WIDER_POLICY = """extends: base.yaml
 sources:
@@ -131,11 +132,7 @@ class Scenario:
         assert not any("serviceaccount" in path for path in mounts)
 
     def doctor_finds_no_problem_and_no_needless_right(self) -> None:
-        command = ["auditsink", "doctor", "/etc/auditsink/pipelines/fgentic.yaml", "--format=json"]
-        checks = json.loads(kubectl("auditsink", "exec", "daemonset/auditsink-agent", "--", *command))["checks"]
-        assert {"lock", "create_only", "rights"} <= {check["name"] for check in checks if check["status"] == "ok"}, (
-            checks
-        )
+        assert {"lock", "create_only", "rights"} <= self.release.doctor()
 
     def a_pod_prints_100000_records_through_rotation_and_is_deleted(self) -> None:
         bulk = Emitter("bulk", 50, 2000, 0.4).start()
@@ -157,6 +154,9 @@ class Scenario:
         jobs = [Emitter(f"job{number}", 1, 20) for number in range(50)]
         apply(*(job.as_job() for job in jobs))
         wait_until("the Jobs to be deleted", lambda: not get("bridge", "jobs")["items"], 240)
+        # A log that goes while no agent runs is rightly a gap, and the kubelet lags behind the API.
+        wait_until("the Jobs' logs to go", lambda: not any(POD_LOGS.glob("bridge_*-job*/*/*")))
+        wait_until("the agent to let them go", lambda: self.release.metric("sources") == 2, 20)
         wait_until("two crashes", lambda: crash.printed() == 300)
         assert {job.printed() for job in jobs} == {20}
         assert forger.printed() == 100
@@ -235,7 +235,7 @@ class Scenario:
         self.wait_archived(self.emit("asked", 3))
         make_key("maintainer", "maintainer")
         put_secret("ledger", start_ledger())
-        heads = WORK / "heads"
+        heads = HEADS.parent
         heads.mkdir()
         shutil.chown(heads, 65532)
         volume = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(heads)}}
@@ -247,26 +247,37 @@ class Scenario:
         jobs["compact"]["env"] = {"AUDITSINK_THROUGH": now().date().isoformat()}
         jobs["collector"] |= {"kagent": {"url": start_kagent()}, "ledger": {"existingSecret": "ledger"}}
         self.release.upgrade(trustedKeys=public_keys(), maintainerKey={"existingSecret": "maintainer-key"}, **jobs)
-        for job in roles:
+        # Compaction comes last, since a rollup makes each later verify slow in a dev build.
+        for job in ("verify", "expire", "collector"):
             assert self.release.run_job(job, job) == 0, job
 
     def the_collector_imports_each_task_and_ledger_row_once(self) -> None:
         tasks = self.release.query("select id, kagent_user_id, total_token_count from kagent_task_v1 order by id")
         assert [list(task.values()) for task in tasks] == [[f"task-{n}", "@a+b:corp.example", 100 * n] for n in (1, 2)]
         assert len(self.release.query("select job_id from fgentic_ledger_row_v1")) == 3
-        writers = self.release.verify()["writers"]
+        listing = ["find", "store/audit/direct/tables", "--regex=kagent|ledger"]
+        objects = self.store.client(*listing).splitlines()
+        assert len(objects) == 3, objects
         Kagent.asked.clear()
         assert self.release.run_job("collector", "collector-again") == 0
         assert set(Kagent.asked) == {"context/0"}, "only the forgotten session is asked for again"
-        assert self.release.verify()["writers"] == writers
+        assert self.store.client(*listing).splitlines() == objects
+
+    def the_first_key_is_retired(self) -> None:
+        apply(resource("ConfigMap", "auditsink", "at-theft", data={"heads.json": HEADS.read_text()}))
+        key = self.release.values["trustedKeys"].pop("agent")
+        self.release.upgrade(retired={"keys": {"agent": key}, "headsConfigMap": "at-theft"})
+        assert self.release.run_job("verify", "verify-with-a-retired-key") == 0
 
     def verify_checks_the_last_heads(self) -> None:
-        path = WORK / "heads/heads.json"
-        saved = json.loads(path.read_text())
-        assert self.release.run_job("verify", "verify-again") == 0
+        saved = json.loads(HEADS.read_text())
         saved["heads"]["removed-writer"] = next(iter(saved["heads"].values()))
-        path.write_text(json.dumps(saved))
+        HEADS.write_text(json.dumps(saved))
         assert self.release.run_job("verify", "verify-with-a-writer-gone") == 1
+
+    def the_compact_job_rolls_up_the_day(self) -> None:
+        assert self.release.run_job("compact", "compact") == 0
+        assert self.store.client("find", "store/audit/direct/rollups", "--name=*.parquet")
 
     def every_record_is_there_once_or_in_a_hole_that_the_test_made(self) -> None:
         self.release.uninstall()
@@ -305,7 +316,6 @@ class Scenario:
         archive = self.store.download("direct")
         outcome = self.release.verify()
         assert self.release.verify(archive)["rows"] == outcome["rows"]
-        assert any(archive.glob("rollups/**/*.parquet")), "the compact job made no rollup"
         assert plain_counts(archive, "twice")["found"] == 200, "the wipe made no repeats for query to hide"
         print("       ", {key: outcome[key] for key in ("writers", "manifests", "objects", "rows")})
 
@@ -324,6 +334,7 @@ class Scenario:
         )
         fleet.wait_ready("agent")
         fleet.wait_ready("archiver")
+        assert "kafka" in fleet.doctor()
         self.wait_archived(self.emit("fleet", 2000))
         assert "auditsink_archiver_lag_messages{" in fetch(ARCHIVER_PORT, "/metrics")
         fleet.uninstall()
@@ -359,7 +370,7 @@ class Scenario:
             assert not any(CANARY.decode() in line for line in lines), path
             if Path(path).parent.name in ("agent", "archiver"):
                 # A force-deleted agent can still hold the state when its successor first starts, and exits.
-                logged = lines[:-1] if lines and lines[-1].startswith("error: ") and "in use" in lines[-1] else lines
+                logged = lines[:-1] if lines and lines[-1].startswith("error: another auditsink") else lines
                 assert all(line.startswith("{") and json.loads(line) for line in logged), f"{path} is not JSON"
 
     def assert_no_content_in(self, folder: Path) -> None:
@@ -382,7 +393,9 @@ STEPS = (
     Scenario.the_nodes_state_is_wiped_with_rows_in_its_spool,
     Scenario.the_jobs_run_under_their_own_identities,
     Scenario.the_collector_imports_each_task_and_ledger_row_once,
+    Scenario.the_first_key_is_retired,
     Scenario.verify_checks_the_last_heads,
+    Scenario.the_compact_job_rolls_up_the_day,
     Scenario.every_record_is_there_once_or_in_a_hole_that_the_test_made,
     Scenario.verify_passes_on_the_bucket_and_on_a_copy,
     Scenario.fleet_mode_archives_through_kafka,
@@ -401,7 +414,7 @@ def main() -> int:
         except Exception:
             traceback.print_exc()
             print(kubectl("default", "get", "pods", "--all-namespaces"))
-            print(kubectl("auditsink", "events", "--types=Warning"))
+            print(kubectl("auditsink", "get", "events", "--field-selector=type=Warning,reason!=MissingClusterDNS"))
             logs = scenario.logs.read()
             (WORK / "pod-logs.json").write_text(json.dumps(logs, indent=1))
             for path, lines in logs.items():
