@@ -39,28 +39,35 @@ def archiver(bench: Bench) -> Table:
 
 
 def writers(bench: Bench) -> Table:
-    """Objects that an archiver writes from 4 partitions as the fleet grows. Each writer is one run of a real agent."""
+    """Objects that an archiver writes as the fleet grows, from 4 partitions and every 5 s. Each writer is one run of a
+    real agent, which by itself would upload one object and three manifests. The last columns store it all at once."""
     table, records = [], 10
 
     def publish(node: Node) -> None:
         node.once()
         shutil.rmtree(node.state)
 
+    def objects(fleet: Fleet) -> str:
+        return " + ".join(f"{len(fleet.site.store.under(folder)):,}" for folder in ("tables/", "manifests/"))
+
     for count in sorted({bench.scaled(count) for count in (10, 100, 1000)}):
-        with new_fleet() as fleet, ThreadPoolExecutor(16) as pool:
+        with new_fleet() as fleet, ThreadPoolExecutor(8) as pool:
             nodes = [fleet.node(f"node-{number}") for number in range(count)]
-            for node in nodes:
-                node.container().delegate(records)
+            events = [event for node in nodes for event in node.container().delegate(records)]
+            live, began = fleet.start_archiver("live", flush="5s"), time.monotonic()
             list(pool.map(publish, nodes))
-            cost = archive_topic(fleet, count * records)
-            fleet.site.read("verify")
-            objects = {name.title(): f"{len(fleet.site.store.under(name + '/')):,}" for name in ("tables", "manifests")}
-            table.append({"Writers": f"{count:,}", "Rows": f"{count * records:,}", **objects, **cost.cells()})
+            fleet.site.wait_for(events, live)
+            live.stop()
+            row = {"Writers": f"{count:,}", "Seconds": f"{time.monotonic() - began:.0f}"}
+            row["Objects + manifests"] = objects(fleet)
+            fleet.site.assert_complete(events)
+            cost = archive_topic(fleet, len(events))
+            table.append(row | {"At once": objects(fleet), **cost.cells()})
     return table
 
 
 def takeover(bench: Bench) -> Table:
-    """From `kill -9` of an archiver until another has stored a record from one of its partitions, on the mock cluster."""
+    """From `kill -9` of an archiver until another has stored a record of its partition, on the mock cluster."""
     table = []
     for run in range(1, bench.runs + 1):
         with new_fleet("mock") as fleet:

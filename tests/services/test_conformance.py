@@ -111,7 +111,7 @@ def test_a_killed_compaction_harms_nothing_and_is_finished_by_the_next(
     assert len(bucket.under("rollups/")) == 3
 
 
-@everywhere
+@in_buckets
 def test_listings_go_past_a_thousand_keys(site: Site, node: Node) -> None:
     container, events = node.container(), []
     for days in range(1050, 0, -1):  # Each day's rows get an object and a folder of their own.

@@ -43,8 +43,8 @@ def wait_for_old_rollups(site: Site) -> None:
         wait_for_locks(site.store, [each for each in site.store.under("rollups/") if each.path < recent])
 
 
-def place_hold(site: Site, name: str, day: Day) -> None:
-    window = ["--from", day.moment.date(), "--to", day.moment.date()]
+def place_hold(site: Site, name: str, start: object, end: object) -> None:
+    window = ["--from", start, "--to", end]
     site.maintain("hold", "place", name, *window, "--table", DELEGATIONS, "--reason", "a claim")
 
 
@@ -55,12 +55,16 @@ def test_write_hold_expire_release_expire(site: Site, node: Node, bucket: Bucket
     unheld, held = (seal_in_the_past(node, container, timedelta(hours=hours)) for hours in (50, 26))
     site.traffic.go_to(datetime.now(UTC) - timedelta(minutes=1))
     fresh = container.delegate(20)
+    uploaded = datetime.now(UTC)
     node.once()
-    assert not bucket.destroy(held.objects(site)[0]), "an expired object is locked too, briefly"
+    lock = bucket.lock(held.objects(site)[0])
+    assert lock.mode == "compliance"
+    assert lock.until
+    assert lock.until > uploaded, "an expired object is locked too, briefly"
     site.assert_complete(unheld.events + held.events + fresh)
 
     for name in ("first-case", "second-case"):
-        place_hold(site, name, held)
+        place_hold(site, name, held.moment.date(), held.moment.date())
     assert "first-case" in site.read("hold", "list").stdout
     assert all(bucket.lock(version).is_held for version in held.objects(site))
     assert not any(bucket.lock(version).is_held for version in unheld.objects(site))
@@ -154,7 +158,7 @@ def test_a_hold_keeps_one_table_of_a_compacted_day_until_its_release(site: Site)
     site.approve(retention_days=10)
     events = write_days(site, [30, 29, 3], nodes=1)
     site.maintain("compact")
-    place_hold(site, "case", Day(datetime.now(UTC) - timedelta(29), events[20:40]))
+    place_hold(site, "case", "29d 6h", "28d 18h")
     wait_for_old_rollups(site)
     site.maintain("expire", "--delete")
     site.assert_complete(events[20:])
@@ -176,7 +180,7 @@ def test_expire_skips_a_changed_object_and_a_hold_can_still_be_placed(site: Site
     assert site.store.under(f"tables/{DELEGATIONS}/") == [changed, fresh], f"only {sound.path} may go"
     assert changed.path in site.read("verify", status=1).stdout
     site.store.put("manifests/maintainer/000000000001.json", b"in the next record's place")
-    site.maintain("hold", "place", "case", "--from=5d", "--to=1d", "--reason=a claim")
+    place_hold(site, "case", "5d", "1d")
     assert "case" in site.read("hold", "list", status=1).stdout
 
 

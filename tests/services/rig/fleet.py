@@ -37,8 +37,8 @@ class Fleet:
     def archive(self, name: str = "archiver") -> None:
         self.site.run(*self.archiver_arguments(name), "--once")
 
-    def start_archiver(self, name: str, *flags: object) -> Daemon:
-        return self.site.start(*self.archiver_arguments(name), "--flush-interval=500ms", *flags)
+    def start_archiver(self, name: str, *flags: object, flush: str = "500ms") -> Daemon:
+        return self.site.start(*self.archiver_arguments(name), "--flush-interval", flush, *flags)
 
     def own_group(self, name: str) -> list[object]:
         """Flags that put an archiver in a group by itself, so that it works on every partition."""
