@@ -79,9 +79,9 @@ def bytes_under(folder: Path) -> int:
 
 
 def schemas_only(root: Path, *names: str) -> Path:
-    """A new folder with these shipped schemas, and the named patterns."""
+    """A folder with these shipped schemas, and the named patterns."""
     folder, shipped = root / "schemas", REPOSITORY / "schemas"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for file in [*shipped.glob("*.patterns.yaml"), *(shipped / f"{name}.yaml" for name in names)]:
         shutil.copy(file, folder)
     return folder
@@ -114,13 +114,14 @@ class Bench:
     def repeat(self, run: Callable[..., Cost], *arguments: object) -> Cost:
         return median([run(*arguments) for _ in range(self.runs)])
 
-    def cached(self, name: str, generate: Callable[[Path], Facts]) -> tuple[Path, Facts]:
+    def cached(self, name: str, generate: Callable[[Path], Facts], can_resume: bool = False) -> tuple[Path, Facts]:
         """A folder that `generate` has filled, and what it said about it."""
         folder = tool(f"inputs/{name}-seed{self.seed}")
         facts = folder / "facts.json"
         if not facts.exists():
             print(f"Generating {folder.name}", file=sys.stderr)
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(parents=True)
+            if not can_resume:
+                shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True, exist_ok=True)
             facts.write_text(json.dumps(generate(folder)))
         return folder, json.loads(facts.read_text())

@@ -1,5 +1,6 @@
 """An archive of 90 days, written by real agents, before and after compaction."""
 
+import json
 import math
 import os
 import shutil
@@ -10,19 +11,30 @@ from pathlib import Path
 
 from e2e.bench import Bench, Cost, Facts, measure, schemas_only, scratch
 from rig.process import shifted_clock
-from rig.site import BRIDGE_SOURCE, Node, Site
-from rig.traffic import Traffic
+from rig.site import BRIDGE_SOURCE, Node, Site, duck
+from rig.traffic import DELEGATIONS, Traffic
 
 DAYS, WRITERS, RUNS_A_WRITER = 90, 100, 100
 DELEGATIONS_A_RUN, ONE_LEDGER_STEP_IN = 800, 4
 
 
-def _write(root: Path, seed: int, writer: int) -> str:
-    """One writer's agent runs, each with its clock set back. Returns an event ID from the middle."""
+def _objects(root: Path, writer: int, table: str = "*") -> list[Path]:
+    return sorted(root.glob(f"archive/tables/{table}/*/node-{writer}_*"))
+
+
+def _write(root: Path, seed: int, writer: int) -> None:
+    """One writer's agent runs, each with its clock set back. A writer that was interrupted starts over."""
+    manifests = list(root.glob(f"archive/manifests/*/node-{writer}_*/*.json"))
+    if sum(json.loads(file.read_bytes())["manifest"]["kind"] == "stop" for file in manifests) == RUNS_A_WRITER:
+        return
+    for file in manifests + _objects(root, writer):
+        file.unlink()
+    for emptied in {file.parent for file in manifests}:
+        shutil.rmtree(emptied)
     with scratch() as folder, Site(folder) as site:
         site.writer_key, site.traffic = root / "writer/signing.key", Traffic(seed * 10_000 + writer)
         site.traffic.rooms, site.traffic.agents = Traffic(seed).rooms, Traffic(seed).agents
-        node, events = Node(site, f"node-{writer}"), []
+        node = Node(site, f"node-{writer}")
         node.pipeline, node.destination = root / "history.yaml", ["--archive", root / "archive"]
         container = node.container()
         first = datetime.now(UTC) - timedelta(days=DAYS + 2) + timedelta(minutes=writer)
@@ -33,12 +45,10 @@ def _write(root: Path, seed: int, writer: int) -> str:
             steps = map(site.traffic.ledger_step, batch[::ONE_LEDGER_STEP_IN])
             container.print(*map(site.traffic.delegation, batch), *steps)
             node.once(env=shifted_clock(moment + timedelta(minutes=1) - datetime.now(UTC)))
-            events.append(batch[0])
             if run % 2:  # Files that were read to their end go, as on a node.
                 for old in container.folder.glob("0.log.*"):
                     old.unlink()
                 container.rotate()
-        return events[len(events) // 2]
 
 
 @cache
@@ -50,11 +60,13 @@ def uncompacted(bench: Bench) -> tuple[Site, Facts]:
         schemas = schemas_only(root, *BRIDGE_SOURCE["admit"])
         Site(root).approve("history", schemas=schemas, retention_days=3650)  # So that it never falls overdue.
         with ProcessPoolExecutor() as pool:
-            events = list(pool.map(partial(_write, root, bench.seed), range(writers)))
+            list(pool.map(partial(_write, root, bench.seed), range(writers)))
+        middle = _objects(root, 0, DELEGATIONS)[RUNS_A_WRITER // 2]
+        [row] = duck("select matrix_event_id from read_parquet(?) limit 1", str(middle))
         rows = writers * RUNS_A_WRITER * (DELEGATIONS_A_RUN + DELEGATIONS_A_RUN // ONE_LEDGER_STEP_IN)
-        return {"event": events[0], "rows": rows, "writers": writers}
+        return {"event": row["matrix_event_id"], "rows": rows, "writers": writers}
 
-    root, facts = bench.cached(f"history-{writers}", generate)
+    root, facts = bench.cached(f"history-{writers}", generate, can_resume=True)
     return Site(root), facts
 
 

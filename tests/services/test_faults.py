@@ -255,7 +255,7 @@ def test_a_gzip_bomb_is_read_in_bounded_memory(site: Site, node: Node, filler: b
     with packed.open("ab") as file:  # One line that is longer than the cap on memory.
         file.writelines([gzip.compress(start), gzip.compress(filler * 16 * MIB) * 9, gzip.compress(b"\n")])
     events += container.delegate(10)
-    node.once()
+    node.once(seconds=600)  # A dev build inflates slowly.
     site.assert_once(events)
     assert (site.rejections(), site.gaps()) == ((1, []) if filler == b"x" else (0, ["nul_run"]))
     site.read("verify")

@@ -36,11 +36,11 @@ def wait_for_locks(bucket: Bucket, versions: list[Version]) -> None:
     eventually("the locks to end", lambda: datetime.now(UTC) > end + timedelta(seconds=1), seconds=30)
 
 
-def wait_for_old_rollups(site: Site) -> None:
-    """Those of days that had already expired when they were compacted."""
-    if isinstance(site.store, Bucket):
-        recent = f"rollups/{datetime.now(UTC) - timedelta(20):%F}"
-        wait_for_locks(site.store, [each for each in site.store.under("rollups/") if each.path < recent])
+def write_compacted_days(site: Site, *days_ago: int) -> list[str]:
+    site.approve(retention_days=10)
+    events = write_days(site, days_ago, nodes=1, compacts=True)
+    assert len(site.store.under("rollups/")) == 3 * len(days_ago), "each day has an index and two rollups"
+    return events
 
 
 def place_hold(site: Site, name: str, start: object, end: object) -> None:
@@ -127,11 +127,8 @@ def test_a_maintainer_clock_that_runs_ahead_expires_nothing(site: Site, node: No
 
 @pytest.mark.on("directory", "s3", "gcs")
 def test_rollups_and_old_manifests_expire_with_their_rows(site: Site) -> None:
-    site.approve(retention_days=10)
-    events = write_days(site, [30, 29, 3], nodes=1)
+    events = write_compacted_days(site, 30, 29, 3)
     old_days = [f"{datetime.now(UTC) - timedelta(days_ago):%F}" for days_ago in (30, 29)]
-    site.maintain("compact")
-    wait_for_old_rollups(site)
     assert "past its retention" in site.read("verify", status=1).stdout
     site.maintain("expire", "--delete")
     assert [each.path for each in site.store.versions() if any(day in each.path for day in old_days)] == []
@@ -155,11 +152,8 @@ def test_expire_finishes_after_the_store_failed_halfway(site: Site, bucket: Buck
 
 @pytest.mark.on("directory", "s3", "gcs")
 def test_a_hold_keeps_one_table_of_a_compacted_day_until_its_release(site: Site) -> None:
-    site.approve(retention_days=10)
-    events = write_days(site, [30, 29, 3], nodes=1)
-    site.maintain("compact")
+    events = write_compacted_days(site, 30, 29, 3)
     place_hold(site, "case", "29d 6h", "28d 18h")
-    wait_for_old_rollups(site)
     site.maintain("expire", "--delete")
     site.assert_complete(events[20:])
     assert site.queried_events() == sorted(events[20:])
@@ -185,9 +179,7 @@ def test_expire_skips_a_changed_object_and_a_hold_can_still_be_placed(site: Site
 
 
 def test_an_archive_that_has_wholly_expired_verifies_and_its_writer_goes_on(site: Site) -> None:
-    site.approve(retention_days=10)
-    write_days(site, [30, 29], nodes=1)
-    site.maintain("compact")
+    write_compacted_days(site, 30, 29)
     site.maintain("expire", "--delete")
     assert site.store.under("tables/") + site.store.under("policies/") == []
     site.read("verify")

@@ -186,7 +186,9 @@ class Node:
         return self.site.run("doctor", self.pipeline, *self.flags(), status=status).stdout
 
 
-def write_days(site: Site, days_ago: Sequence[int], nodes: int = 2, records: int = 20) -> list[str]:
+def write_days(
+    site: Site, days_ago: Sequence[int], nodes: int = 2, records: int = 20, compacts: bool = False
+) -> list[str]:
     """Fills the archive as agents would have on those days, and returns the event IDs.
 
     A bucket refuses requests that are dated in the past, so the agents write to a directory, which is then copied.
@@ -201,6 +203,9 @@ def write_days(site: Site, days_ago: Sequence[int], nodes: int = 2, records: int
             events += container.delegate(records)
             container.print(*map(site.traffic.ledger_step, events[-records::2]))
             node.once(env=shifted_clock(-timedelta(days)))
+    for days in days_ago if compacts else ():  # Each day once it has closed, and so before it expires.
+        flags = [past.url if flag == site.store.url else flag for flag in site.maintainer_flags()]
+        site.run("compact", *flags, env=shifted_clock(-timedelta(days - 2)))
     if past is not site.store:
         site.store.copy_from(past)
     return events
