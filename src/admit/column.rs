@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow_array::builder::{ArrayBuilder, BooleanBuilder, Float64Builder, Int64Builder};
-use arrow_array::types::TimestampMicrosecondType;
-use arrow_array::{ArrayRef, ListArray};
-use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
+use arrow_array::types::{Float64Type, TimestampMicrosecondType};
+use arrow_array::{ArrayRef, BooleanArray, Int64Array, ListArray};
+use arrow_buffer::OffsetBuffer;
+use arrow_schema::{DataType, TimeUnit};
 
 use super::json::{Json, Type};
+use super::nulls::Nulls;
 use super::pseudonym::PseudonymKey;
 use super::strings::Strings;
 use super::value::{self, Number, TextCheck};
@@ -21,6 +22,7 @@ pub(super) struct Check {
     /// For a string type.
     text: Option<TextCheck>,
     pseudonyms: Option<PseudonymKey>,
+    is_stored_as_written: bool,
 }
 
 /// A value that has passed.
@@ -33,7 +35,16 @@ impl Check {
     /// `None` if the field needs a pseudonym key and there is none.
     pub fn new(field: &Field, key: Option<&PseudonymKey>) -> Option<Self> {
         let pseudonyms = if field.pseudonym { Some(key?.clone()) } else { None };
-        Some(Self { field: field.clone(), text: TextCheck::new(&field.kind), pseudonyms })
+        let is_stored_as_written = !field.pseudonym && !field.is_list_column();
+        Some(Self { field: field.clone(), text: TextCheck::new(&field.kind), pseudonyms, is_stored_as_written })
+    }
+
+    pub fn pass(&self, value: Json<'_>) -> Result<(), Fault> {
+        match (&self.text, &self.field.list) {
+            (Some(check), None) => check.pass(&value.text().ok_or(Fault::WrongType)?),
+            (None, None) => value::number(&self.field.kind, value).map(drop),
+            _ => self.items(value).map(drop),
+        }
     }
 
     /// The items to store for a value: one, unless the field is a list.
@@ -66,9 +77,10 @@ impl Check {
 
     fn text<'a>(&self, text: Cow<'a, [u8]>) -> Result<Item<'a>, Fault> {
         let check = self.text.as_ref().ok_or(Fault::WrongType)?;
+        check.pass(&text)?;
         let passed = match text {
-            Cow::Borrowed(text) => Cow::Borrowed(check.pass(text)?),
-            Cow::Owned(text) => Cow::Owned(check.pass(&text)?.to_owned()),
+            Cow::Borrowed(text) => String::from_utf8_lossy(text),
+            Cow::Owned(text) => Cow::Owned(String::from_utf8_lossy(&text).into_owned()),
         };
         Ok(Item::Text(self.pseudonyms.as_ref().map_or_else(|| passed.clone(), |key| key.pseudonym(&passed).into())))
     }
@@ -81,72 +93,87 @@ fn split<'a>(text: &'a [u8], separator: &'a str) -> Result<impl Iterator<Item = 
 }
 
 enum Values {
-    Bool(BooleanBuilder),
-    Int(Int64Builder),
-    Float(Float64Builder),
+    /// Each as its 64 bits.
+    Numbers(Vec<i64>, Nulls),
     Text(Strings),
 }
 
 pub(super) struct Column {
     values: Values,
-    is_time: bool,
-    /// For a list: where each row's items end, and which rows are not null.
-    rows: Option<(Vec<i32>, NullBufferBuilder)>,
+    kind: DataType,
+    /// For a list: where each row's items end, and which rows are null.
+    rows: Option<(Vec<i32>, Nulls)>,
 }
 
 impl Column {
     pub fn new(field: &Field) -> Self {
-        let values = match field.kind {
-            Kind::Bool => Values::Bool(BooleanBuilder::with_capacity(0)),
-            Kind::Float { .. } => Values::Float(Float64Builder::with_capacity(0)),
-            Kind::Int { .. } | Kind::Count | Kind::Duration { .. } | Kind::Timestamp { .. } => {
-                Values::Int(Int64Builder::with_capacity(0))
-            }
-            Kind::Enum { .. } | Kind::Uuid | Kind::Sha256 | Kind::Ip | Kind::Pattern { .. } => Values::Text(Strings::new()),
+        let kind = match field.kind {
+            Kind::Bool => DataType::Boolean,
+            Kind::Float { .. } => DataType::Float64,
+            Kind::Int { .. } | Kind::Count | Kind::Duration { .. } => DataType::Int64,
+            Kind::Timestamp { .. } => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Kind::Enum { .. } | Kind::Uuid | Kind::Sha256 | Kind::Ip | Kind::Pattern { .. } => DataType::Utf8,
         };
-        let rows = field.is_list_column().then(|| (vec![0], NullBufferBuilder::new(0)));
-        Self { values, is_time: matches!(field.kind, Kind::Timestamp { .. }), rows }
+        let values = if kind == DataType::Utf8 { Values::Text(Strings::new()) } else { Values::Numbers(Vec::new(), Nulls::default()) };
+        Self { values, kind, rows: field.is_list_column().then(|| (vec![0], Nulls::default())) }
     }
 
-    #[inline]
-    pub fn push(&mut self, check: &Check, value: Option<Json<'_>>) -> Result<(), Fault> {
+    pub fn size(&self) -> [usize; 3] {
+        if let Values::Text(strings) = &self.values { strings.size() } else { [self.values.len(), 0, 0] }
+    }
+
+    /// Makes room for a little more than another column's [`Self::size`], which saves copying as it grows.
+    pub fn reserve(&mut self, size: [usize; 3]) {
+        let size = size.map(|count| count + count / 8);
+        match &mut self.values {
+            Values::Text(strings) => strings.reserve(size),
+            Values::Numbers(numbers, _) => numbers.reserve(size[0]),
+        }
+    }
+
+    /// A value that `has_passed` [`Check::pass`] need not be checked again.
+    #[inline(always)]
+    pub fn push(&mut self, check: &Check, value: Option<Json<'_>>, has_passed: bool) -> Result<(), Fault> {
         let Some(value) = value else {
             self.push_null();
             return Ok(());
         };
-        let is_stored_as_written = value.kind == Type::Plain && self.rows.is_none() && check.pseudonyms.is_none();
-        let outcome = match (&mut self.values, &check.text, &check.field.list) {
+        let outcome = match &mut self.values {
             // The usual cases, which need no allocation.
-            (Values::Text(strings), Some(text), list) if is_stored_as_written => {
-                strings.push_if(&value.raw[1..value.raw.len() - 1], |written| match list {
-                    None => text.pass(written),
-                    Some(_) => check.items(value).and_then(|_| str::from_utf8(written).map_err(|_| Fault::NotAllowed)),
-                })
+            Values::Text(strings) if value.kind == Type::Plain && check.is_stored_as_written => {
+                strings.push_if(&value.raw[1..value.raw.len() - 1], || if has_passed { Ok(()) } else { check.pass(value) })
             }
-            (values, None, None) => value::number(&check.field.kind, value).map(|n| values.push(&Item::Number(n))),
+            Values::Numbers(numbers, _) if check.is_stored_as_written => value::number(&check.field.kind, value).map(|number| numbers.push(number.0)),
             _ => check.items(value).map(|items| self.push_items(&items)),
         };
         outcome.inspect_err(|_| self.push_null())
     }
 
     /// For items that have passed, or that the agent made.
+    #[inline]
     pub fn push_items(&mut self, items: &[Item<'_>]) {
-        items.iter().for_each(|item| self.values.push(item));
-        if let Some((ends, valid)) = &mut self.rows {
+        for item in items {
+            match (&mut self.values, item) {
+                (Values::Numbers(numbers, _), Item::Number(number)) => numbers.push(number.0),
+                (Values::Text(strings), Item::Text(text)) => strings.push(text),
+                _ => unreachable!("a column and its check are made from one field"),
+            }
+        }
+        if let Some((ends, _)) = &mut self.rows {
             ends.push(self.values.len() as i32);
-            valid.append_non_null();
         }
     }
 
     pub fn push_null(&mut self) {
         match (&mut self.rows, &mut self.values) {
-            (Some((ends, valid)), values) => {
+            (Some((ends, nulls)), values) => {
+                nulls.add(ends.len() - 1);
                 ends.push(values.len() as i32);
-                valid.append_null();
             }
-            (None, Values::Bool(builder)) => builder.append_null(),
-            (None, Values::Int(builder)) => builder.append_null(),
-            (None, Values::Float(builder)) => builder.append_null(),
+            (None, Values::Numbers(numbers, nulls)) => {
+                nulls.add(numbers.len());
+                numbers.push(0);
+            }
             (None, Values::Text(strings)) => strings.push_null(),
         }
     }
@@ -158,37 +185,29 @@ impl Column {
 
     pub fn finish(self) -> ArrayRef {
         let values: ArrayRef = match self.values {
-            Values::Bool(mut builder) => Arc::new(builder.finish()),
-            Values::Int(mut builder) if self.is_time => {
-                Arc::new(builder.finish().reinterpret_cast::<TimestampMicrosecondType>().with_timezone("UTC"))
-            }
-            Values::Int(mut builder) => Arc::new(builder.finish()),
-            Values::Float(mut builder) => Arc::new(builder.finish()),
             Values::Text(strings) => strings.finish(),
+            Values::Numbers(numbers, nulls) => {
+                let nulls = nulls.finish(numbers.len());
+                let numbers = Int64Array::new(numbers.into(), nulls);
+                match self.kind {
+                    DataType::Boolean => Arc::new(BooleanArray::from_unary(&numbers, |bits| bits != 0)),
+                    DataType::Float64 => Arc::new(numbers.unary::<_, Float64Type>(|bits| f64::from_bits(bits as u64))),
+                    DataType::Int64 => Arc::new(numbers),
+                    _ => Arc::new(numbers.reinterpret_cast::<TimestampMicrosecondType>().with_timezone("UTC")),
+                }
+            }
         };
-        let Some((ends, mut valid)) = self.rows else { return values };
-        let item = arrow_schema::Field::new("element", values.data_type().clone(), true);
-        Arc::new(ListArray::new(item.into(), OffsetBuffer::new(ends.into()), values, valid.finish()))
+        let Some((ends, nulls)) = self.rows else { return values };
+        let (item, nulls) = (arrow_schema::Field::new("element", values.data_type().clone(), true), nulls.finish(ends.len() - 1));
+        Arc::new(ListArray::new(item.into(), OffsetBuffer::new(ends.into()), values, nulls))
     }
 }
 
 impl Values {
     #[inline]
-    fn push(&mut self, item: &Item<'_>) {
-        match (self, item) {
-            (Self::Bool(builder), Item::Number(Number::Bool(value))) => builder.append_value(*value),
-            (Self::Int(builder), Item::Number(Number::Int(value))) => builder.append_value(*value),
-            (Self::Float(builder), Item::Number(Number::Float(value))) => builder.append_value(*value),
-            (Self::Text(strings), Item::Text(text)) => strings.push(text),
-            _ => unreachable!("a column and its check are made from one field"),
-        }
-    }
-
     fn len(&self) -> usize {
         match self {
-            Self::Bool(builder) => builder.len(),
-            Self::Int(builder) => builder.len(),
-            Self::Float(builder) => builder.len(),
+            Self::Numbers(numbers, _) => numbers.len(),
             Self::Text(strings) => strings.len(),
         }
     }

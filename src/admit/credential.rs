@@ -1,9 +1,10 @@
 //! Well-known credentials, which a pattern for identifiers would otherwise admit.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
+use regex_syntax::hir::literal::Extractor;
 
 const SHAPES: &[&str] = &[
     // A JWT or another compact JOSE object. A header on its own is not one.
@@ -32,14 +33,35 @@ const SHAPES: &[&str] = &[
     r"-----BEGIN",
 ];
 
+const SHORTEST: usize = "://:x@".len();
+
 /// Unpadded base64url of 32 bytes, a usual form for random IDs and digests.
 const DIGEST_LEN: usize = 43;
+
+/// Whether any three bytes may be how a shape starts. Values are short, so this costs far less than a search.
+#[inline]
+fn may_be_in(text: &[u8]) -> bool {
+    // The multiplier shifts the fourth byte out.
+    let slot = |four: [u8; 4]| (u32::from_le_bytes(four).wrapping_mul(0x3779_b100) >> 18) as usize;
+    static STARTS: OnceLock<Box<[bool; 1 << 14]>> = OnceLock::new();
+    let starts = STARTS.get_or_init(|| {
+        let shapes = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(&SHAPES.join("|")).expect("the shapes are valid");
+        let (literals, mut starts) = (Extractor::new().limit_literal_len(3).extract(&shapes), Box::new([false; 1 << 14]));
+        literals.literals().expect("each shape starts with three known bytes").iter().for_each(|start| starts[slot([start.as_bytes()[0], start.as_bytes()[1], start.as_bytes()[2], 0])] = true);
+        starts
+    });
+    // No shape fits in what is left after the last window.
+    text.array_windows().take(text.len().saturating_sub(SHORTEST - 1)).fold(false, |any, four| any | starts[slot(*four)])
+}
 
 pub(super) fn is_in(text: &[u8]) -> bool {
     static ANY: LazyLock<Regex> = LazyLock::new(|| {
         let syntax = syntax::Config::new().unicode(false).utf8(false);
         Regex::builder().syntax(syntax).build(&SHAPES.join("|")).expect("the shapes are valid")
     });
+    if !may_be_in(text) {
+        return false;
+    }
     // Random IDs spell any short prefix now and then, and whoever can choose one could grind for it to have their
     // record withheld. So a match that lies inside one does not count.
     let is_digit = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);

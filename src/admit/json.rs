@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use jiter::{Jiter, JiterError, Peek};
 use regex_automata::meta::Regex;
+use wide::u8x16;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Type {
@@ -43,7 +44,7 @@ impl<'a> Json<'a> {
         let mut next = parser.next_array().ok()?;
         Some(std::iter::from_fn(move || {
             let start = parser.current_index();
-            let kind = skip(&mut parser, next?, true).ok()?;
+            let kind = skip(&mut parser, next?).ok()?;
             let raw = &self.raw[start..parser.current_index()];
             next = parser.array_step().ok()?;
             Some(Json { kind, raw })
@@ -55,13 +56,46 @@ pub(super) fn unescape(quoted: &[u8]) -> Option<Vec<u8>> {
     Jiter::new(quoted).next_str().ok().map(|text| text.as_bytes().to_vec())
 }
 
+/// Equality for short texts, without the cost of a call.
+#[inline(always)]
+pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    a.len() == b.len()
+        && match a.len() {
+            4..8 => ends::<4>(a, b),
+            8..16 => ends::<8>(a, b),
+            16..=32 => ends::<16>(a, b),
+            33..=64 => ends::<32>(a, b),
+            _ => a == b,
+        }
+}
+
+/// Where the string that starts at `at` ends, if it is one with no escape that ends well before the line does.
+#[inline(always)]
+pub(super) fn end_of_plain(line: &[u8], mut at: usize) -> Option<usize> {
+    at += Some(1).filter(|_| line.get(at) == Some(&b'"'))?;
+    loop {
+        let bytes = u8x16::from_array(*line[at..].first_chunk()?);
+        let is_control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
+        let stops = (bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | is_control).to_bitmask();
+        if stops != 0 {
+            at += stops.trailing_zeros() as usize;
+            return (line[at] == b'"').then_some(at + 1);
+        }
+        at += 16;
+    }
+}
+
 /// Checks the value that `peek` starts, and passes over it. Strings are not checked for UTF-8 here, so that a
 /// stray byte costs one field and not the record.
 #[inline]
-pub(super) fn skip(parser: &mut Jiter<'_>, peek: Peek, may_have_escapes: bool) -> Result<Type, JiterError> {
+pub(super) fn skip(parser: &mut Jiter<'_>, peek: Peek) -> Result<Type, JiterError> {
     match peek {
         Peek::String => parser.known_bytes().map(|text| {
-            if may_have_escapes && memchr::memchr(b'\\', text).is_some() { Type::Escaped } else { Type::Plain }
+            if memchr::memchr(b'\\', text).is_some() { Type::Escaped } else { Type::Plain }
         }),
         Peek::True | Peek::False => parser.known_bool(peek).map(|_| Type::Bool),
         Peek::Null => parser.known_null().map(|()| Type::Null),

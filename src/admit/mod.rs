@@ -9,6 +9,7 @@ mod credential;
 mod gate;
 pub mod import;
 mod json;
+mod nulls;
 mod pseudonym;
 mod recheck;
 mod record;
@@ -25,7 +26,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
-use self::column::{Check, Item};
+use self::column::{Check, Column, Item};
 use self::gate::{Gate, Rule};
 use self::record::Record;
 use self::table::{Stamp, Table, int};
@@ -82,10 +83,20 @@ struct Compiled {
     schema: Schema,
     table: String,
     checks: Vec<Check>,
+    /// The fields whose failure costs the record.
+    guarded: Vec<usize>,
     /// Its fields, then its forbidden keys.
     names: Vec<String>,
+    open: Open,
+}
+
+/// A schema's rows that have not been taken.
+#[derive(Default)]
+struct Open {
     /// By days since 1970.
-    open: Vec<(i64, Table)>,
+    days: Vec<(i64, Table)>,
+    /// What its columns last grew to.
+    sizes: Vec<[usize; 3]>,
 }
 
 /// Rejections of one kind from one file.
@@ -204,14 +215,14 @@ impl Admitter {
         let compiled = &mut self.schemas[schema];
         compiled.guard(rule, record, line, &self.forbidden, unknown)?;
 
-        let table = Compiled::table(&mut compiled.open, &compiled.schema, place);
-        let mut withheld = Vec::new();
+        let table = compiled.open.table(&compiled.schema, place);
+        let (mut withheld, is_closed) = (Vec::new(), compiled.schema.on_violation == OnViolation::Reject);
         let mut withhold = |name: usize, fault| {
             *self.drift.withheld.entry((schema, name, fault)).or_default() += 1;
             withheld.push(Item::Text(compiled.names[name].as_str().into()));
         };
         for (index, ((column, check), key)) in table.columns.iter_mut().zip(&compiled.checks).zip(&rule.fields).enumerate() {
-            if let Err(fault) = column.push(check, record.field(*key, line)) {
+            if let Err(fault) = column.push(check, record.field(*key, line), is_closed || check.field.required) {
                 withhold(index, fault);
             }
         }
@@ -239,7 +250,7 @@ impl Admitter {
 
     fn add_own_row<const N: usize>(&mut self, table: usize, place: Place<'_>, values: [Option<Item<'_>>; N]) {
         let compiled = &mut self.schemas[table];
-        let table = Compiled::table(&mut compiled.open, &compiled.schema, place);
+        let table = compiled.open.table(&compiled.schema, place);
         for (column, value) in table.columns.iter_mut().zip(values) {
             match value {
                 Some(item) => column.push_items(&[item]),
@@ -265,7 +276,7 @@ impl Admitter {
 
     /// The memory that rows not yet taken need, or `usize::MAX` if they must be taken now.
     pub fn pending_bytes(&self) -> usize {
-        let open = || self.schemas.iter().flat_map(|each| &each.open);
+        let open = || self.schemas.iter().flat_map(|each| &each.open.days);
         if open().count() > MAX_OPEN_TABLES {
             return usize::MAX;
         }
@@ -283,7 +294,8 @@ impl Admitter {
         }
         let mut batches = Vec::new();
         for Compiled { schema, table, open, .. } in &mut self.schemas {
-            batches.extend(open.drain(..).map(|(_, rows)| rows.finish(table, &schema.fields, &self.stamp)));
+            open.sizes = open.days.last().into_iter().flat_map(|(_, rows)| &rows.columns).map(Column::size).collect();
+            batches.extend(open.days.drain(..).map(|(_, rows)| rows.finish(table, &schema.fields, &self.stamp)));
         }
         batches
     }
@@ -329,17 +341,18 @@ impl Compiled {
         });
         let names = schema.fields.iter().map(|field| field.name.clone()).chain(schema.forbid.iter().map(|k| k.to_string()));
         let (checks, names) = (checks.collect::<Result<_, _>>()?, names.collect());
-        Ok(Self { table: schema.table(), checks, names, open: Vec::new(), schema })
+        let guarded = (0..schema.fields.len()).filter(|index| schema.on_violation == OnViolation::Reject || schema.fields[*index].required).collect();
+        Ok(Self { table: schema.table(), checks, guarded, names, open: Open::default(), schema })
     }
 
     /// Finds what costs the whole record, before any of it is appended.
     fn guard(&self, rule: &Rule, record: &Record, line: &[u8], forbidden: &[usize], unknown: u32) -> Result<(), Rejection> {
         let reject = |reason, field| Err(Rejection { reason, schema: Some(rule.schema), field });
         let is_closed = self.schema.on_violation == OnViolation::Reject;
-        for (index, check) in self.checks.iter().enumerate().filter(|(_, check)| is_closed || check.field.required) {
+        for (index, check) in self.guarded.iter().map(|index| (*index, &self.checks[*index])) {
             match record.field(rule.fields[index], line) {
                 None if check.field.required => return reject(Reason::MissingField, Some(index)),
-                Some(value) if check.items(value).is_err() => return reject(Reason::InvalidField, Some(index)),
+                Some(value) if check.pass(value).is_err() => return reject(Reason::InvalidField, Some(index)),
                 _ => {}
             }
         }
@@ -349,14 +362,16 @@ impl Compiled {
             _ => Ok(()),
         }
     }
+}
 
-    fn table<'a>(open: &'a mut Vec<(i64, Table)>, schema: &Schema, place: Place<'_>) -> &'a mut Table {
+impl Open {
+    fn table(&mut self, schema: &Schema, place: Place<'_>) -> &mut Table {
         let day = place.time.as_second().div_euclid(86_400);
-        let index = open.iter().rposition(|(open, _)| *open == day).unwrap_or_else(|| {
-            open.push((day, Table::new(&schema.fields, place)));
-            open.len() - 1
+        let index = self.days.iter().rposition(|(open, _)| *open == day).unwrap_or_else(|| {
+            self.days.push((day, Table::new(&schema.fields, place, std::mem::take(&mut self.sizes))));
+            self.days.len() - 1
         });
-        &mut open[index].1
+        &mut self.days[index].1
     }
 }
 

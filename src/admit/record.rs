@@ -1,9 +1,9 @@
 //! One pass over a line that notes where each key known to the policy is, and counts the others.
 
 use foldhash::HashMap;
-use jiter::{Jiter, JiterError, Peek};
+use jiter::{Jiter, Peek};
 
-use super::json::{self, Json, Type};
+use super::json::{self, Json, Type, same};
 use crate::policy::KeyPath;
 
 /// A key that some schema of a source names, at its place in the nesting.
@@ -15,10 +15,22 @@ struct Key {
     name: Box<[u8]>,
     parent: KeyId,
     children: HashMap<Box<[u8]>, KeyId>,
-    /// Emitters repeat their key order, so the keys that came first and next last time are tried before the map.
-    first: KeyId,
-    next: KeyId,
-    /// The fields below belong to the line with this number, and are stale otherwise.
+}
+
+/// What led to the next value last time, such as `,"time":`. Emitters repeat their key order, and the same bytes need
+/// no parsing again.
+#[derive(Default)]
+struct Step {
+    text: Vec<u8>,
+    /// [`ROOT`] while there has been no last time.
+    key: KeyId,
+}
+
+const LONGEST_STEP: usize = 256;
+
+#[derive(Clone, Copy, Default)]
+struct Found {
+    /// The other fields belong to the line with this number, and are stale otherwise.
     line: u64,
     value: Span,
     /// For an object: how many keys in it no schema names.
@@ -28,13 +40,17 @@ struct Key {
 #[derive(Clone, Copy, Default)]
 struct Span {
     kind: Type,
-    start: usize,
-    end: usize,
+    start: u32,
+    end: u32,
 }
 
 /// The known keys of the last line parsed.
 pub(super) struct Record {
     keys: Vec<Key>,
+    /// By key.
+    found: Vec<Found>,
+    /// Two for each key: into its object, and on from its value.
+    steps: Vec<Step>,
     line: u64,
     /// In the order met, each once.
     pub present: Vec<KeyId>,
@@ -45,17 +61,16 @@ pub(super) struct Record {
     pub stranger_names: Option<Vec<(KeyId, String)>>,
 }
 
+#[derive(Clone, Copy)]
 struct Pass<'a> {
-    parser: Jiter<'a>,
     line: &'a [u8],
-    has_escapes: bool,
     max_depth: usize,
 }
 
 impl Record {
     pub fn new() -> Self {
         let keys = vec![Key::default()];
-        Self { keys, line: 0, present: Vec::new(), repeats: Vec::new(), too_deep: false, stranger_names: None }
+        Self { keys, found: vec![Found::default()], steps: vec![Step::default(), Step::default()], line: 0, present: Vec::new(), repeats: Vec::new(), too_deep: false, stranger_names: None }
     }
 
     /// Makes a key known, with the objects above it.
@@ -65,6 +80,8 @@ impl Record {
             let id = *self.keys[parent].children.entry(name.as_bytes().into()).or_insert(fresh);
             if id == fresh {
                 self.keys.push(Key { name: name.as_bytes().into(), parent, ..Key::default() });
+                self.found.push(Found::default());
+                self.steps.resize_with(2 * self.keys.len(), Step::default);
             }
             id
         })
@@ -86,71 +103,86 @@ impl Record {
         self.present.clear();
         self.repeats.clear();
         self.too_deep = false;
-        self.keys[ROOT].strangers = 0;
+        self.found[ROOT].strangers = 0;
         self.stranger_names.iter_mut().for_each(Vec::clear);
-        let has_escapes = memchr::memchr(b'\\', line).is_some();
-        let mut pass = Pass { parser: Jiter::new(line), line, has_escapes, max_depth };
-        self.object(&mut pass, ROOT, 1).and_then(|()| pass.parser.finish()).is_ok()
+        self.object(Pass { line, max_depth }, 0, ROOT, 1).is_some_and(|end| Jiter::new(&line[end..]).finish().is_ok())
     }
 
-    fn object(&mut self, pass: &mut Pass<'_>, parent: KeyId, depth: usize) -> Result<(), JiterError> {
+    /// Returns where the object that starts at `at` ends.
+    fn object(&mut self, pass: Pass<'_>, mut at: usize, parent: KeyId, depth: usize) -> Option<usize> {
         self.too_deep |= depth > pass.max_depth;
-        let mut previous = None;
-        let mut name = pass.parser.next_object_bytes()?;
-        while let Some(written) = name {
-            let key = if pass.has_escapes && written.contains(&b'\\') {
-                let decoded = json::unescape(&[b"\"", written, b"\""].concat());
-                self.find(parent, previous, decoded.as_deref().unwrap_or(b"\xff"))
-            } else {
-                self.find(parent, previous, written)
+        let (line, start) = (pass.line, at);
+        let mut step = Some(2 * parent);
+        loop {
+            let guess = step.map(|step| &self.steps[step]).filter(|step| step.key != ROOT && line[at..].get(..step.text.len()).is_some_and(|text| same(text, &step.text)));
+            let key;
+            (key, at) = match guess {
+                Some(step) => (Some(step.key), at + step.text.len()),
+                None => match self.key(line, at, at == start, parent, step)? {
+                    (Some(key), at) => (key, at),
+                    (None, end) => return Some(end),
+                },
             };
-            previous = key.or(previous);
+            step = key.map(|key| 2 * key + 1).or(step.filter(|step| step % 2 == 1));
             let is_repeat = key.is_some_and(|key| !self.open(key));
-            let peek = pass.parser.peek()?;
-            let start = pass.parser.current_index();
-            let kind = match key.filter(|key| peek == Peek::Object && !self.keys[*key].children.is_empty()) {
-                Some(key) => self.object(pass, key, depth + 1).map(|()| Type::Object)?,
-                None => json::skip(&mut pass.parser, peek, pass.has_escapes)?,
+            let span = match json::end_of_plain(line, at) {
+                Some(end) => Span { kind: Type::Plain, start: at as u32, end: end as u32 },
+                None => self.value(pass, at, key, depth)?,
             };
-            let span = Span { kind, start, end: pass.parser.current_index() };
-            let room = pass.max_depth.saturating_sub(depth);
-            if matches!(kind, Type::Array | Type::Object) && span.end - start > 2 * room {
-                self.too_deep |= json::outline(&pass.line[start..span.end], |_| {}) > room;
-            }
             match key {
                 Some(key) if is_repeat => self.repeats.push((key, span)),
-                Some(key) => self.keys[key].value = span,
+                Some(key) => self.found[key].value = span,
                 None => {}
             }
-            name = pass.parser.next_key_bytes()?;
+            at = span.end as usize;
         }
-        Ok(())
     }
 
     #[inline]
-    fn find(&mut self, parent: KeyId, previous: Option<KeyId>, name: &[u8]) -> Option<KeyId> {
-        let guess = previous.map_or(self.keys[parent].first, |previous| self.keys[previous].next);
-        if guess != ROOT && *self.keys[guess].name == *name {
-            return Some(guess);
+    fn value(&mut self, pass: Pass<'_>, at: usize, key: Option<KeyId>, depth: usize) -> Option<Span> {
+        let mut parser = Jiter::new(&pass.line[at..]);
+        let peek = parser.peek().ok()?;
+        let start = at + parser.current_index();
+        let (kind, end) = match key.filter(|key| peek == Peek::Object && !self.keys[*key].children.is_empty()) {
+            Some(key) => (Type::Object, self.object(pass, start, key, depth + 1)?),
+            None => (json::skip(&mut parser, peek).ok()?, at + parser.current_index()),
+        };
+        let room = pass.max_depth.saturating_sub(depth);
+        if matches!(kind, Type::Array | Type::Object) && end - start > 2 * room {
+            self.too_deep |= json::outline(&pass.line[start..end], |_| {}) > room;
         }
-        let found = self.keys[parent].children.get(name).copied();
-        match (found, previous) {
-            (Some(key), Some(previous)) => self.keys[previous].next = key,
-            (Some(key), None) => self.keys[parent].first = key,
-            (None, _) => {
-                self.keys[parent].strangers += 1;
-                if let Some(names) = &mut self.stranger_names {
-                    names.push((parent, String::from_utf8_lossy(name).into_owned()));
-                }
-            }
+        Some(Span { kind, start: start as u32, end: end as u32 })
+    }
+
+    /// Parses up to an object's next value, and remembers the way there as `step`. Returns the key, or `None` at the
+    /// object's end, and where it stopped. The key is itself `None` if no schema names it.
+    #[inline(never)]
+    fn key(&mut self, line: &[u8], at: usize, is_first: bool, parent: KeyId, step: Option<usize>) -> Option<(Option<Option<KeyId>>, usize)> {
+        let mut parser = Jiter::new(&line[at..]);
+        let Some(written) = if is_first { parser.next_object_bytes() } else { parser.next_key_bytes() }.ok()? else {
+            return Some((None, at + parser.current_index()));
+        };
+        let decoded = written.contains(&b'\\').then(|| json::unescape(&[b"\"", written, b"\""].concat()).unwrap_or(vec![0xff]));
+        let name = decoded.as_deref().unwrap_or(written);
+        let key = self.keys[parent].children.get(name).copied();
+        if key.is_none() {
+            self.found[parent].strangers += 1;
+            self.stranger_names.iter_mut().for_each(|names| names.push((parent, String::from_utf8_lossy(name).into_owned())));
         }
-        found
+        let end = at + parser.current_index();
+        let end = end + line[end..].iter().take_while(|byte| **byte == b' ').count();
+        if let Some((key, step)) = key.zip(step).filter(|_| end - at <= LONGEST_STEP) {
+            let step = &mut self.steps[step];
+            step.key = key;
+            line[at..end].clone_into(&mut step.text);
+        }
+        Some((Some(key), end))
     }
 
     /// False if the key was already met in this line.
     #[inline]
     fn open(&mut self, id: KeyId) -> bool {
-        let key = &mut self.keys[id];
+        let key = &mut self.found[id];
         let is_first = key.line != self.line;
         if is_first {
             (key.line, key.value, key.strangers) = (self.line, Span::default(), 0);
@@ -162,7 +194,7 @@ impl Record {
     /// `line` must be the one that was parsed.
     #[inline]
     pub fn get<'a>(&self, id: KeyId, line: &'a [u8]) -> Option<Json<'a>> {
-        let key = &self.keys[id];
+        let key = &self.found[id];
         (key.line == self.line).then(|| key.value.of(line))
     }
 
@@ -177,28 +209,28 @@ impl Record {
     }
 
     pub fn strangers(&self, id: KeyId) -> u32 {
-        self.keys[id].strangers
+        self.found[id].strangers
     }
 
     /// The value of a field's key. If the key is absent because something other than an object stands above it,
     /// that counts as a value of the wrong type.
-    #[inline]
+    #[inline(always)]
     pub fn field<'a>(&self, id: KeyId, line: &'a [u8]) -> Option<Json<'a>> {
-        let mut key = &self.keys[id];
-        if key.line == self.line {
-            return (key.value.kind != Type::Null).then(|| key.value.of(line));
+        match self.get(id, line) {
+            Some(value) => (value.kind != Type::Null).then_some(value),
+            None => self.is_blocked(id).then_some(Json { kind: Type::Object, raw: b"{}" }),
         }
-        while key.line != self.line && key.parent != ROOT {
-            key = &self.keys[key.parent];
-        }
-        let is_blocked = key.line == self.line && !matches!(key.value.kind, Type::Null | Type::Object);
-        is_blocked.then_some(Json { kind: Type::Object, raw: b"{}" })
+    }
+
+    fn is_blocked(&self, id: KeyId) -> bool {
+        let parents = std::iter::successors(Some(id), |id| Some(self.keys[*id].parent).filter(|parent| *parent != ROOT));
+        parents.map(|id| &self.found[id]).find(|key| key.line == self.line).is_some_and(|key| !matches!(key.value.kind, Type::Null | Type::Object))
     }
 }
 
 impl Span {
     #[inline]
     fn of(self, line: &[u8]) -> Json<'_> {
-        Json { kind: self.kind, raw: &line[self.start..self.end] }
+        Json { kind: self.kind, raw: &line[self.start as usize..self.end as usize] }
     }
 }

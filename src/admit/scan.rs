@@ -41,7 +41,9 @@ impl Needles {
 
     fn find_escape(&self, bytes: &[u8]) -> Option<usize> {
         let unit = |at: usize| u16::from_str_radix(str::from_utf8(bytes.get(at + 2..at + 6)?).ok()?, 16).ok();
-        self.escape.find_iter(bytes).find(|at| unit(*at).is_some_and(|unit| self.units.binary_search(&unit).is_ok()))
+        // Many logs have no escape at all, and one byte is quicker to rule out than two.
+        let first = memchr::memchr(b'\\', bytes)?;
+        self.escape.find_iter(&bytes[first..]).map(|at| first + at).find(|at| unit(*at).is_some_and(|unit| self.units.binary_search(&unit).is_ok()))
     }
 }
 

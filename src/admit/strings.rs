@@ -3,80 +3,112 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow_array::builder::{ArrayBuilder, Int32Builder, StringBuilder};
-use arrow_array::{ArrayRef, DictionaryArray};
+use arrow_array::{ArrayRef, DictionaryArray, Int32Array, StringArray};
+use arrow_buffer::OffsetBuffer;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+use super::json::same;
+use super::nulls::Nulls;
 use super::verdict::Fault;
 
-/// With this many values, a column whose values are mostly new stops looking for repeats.
-const TRIAL: usize = 8192;
+/// A column that reaches this many values with hardly a repeat stops looking for repeats.
+const TRIAL: usize = 512;
+
+/// A value's key, and where its bytes are.
+#[derive(Clone, Copy)]
+struct Known {
+    key: i32,
+    start: u32,
+    end: u32,
+}
 
 pub(super) struct Strings {
-    keys: Int32Builder,
-    /// Every one of them has passed the column's check.
-    values: StringBuilder,
-    /// Places in `values`. `None` once the column has proved unique.
-    known: Option<HashTable<i32>>,
+    keys: Vec<i32>,
+    nulls: Nulls,
+    /// The values, end to end. Every one of them has passed the column's check, and so is UTF-8.
+    bytes: Vec<u8>,
+    offsets: Vec<i32>,
+    /// `None` once the column has proved unique.
+    known: Option<HashTable<Known>>,
+    repeats: usize,
     hasher: RandomState,
-    /// The previous row's key, which in many columns is this row's too.
-    last: Option<i32>,
+    /// The previous row's value, which in many columns is this row's too. At first it is the empty string, key 0.
+    last: Known,
 }
 
 impl Strings {
     pub fn new() -> Self {
-        Self {
-            keys: Int32Builder::with_capacity(0),
-            values: StringBuilder::with_capacity(0, 0),
-            known: Some(HashTable::new()),
-            hasher: RandomState::default(),
-            last: None,
-        }
+        let (keys, nulls, bytes, repeats, hasher) = Default::default();
+        Self { keys, nulls, bytes, offsets: vec![0, 0], known: Some(HashTable::new()), repeats, hasher, last: Known { key: 0, start: 0, end: 0 } }
     }
 
-    /// Appends `text` if the column already holds it, or else if `check` passes it.
-    #[inline]
-    pub fn push_if<'a>(&mut self, text: &'a [u8], check: impl FnOnce(&'a [u8]) -> Result<&'a str, Fault>) -> Result<(), Fault> {
-        let key = match self.last.filter(|key| value(&self.values, *key) == text) {
-            Some(key) => key,
-            None => self.find_or_add(text, check)?,
-        };
-        self.last = Some(key);
-        self.keys.append_value(key);
+    /// The rows, values and bytes that it holds.
+    pub fn size(&self) -> [usize; 3] {
+        [self.keys.len(), self.offsets.len(), self.bytes.len()]
+    }
+
+    pub fn reserve(&mut self, [rows, values, bytes]: [usize; 3]) {
+        self.keys.reserve(rows);
+        self.offsets.reserve(values);
+        self.bytes.reserve(bytes);
+    }
+
+    /// Appends `text` if it is empty or the column already holds it, or else if `check` passes it.
+    #[inline(always)]
+    pub fn push_if(&mut self, text: &[u8], check: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
+        if text.is_empty() {
+            self.keys.push(0);
+            return Ok(());
+        }
+        if !same(self.last.within(&self.bytes), text) {
+            self.last = self.find_or_add(text, check)?;
+        }
+        self.keys.push(self.last.key);
         Ok(())
     }
 
-    fn find_or_add<'a>(&mut self, text: &'a [u8], check: impl FnOnce(&'a [u8]) -> Result<&'a str, Fault>) -> Result<i32, Fault> {
-        let Self { values, hasher, .. } = self;
-        let fresh = values.len() as i32;
-        let Some(known) = &mut self.known else { return check(text).map(|text| values.append_value(text)).map(|()| fresh) };
-        let hash = hasher.hash_one(text);
-        if let Some(key) = known.find(hash, |key| value(values, *key) == text) {
-            return Ok(*key);
+    #[inline]
+    fn find_or_add(&mut self, text: &[u8], check: impl FnOnce() -> Result<(), Fault>) -> Result<Known, Fault> {
+        let Self { bytes, hasher, .. } = self;
+        let mut hash = 0;
+        if let Some(known) = &self.known {
+            hash = hash_of(hasher, text);
+            for found in known.iter_hash(hash) {
+                if same(found.within(bytes), text) {
+                    self.repeats += 1;
+                    return Ok(*found);
+                }
+            }
         }
-        values.append_value(check(text)?);
-        known.insert_unique(hash, fresh, |key| hasher.hash_one(value(values, *key)));
-        if values.len() == TRIAL && self.keys.len() < TRIAL + TRIAL / 6 {
-            self.known = None;
+        check()?;
+        let fresh = Known { key: self.offsets.len() as i32 - 1, start: bytes.len() as u32, end: (bytes.len() + text.len()) as u32 };
+        bytes.extend_from_slice(text);
+        self.offsets.push(fresh.end as i32);
+        if let Some(known) = &mut self.known {
+            known.insert_unique(hash, fresh, |known| hash_of(hasher, known.within(bytes)));
+            if known.len() == TRIAL && self.repeats < TRIAL / 128 {
+                self.known = None;
+            }
         }
         Ok(fresh)
     }
 
     /// For text that needs no check: the agent's own, the policy's, or one that has passed.
     pub fn push(&mut self, text: &str) {
-        self.push_if(text.as_bytes(), |_| Ok(text)).expect("nothing is checked");
+        self.push_if(text.as_bytes(), || Ok(())).expect("nothing is checked");
     }
 
     /// As [`Self::push`], `count` times.
     pub fn push_run(&mut self, text: Option<&str>, count: usize) {
-        let Some(text) = text else { return self.keys.append_nulls(count) };
+        let Some(text) = text else { return (0..count).for_each(|_| self.push_null()) };
         self.push(text);
-        self.keys.append_value_n(self.last.expect("a value was just pushed"), count - 1);
+        self.keys.extend(std::iter::repeat_n(self.keys[self.keys.len() - 1], count - 1));
     }
 
     pub fn push_null(&mut self) {
-        self.keys.append_null();
+        self.nulls.add(self.keys.len());
+        self.keys.push(0);
     }
 
     pub fn len(&self) -> usize {
@@ -84,16 +116,26 @@ impl Strings {
     }
 
     pub fn bytes(&self) -> usize {
-        4 * self.keys.len() + 8 * self.values.len() + self.values.values_slice().len()
+        4 * (self.keys.len() + self.offsets.len()) + self.nulls.bytes() + self.bytes.len() + self.known.as_ref().map_or(0, HashTable::allocation_size)
     }
 
-    pub fn finish(mut self) -> ArrayRef {
-        Arc::new(DictionaryArray::new(self.keys.finish(), Arc::new(self.values.finish())))
+    pub fn finish(self) -> ArrayRef {
+        let values = StringArray::new(OffsetBuffer::new(self.offsets.into()), self.bytes.into(), None);
+        let nulls = self.nulls.finish(self.keys.len());
+        Arc::new(DictionaryArray::new(Int32Array::new(self.keys.into(), nulls), Arc::new(values)))
     }
 }
 
-#[inline]
-fn value(values: &StringBuilder, key: i32) -> &[u8] {
-    let offsets = &values.offsets_slice()[key as usize..][..2];
-    &values.values_slice()[offsets[0] as usize..offsets[1] as usize]
+impl Known {
+    #[inline(always)]
+    fn within(self, bytes: &[u8]) -> &[u8] {
+        &bytes[self.start as usize..self.end as usize]
+    }
+}
+
+#[inline(always)]
+fn hash_of(hasher: &RandomState, text: &[u8]) -> u64 {
+    let mut hasher = hasher.build_hasher();
+    std::hash::Hasher::write(&mut hasher, text);
+    std::hash::Hasher::finish(&hasher)
 }

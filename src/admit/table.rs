@@ -56,9 +56,10 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn new(fields: &[Field], first: Place<'_>) -> Self {
+    pub fn new(fields: &[Field], first: Place<'_>, sizes: Vec<[usize; 3]>) -> Self {
         let [time, .., offset, _, withheld, unknown] = provenance().map(|field| Column::new(&field));
-        let columns = fields.iter().map(Column::new).collect();
+        let mut columns: Vec<_> = fields.iter().map(Column::new).collect();
+        columns.iter_mut().zip(sizes).for_each(|(column, size)| column.reserve(size));
         Self { day: day_of(first.time), columns, logs: Vec::new(), time, offset, withheld, unknown }
     }
 
@@ -110,5 +111,5 @@ pub(super) struct Stamp {
 }
 
 pub(super) fn int(value: i64) -> Item<'static> {
-    Item::Number(Number::Int(value))
+    Item::Number(Number(value))
 }

@@ -1,74 +1,70 @@
 //! Whether a value passes its declared type. Nothing reaches a column except through here.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::sync::OnceLock;
 
+use atoi::FromRadix10;
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
-use regex_automata::meta::Regex;
 
 use super::credential;
 use super::json::{Json, Type};
 use super::verdict::Fault;
-use crate::policy::{Kind, Shape, Unit};
+use crate::policy::{Kind, Language, Shape, Unit};
 
 /// The years 1 to 9999 in microseconds, which every Parquet reader can show.
 const TIMES: std::ops::Range<i128> = -62_135_596_800_000_000..253_402_207_200_000_000;
 
-/// A value that is not a string, and has passed its type.
+/// A value that is not a string, and has passed its type. A boolean is 0 or 1, and a float is its bits.
 #[derive(Clone, Copy)]
-pub(super) enum Number {
-    Bool(bool),
-    Int(i64),
-    Float(f64),
-}
+pub(super) struct Number(pub i64);
 
 /// Checks values of one string type.
 pub(super) struct TextCheck {
-    shape: Shape,
-    /// Compiled on first use: most nodes see few of a policy's schemas.
-    regex: OnceLock<Option<Regex>>,
-    is_open_ended: bool,
+    kind: Kind,
+    /// With whether it is open-ended. Compiled on first use: most nodes see few of a policy's schemas.
+    language: OnceLock<Option<(Language, bool)>>,
 }
 
 impl TextCheck {
     pub fn new(kind: &Kind) -> Option<Self> {
-        let shape = Shape::of(kind)?;
-        Some(Self { is_open_ended: matches!(kind, Kind::Pattern { .. }) && shape.can_spell(), regex: OnceLock::new(), shape })
+        kind.is_text().then(|| Self { kind: kind.clone(), language: OnceLock::new() })
     }
 
-    pub fn pass<'a>(&self, text: &'a [u8]) -> Result<&'a str, Fault> {
-        if text.is_empty() {
-            Ok("")
-        } else if text.len() > self.shape.max_len {
-            Err(Fault::TooLong)
-        } else if !self.regex.get_or_init(|| self.shape.compile()).as_ref().is_some_and(|regex| regex.is_match(text)) {
-            Err(Fault::NotAllowed)
-        } else if self.is_open_ended && credential::is_in(text) {
-            Err(Fault::Credential)
-        } else {
-            str::from_utf8(text).map_err(|_| Fault::NotAllowed)
+    /// What passes is UTF-8.
+    #[inline]
+    pub fn pass(&self, text: &[u8]) -> Result<(), Fault> {
+        let compile = || Shape::of(&self.kind).and_then(|shape| Some((Language::of(&shape)?, matches!(self.kind, Kind::Pattern { .. }) && shape.can_spell())));
+        match self.language.get_or_init(compile) {
+            _ if text.is_empty() => Ok(()),
+            Some((language, _)) if text.len() > language.max_len => Err(Fault::TooLong),
+            Some((language, is_open_ended)) if language.admits(text) && (text.is_ascii() || str::from_utf8(text).is_ok()) => {
+                if *is_open_ended && credential::is_in(text) { Err(Fault::Credential) } else { Ok(()) }
+            }
+            _ => Err(Fault::NotAllowed),
         }
     }
 }
 
 /// Checks a value of any other type.
+#[inline]
 pub(super) fn number(kind: &Kind, value: Json<'_>) -> Result<Number, Fault> {
     let digits = |quoted: bool| match value.kind {
         Type::Number => Some(Cow::Borrowed(value.raw)),
         _ => value.text().filter(|_| quoted),
     };
     let in_range = |number: Option<i128>, range: std::ops::Range<i128>| match number.ok_or(Fault::WrongType)? {
-        number if range.contains(&number) => Ok(Number::Int(number as i64)),
+        number if range.contains(&number) => Ok(Number(number as i64)),
         _ => Err(Fault::OutOfRange),
     };
     match kind {
-        Kind::Bool if value.kind == Type::Bool => Ok(Number::Bool(value.raw == b"true")),
+        Kind::Bool if value.kind == Type::Bool => Ok(Number((value.raw == b"true").into())),
         Kind::Int { min, max, quoted } => {
             let number = digits(*quoted).and_then(|digits| integer(&digits));
             in_range(number.map(i128::from), i128::from(*min)..i128::from(*max) + 1)
         }
-        Kind::Float { quoted } => digits(*quoted).and_then(|d| float(&d)).map(Number::Float).ok_or(Fault::WrongType),
+        Kind::Float { quoted } => digits(*quoted).and_then(|d| float(&d)).map(|float| Number(float.to_bits() as i64)).ok_or(Fault::WrongType),
         Kind::Timestamp { unit } => {
             let nanoseconds = match (value.kind, unit) {
                 (Type::Number, Some(unit)) => nanoseconds(value.raw, *unit),
@@ -84,13 +80,13 @@ pub(super) fn number(kind: &Kind, value: Json<'_>) -> Result<Number, Fault> {
             let whole = nanoseconds.filter(|n| n % unit.nanoseconds() == 0).map(|n| n / unit.nanoseconds());
             in_range(whole, i64::MIN.into()..i64::MAX.into())
         }
-        Kind::Count => value.items().map(|items| Number::Int(items.count() as i64)).ok_or(Fault::WrongType),
+        Kind::Count => value.items().map(|items| Number(items.count() as i64)).ok_or(Fault::WrongType),
         _ => Err(Fault::WrongType),
     }
 }
 
 pub(super) fn integer(digits: &[u8]) -> Option<i64> {
-    str::from_utf8(digits).ok()?.parse().ok()
+    atoi::atoi(digits).filter(|_| digits.iter().skip(1).all(u8::is_ascii_digit) && digits.last().is_some_and(u8::is_ascii_digit))
 }
 
 fn float(digits: &[u8]) -> Option<f64> {
@@ -109,6 +105,25 @@ pub fn duration(text: &[u8]) -> Option<SignedDuration> {
 
 /// RFC 3339, or PostgreSQL's form with a space before the zone. Abbreviations such as CST are ambiguous, and refused.
 pub fn timestamp(text: &[u8]) -> Option<Timestamp> {
+    // Times come in order, so most share their minute with the one before, and only their seconds are new.
+    thread_local!(static MINUTE: Cell<([u8; 17], Option<i64>)> = const { Cell::new(([0; 17], None)) });
+    let usual = text.split_first_chunk::<17>().and_then(|(minute, rest)| {
+        let (seconds, fraction) = match rest {
+            [tens @ b'0'..=b'5', ones @ b'0'..=b'9', b'Z'] => ([*tens, *ones], &b"0"[..]),
+            [tens @ b'0'..=b'5', ones @ b'0'..=b'9', b'.', fraction @ .., b'Z'] => ([*tens, *ones], fraction),
+            _ => return None,
+        };
+        let scale = 10_i32.pow(9_u32.checked_sub(fraction.len() as u32)?);
+        let (nanoseconds, _) = Some(i32::from_radix_10(fraction)).filter(|(_, used)| *used == fraction.len() && *used > 0)?;
+        if MINUTE.get().0 != *minute {
+            MINUTE.set((*minute, Some([minute, &b"00Z"[..]].concat()).filter(|_| minute[16] == b':').and_then(|start| any_timestamp(&start)).map(Timestamp::as_second)));
+        }
+        Timestamp::new(MINUTE.get().1? + i64::from_radix_10(&seconds).0, nanoseconds * scale).ok()
+    });
+    usual.or_else(|| any_timestamp(text))
+}
+
+fn any_timestamp(text: &[u8]) -> Option<Timestamp> {
     static PARSER: DateTimeParser = DateTimeParser::new();
     PARSER.parse_timestamp(text).ok().or_else(|| {
         let space = memchr::memrchr(b' ', text).filter(|_| text.len() < 64)?;
@@ -118,4 +133,27 @@ pub fn timestamp(text: &[u8]) -> Option<Timestamp> {
         };
         PARSER.parse_timestamp([&text[..space], zone].concat()).ok()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remembered_minute_changes_no_time() {
+        let minutes = ["2027-01-01T07:18:", "2027-01-01 07:19:", "1969-12-31T23:59:", "2027-02-30T07:18:", "20270101T071800.0", "9999-12-31T23:59:"];
+        for minute in minutes {
+            for rest in ["00Z", "59Z", "60Z", "07.5Z", "07.Z", "07.123456789Z", "07.1234567891Z", "07.-1Z", "07,5Z", "07.5+01:00", "7Z"] {
+                let text = format!("{minute}{rest}");
+                assert_eq!(timestamp(text.as_bytes()), any_timestamp(text.as_bytes()), "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_integer_is_all_of_its_text() {
+        for text in ["0", "-7", "+7", "", "-", "1.0", "1e3", "7 ", "x7", "--7", "9223372036854775807", "9223372036854775808", "-9223372036854775808"] {
+            assert_eq!(integer(text.as_bytes()), text.parse().ok(), "{text}");
+        }
+    }
 }

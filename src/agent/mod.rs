@@ -269,7 +269,8 @@ impl Agent {
         let is_closed = kind == Some(Kind::Stop);
         let heartbeat = SignedDuration::try_from(self.mandate.heartbeat()).unwrap_or_default();
         let next_due = (!is_closed).then(|| after(now.wall, heartbeat));
-        let next = Period { report: self.mandate.report(Kind::Data, now.wall), is_closed };
+        let next = Report { kind: Kind::Data, since: now.wall, pauses: Vec::new(), ..self.period.report.clone() };
+        let next = Period { report: next, is_closed };
         let ended = std::mem::replace(&mut self.period, next).report;
         self.sealed_at = now.steady;
         self.spool.commit(|change| {

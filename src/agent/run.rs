@@ -105,6 +105,9 @@ impl Station {
 
     fn start(&mut self, mandate: Mandate, watches: bool) -> Result<(Agent, Discovery), AgentError> {
         raise_open_files();
+        // Once it has seen a block this large freed, glibc keeps freed memory for the next object's rows, where it would
+        // otherwise hand it back and fault it in again.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(2 * mandate.settings.flush_size)));
         let now = SystemClock.now();
         let mut agent = Agent::new(mandate, self.spool.clone(), self.limit, self.metrics.clone(), now)?;
         let mut discovery = Discovery::new(agent.bindings(), watches);

@@ -38,7 +38,10 @@ pub fn seal(table: &str, batches: &[RecordBatch]) -> Result<(Sealed, Bytes), Par
         let path = ColumnPath::new(vec![field.name().clone()]);
         properties = match field.data_type() {
             DataType::Timestamp(..) | DataType::Int64 => numbers(properties, path, field.data_type(), batches, index),
-            DataType::Dictionary(..) if is_mostly_new(batches, index) => properties.set_column_dictionary_enabled(path, false),
+            DataType::Dictionary(..) if is_mostly_new(batches, index) => {
+                // With their lengths apart, zstd wastes no time on false matches in random text.
+                properties.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, Encoding::DELTA_LENGTH_BYTE_ARRAY)
+            }
             _ => properties,
         };
     }
@@ -124,5 +127,5 @@ fn numbers(
 fn is_mostly_new(batches: &[RecordBatch], index: usize) -> bool {
     let largest = batches.iter().map(|batch| batch.column(index)).max_by_key(|column| column.len());
     let column = largest.and_then(|column: &Arc<dyn Array>| column.as_dictionary_opt::<Int32Type>());
-    column.is_some_and(|column| column.len() >= 2048 && column.values().len() * 4 > column.len() * 3)
+    column.is_some_and(|column| column.len() >= 2048 && column.values().len() * 3 > column.len() * 2)
 }

@@ -12,11 +12,11 @@ use super::{Field, Kind, Shape};
 const SIZE_LIMIT: Option<usize> = Some(2 << 20);
 const PSEUDONYM_BITS: f64 = 128.0;
 
-/// A [`Shape`] as a state machine, whose strings can be counted and compared.
+/// A [`Shape`] as a state machine, which checks strings, and whose strings can be counted and compared.
 pub struct Language {
     dfa: dense::DFA<Vec<u32>>,
     start: StateID,
-    max_len: usize,
+    pub max_len: usize,
 }
 
 impl Language {
@@ -32,6 +32,19 @@ impl Language {
         let dfa = dense::Builder::new().configure(config).build_from_nfa(&nfa.ok()?).ok()?;
         let start = dfa.start_state(&start::Config::new().anchored(Anchored::Yes)).ok()?;
         Some(Self { dfa, start, max_len: shape.max_len })
+    }
+
+    #[inline]
+    pub fn admits(&self, text: &[u8]) -> bool {
+        let (mut state, mut rest) = (self.start, text);
+        // Most of an identifier leaves the state as it is, and those steps need not wait for each other.
+        while let Some((byte, after)) = rest.split_first() {
+            let before = state;
+            state = self.dfa.next_state(before, *byte);
+            let stays = |byte: &u8| self.dfa.next_state(state, *byte) == state;
+            rest = if before == state { &after[after.iter().take_while(|byte| stays(byte)).count()..] } else { after };
+        }
+        text.len() <= self.max_len && self.accepts(state)
     }
 
     fn accepts(&self, state: StateID) -> bool {

@@ -89,7 +89,7 @@ fn faults<'a>(field: &'a Field, fits: &mut HashMap<&'a str, bool>) -> Vec<String
              that can't, such as enum, sha256 or int"
         ));
     }
-    if !*fits.entry(pattern).or_insert_with(|| Language::of(&shape).is_some() && shape.compile().is_some()) {
+    if !*fits.entry(pattern).or_insert_with(|| Language::of(&shape).is_some()) {
         faults.push("the pattern is too large; replace counted repeats with `+`, and rely on `max_len`".to_owned());
     }
     faults

@@ -16,7 +16,7 @@ mod shape;
 pub mod signers;
 
 pub use built_in::{GAPS, REJECTIONS, provenance};
-pub use capacity::bits;
+pub use capacity::{Language, bits};
 pub use check::says_content;
 pub use diff::{Change, Effect, diff};
 pub use document::{Document, Problem, suggest};

@@ -251,6 +251,12 @@ pub enum Kind {
     Pattern { pattern: String, max_len: usize },
 }
 
+impl Kind {
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Enum { .. } | Self::Uuid | Self::Sha256 | Self::Ip | Self::Pattern { .. })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {

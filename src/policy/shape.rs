@@ -1,6 +1,5 @@
 //! The set of strings that a string type admits.
 
-use regex_automata::meta::Regex;
 use regex_syntax::hir::{Class, Hir, HirKind, Look};
 
 use super::Kind;
@@ -49,17 +48,6 @@ impl Shape {
 
     fn whole(hir: Hir, max_len: usize) -> Self {
         Self { hir: Hir::concat(vec![Hir::look(Look::Start), hir, Hir::look(Look::End)]), max_len }
-    }
-
-    /// `None` if the pattern is too large, which `schema approve` refuses.
-    pub fn compile(&self) -> Option<Regex> {
-        let config = Regex::config()
-            .utf8_empty(false)
-            .which_captures(regex_automata::nfa::thompson::WhichCaptures::Implicit)
-            .auto_prefilter(false)
-            .onepass(false)
-            .dfa(false);
-        Regex::builder().configure(config).build_from_hir(&self.hir).ok()
     }
 
     /// Whether it leaves the choice of letters to the emitter. Hex digits and listed words do not.
@@ -120,7 +108,7 @@ mod tests {
 
     #[test]
     fn a_pattern_covers_the_whole_value() {
-        let regex = Shape::parse("a|b", 8).unwrap().compile().unwrap();
-        assert_eq!(["a", "b", "ab", "a\n", "xb"].map(|text| regex.is_match(text)), [true, true, false, false, false]);
+        let language = crate::policy::Language::of(&Shape::parse("a|b", 8).unwrap()).unwrap();
+        assert_eq!(["a", "b", "ab", "a\n", "xb"].map(|text| language.admits(text.as_bytes())), [true, true, false, false, false]);
     }
 }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use crate::admit::{duration, timestamp};
-use crate::policy::{Kind, Shape, says_content};
+use crate::policy::{Kind, Language, Shape, says_content};
 
 const MAX_KEYS: usize = 256;
 const MAX_DEPTH: usize = 6;
@@ -125,7 +125,7 @@ fn kind(key: &str, values: &[Value], count: usize, named: &[(&String, Shape)], s
     };
     texts.retain(|text| !text.is_empty());
     let all = |test: &dyn Fn(&str) -> bool| !texts.is_empty() && texts.iter().all(|text| test(text));
-    let fits = |shape: &Shape| shape.compile().is_some_and(|regex| all(&|text| text.len() <= shape.max_len && regex.is_match(text)));
+    let fits = |shape: &Shape| Language::of(shape).is_some_and(|language| all(&|text| language.admits(text.as_bytes())));
     let formats = [("uuid", Kind::Uuid), ("sha256", Kind::Sha256), ("ip", Kind::Ip)];
     if let Some((name, _)) = formats.iter().find(|(_, kind)| Shape::of(kind).is_some_and(|shape| fits(&shape))) {
         return Some(format!("type: {name}"));
@@ -146,7 +146,7 @@ fn kind(key: &str, values: &[Value], count: usize, named: &[(&String, Shape)], s
         return Some(format!("type: enum, values: {}", json!(texts)));
     }
     // A named pattern that a plain word fits says little, and its name would mislead.
-    let is_telling = |shape: &Shape| shape.compile().is_some_and(|regex| !["word", "WORD", "Word"].iter().any(|word| regex.is_match(*word)));
+    let is_telling = |shape: &Shape| Language::of(shape).is_some_and(|language| !["word", "WORD", "Word"].iter().any(|word| language.admits(word.as_bytes())));
     let fitting = named.iter().filter(|(_, shape)| fits(shape) && is_telling(shape)).min_by_key(|(_, shape)| shape.max_len);
     if let Some((name, _)) = fitting {
         return Some(format!("type: {name}"));

@@ -16,17 +16,17 @@ pub(super) struct Frame {
 }
 
 /// Reads containerd's and CRI-O's format, or Docker's, whose text goes to `decoded`.
-#[inline]
+#[inline(always)]
 pub(super) fn parse(line: &[u8], decoded: &mut Vec<u8>) -> Option<Frame> {
     if line.first() == Some(&b'{') { docker(line, decoded) } else { cri(line) }
 }
 
 /// `TIME STREAM TAGS TEXT`
-#[inline]
+#[inline(always)]
 fn cri(line: &[u8]) -> Option<Frame> {
     // Nine times in ten a time has all nine fraction digits. A shorter one would put a space or its zone at 19 to 28,
     // so text can't pose as the header.
-    let is_usual = line.get(19..31).is_some_and(|end| end[10..] == *b"Z " && end[..10].iter().all(|c| *c > b' '));
+    let is_usual = line.get(19..31).is_some_and(|end| end[10..] == *b"Z " && end[..10].iter().fold(true, |all, c| all & (*c > b' ')));
     let space = if is_usual { 30 } else { line.iter().take(48).position(|c| *c == b' ')? };
     let (stream, tags) = match line[space..].split_first_chunk()? {
         (b" stdout ", tags) => (0, tags),
@@ -42,6 +42,7 @@ fn cri(line: &[u8]) -> Option<Frame> {
 }
 
 /// `{"log":"TEXT\n","stream":"stdout","time":"TIME"}`, where a partial line has no `\n`.
+#[inline(never)]
 fn docker(line: &[u8], decoded: &mut Vec<u8>) -> Option<Frame> {
     let (mut parser, mut frame) = (Jiter::new(line), Frame { stream: 0, is_partial: false, time: 0..0, text: None });
     let mut has_text = false;

@@ -12,7 +12,7 @@ use crate::admit::{Admitter, GateId, RawLine, Reason, Scan, Verdict};
 use crate::provenance::{Gap, GapReason, LogId, Origin, Place, Tally};
 
 /// Small enough to stay in a core's cache between the copy and the searches.
-const READ_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 64 << 10;
 /// What a runtime's wrapping may add to a line.
 const FRAME_BYTES: usize = 128 << 10;
 
@@ -158,7 +158,7 @@ impl Pass<'_> {
         end
     }
 
-    #[inline]
+    #[inline(always)]
     fn frame(&mut self, buffer: &[u8], range: Range<usize>, is_framed: bool, scans: &mut [Scan; 2], decoded: &mut Vec<u8>) {
         let line = &buffer[range.clone()];
         let offset = self.log.offset + range.start as u64;
@@ -170,19 +170,21 @@ impl Pass<'_> {
             return self.tally.add_noise(u64::from(!frame.is_partial));
         };
         if frame.is_partial || self.log.runs[frame.stream].is_some() {
-            return self.join(&frame, line, decoded, offset);
+            return self.join(frame, line, decoded, offset);
         }
         let admitter = &mut self.reader.admitter;
         let may_matter = match frame.text {
             Some(at) => admitter.may_matter(gate, &mut scans[frame.stream], RawLine::new(buffer), range.start + at..range.end),
             None => admitter.may_matter_alone(gate, RawLine::new(decoded)),
         };
-        if !may_matter {
-            return self.tally.add_noise(1);
-        }
-        let time = if is_framed { frame::time(&line[frame.time.clone()]).unwrap_or(self.now) } else { self.now };
-        let verdict = admitter.admit(gate, RawLine::new(frame.text(line, decoded)), Place { log: &self.name, offset, time });
-        admitter.count(verdict, time, self.tally);
+        if may_matter { self.admit(gate, &line[frame.time.clone()], frame.text(line, decoded), offset) } else { self.tally.add_noise(1) }
+    }
+
+    #[inline(never)]
+    fn admit(&mut self, gate: GateId, time: &[u8], text: &[u8], offset: u64) {
+        let time = Some(time).filter(|time| !time.is_empty()).and_then(frame::time).unwrap_or(self.now);
+        let verdict = self.reader.admitter.admit(gate, RawLine::new(text), Place { log: &self.name, offset, time });
+        self.reader.admitter.count(verdict, time, self.tally);
     }
 
     #[cold]
@@ -197,7 +199,8 @@ impl Pass<'_> {
         admitter.count(verdict, place.time, self.tally);
     }
 
-    fn join(&mut self, frame: &Frame, line: &[u8], decoded: &[u8], offset: u64) {
+    #[cold]
+    fn join(&mut self, frame: Frame, line: &[u8], decoded: &[u8], offset: u64) {
         let (text, end) = (frame.text(line, decoded), offset + line.len() as u64 + 1);
         let run = self.log.runs[frame.stream].get_or_insert_with(|| {
             let time = frame::time(&line[frame.time.clone()]).unwrap_or(self.now);
