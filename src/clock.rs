@@ -33,11 +33,17 @@ pub fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
 }
 
 pub fn parse_duration(text: &str) -> Result<SignedDuration, String> {
-    humantime::parse_duration(text).ok().and_then(|duration| duration.try_into().ok()).ok_or_else(|| "give a duration with its unit, such as 30s".into())
+    humantime::parse_duration(text)
+        .ok()
+        .and_then(|duration| duration.try_into().ok())
+        .ok_or_else(|| "give a duration with its unit, such as 30s".into())
 }
 
 /// A time with its offset, a day, or how long ago.
 pub fn parse(text: &str) -> Result<Timestamp, String> {
-    let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).or_else(|_| parse_duration(text).map(|ago| after(Timestamp::now(), -ago)));
+    let time = text
+        .parse()
+        .or_else(|_| format!("{text}T00:00:00Z").parse())
+        .or_else(|_| parse_duration(text).map(|ago| after(Timestamp::now(), -ago)));
     time.map_err(|_| "give a time such as 2026-09-08T14:00:00Z, a day (its start, in UTC), or an age such as 7d".into())
 }

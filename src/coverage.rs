@@ -83,7 +83,13 @@ pub struct Hole {
 }
 
 impl Hole {
-    fn new<'a>(node: &str, reason: &str, from: Option<Timestamp>, to: Timestamp, sources: impl Iterator<Item = &'a Tally> + Clone) -> Self {
+    fn new<'a>(
+        node: &str,
+        reason: &str,
+        from: Option<Timestamp>,
+        to: Timestamp,
+        sources: impl Iterator<Item = &'a Tally> + Clone,
+    ) -> Self {
         let tables = sources.clone().flat_map(|tally| tally.tables.iter().cloned()).collect();
         let sources = sources.map(|tally| tally.origin.to_string()).collect();
         Self { node: node.to_owned(), reason: reason.to_owned(), from, to, tolerated: false, sources, tables }
@@ -101,8 +107,15 @@ impl Hole {
 impl std::fmt::Display for Hole {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let from = self.from.map_or("an unknown time".to_owned(), |from| format!("{from:.3}"));
-        let sources = if self.sources.is_empty() { "any source".into() } else { Vec::from_iter(self.sources.iter().cloned()).join(", ") };
-        f.write_str(&crate::rows::printable(&format!("{} from {from} to {:.3} on {}: {sources}", self.reason, self.to, self.node)))
+        let sources = if self.sources.is_empty() {
+            "any source".into()
+        } else {
+            Vec::from_iter(self.sources.iter().cloned()).join(", ")
+        };
+        f.write_str(&crate::rows::printable(&format!(
+            "{} from {from} to {:.3} on {}: {sources}",
+            self.reason, self.to, self.node
+        )))
     }
 }
 
@@ -118,20 +131,33 @@ fn silences(node: &str, reports: &[&Report], end: Timestamp, is_relayed: bool, i
         if report.since > last.sealed {
             let reason = if last.kind == Kind::Stop { "restart" } else { "crash" };
             found.push(silence(reason, last.sealed, report.since, &[last, report]));
-        } else if report.pauses.is_empty() && report.since == last.sealed && last.deadline().is_some_and(|deadline| first_sealed > deadline) {
+        } else if report.pauses.is_empty()
+            && report.since == last.sealed
+            && last.deadline().is_some_and(|deadline| first_sealed > deadline)
+        {
             found.extend(last.next_due.map(|due| silence("missed_heartbeat", due, first_sealed, &[report])));
         }
         for pause in &report.pauses {
-            found.push(silence(if pause.cause == PauseCause::SpoolFull { "spool_full" } else { "stalled" }, pause.from, pause.to, &[report]));
+            found.push(silence(
+                if pause.cause == PauseCause::SpoolFull { "spool_full" } else { "stalled" },
+                pause.from,
+                pause.to,
+                &[report],
+            ));
         }
         last = if report.sealed >= last.sealed { report } else { last };
     }
     let interval = last.next_due.map_or(SignedDuration::ZERO, |due| due.duration_since(last.sealed));
-    let deadline = last.deadline().map(|deadline| if is_relayed { after(deadline, interval.max(RELAY)) } else { deadline });
+    let deadline =
+        last.deadline().map(|deadline| if is_relayed { after(deadline, interval.max(RELAY)) } else { deadline });
     match last.kind {
-        Kind::Stop if last.sources.iter().any(|tally| tally.open) => found.push(silence("stopped_with_open_sources", last.sealed, end, &[last])),
+        Kind::Stop if last.sources.iter().any(|tally| tally.open) => {
+            found.push(silence("stopped_with_open_sources", last.sealed, end, &[last]))
+        }
         Kind::Stop => found.extend(is_expected.then(|| silence("stopped", last.sealed, end, &[]))),
-        _ if deadline.is_none_or(|deadline| deadline < end) => found.push(silence("no_stop_manifest", last.sealed, end, &[last])),
+        _ if deadline.is_none_or(|deadline| deadline < end) => {
+            found.push(silence("no_stop_manifest", last.sealed, end, &[last]))
+        }
         _ => {}
     }
     found
@@ -142,7 +168,13 @@ fn sources(reports: &[&Report], question: &Question) -> Vec<Source> {
     for (report, tally) in reports.iter().flat_map(|report| report.sources.iter().map(move |tally| (report, tally))) {
         let source = sources.entry(&tally.origin).or_insert_with(|| {
             let blank = Tally::new(tally.origin.clone(), Vec::new());
-            Source { source: tally.origin.to_string(), from: report.since, to: report.sealed, quiet: false, tally: blank }
+            Source {
+                source: tally.origin.to_string(),
+                from: report.since,
+                to: report.sealed,
+                quiet: false,
+                tally: blank,
+            }
         });
         source.to = source.to.max(report.sealed);
         source.tally.absorb(tally);
@@ -170,12 +202,17 @@ fn watched(from: Timestamp, to: Timestamp, silences: &[Hole]) -> Vec<(Timestamp,
 pub fn holes(catalog: &Catalog, earliest: Option<Timestamp>, latest: Option<Timestamp>) -> (Vec<Hole>, Vec<Hole>) {
     let newest = catalog.reports.iter().map(|report| report.sealed).max();
     let to = latest.map(|latest| latest.min(catalog.now)).filter(|latest| Some(*latest) > newest);
-    let Coverage { from, gaps, mut silences, expired_through, .. } = Coverage::of(catalog, &Question { to, tolerate: TOLERATE, ..Question::default() });
+    let Coverage { from, gaps, mut silences, expired_through, .. } =
+        Coverage::of(catalog, &Question { to, tolerate: TOLERATE, ..Question::default() });
     // A first start reads the backlog, so it has heard from its oldest row on.
-    let heard = catalog.entries.iter().filter_map(|entry| Some(entry.object.rows.as_ref()?.first)).fold(from, Timestamp::min);
+    let heard =
+        catalog.entries.iter().filter_map(|entry| Some(entry.object.rows.as_ref()?.first)).fold(from, Timestamp::min);
     if let Some(earliest) = earliest.filter(|earliest| *earliest < heard && expired_through.is_none()) {
         let tolerated = heard.duration_since(earliest) <= TOLERATE;
-        silences.push(Hole { tolerated, ..Hole::new(EVERY_NODE, "before_first_manifest", Some(earliest), heard, [].iter()) });
+        silences.push(Hole {
+            tolerated,
+            ..Hole::new(EVERY_NODE, "before_first_manifest", Some(earliest), heard, [].iter())
+        });
     }
     (gaps, silences)
 }
@@ -188,25 +225,59 @@ impl Coverage {
         let to = question.to.or(reports.iter().map(|report| report.sealed).max()).unwrap_or(catalog.now);
         let from = question.from.or(first).unwrap_or(to);
         let (nodes, tables, gaps, silences) = Default::default();
-        let mut coverage = Self { ok: false, from, to, expired_through, nodes, tables, gaps, silences, findings: catalog.findings.clone() };
-        let mut by_node: BTreeMap<&str, Vec<&Report>> = question.expected_nodes.iter().map(|node| (node.as_str(), Vec::new())).collect();
+        let mut coverage = Self {
+            ok: false,
+            from,
+            to,
+            expired_through,
+            nodes,
+            tables,
+            gaps,
+            silences,
+            findings: catalog.findings.clone(),
+        };
+        let mut by_node: BTreeMap<&str, Vec<&Report>> =
+            question.expected_nodes.iter().map(|node| (node.as_str(), Vec::new())).collect();
         reports.iter().for_each(|report| by_node.entry(&report.node).or_default().push(report));
         let expected: HashSet<_> = question.expected_nodes.iter().map(String::as_str).collect();
         let kept_from = expired_through.map_or(from, |through| through.max(from));
         for (node, mut reports) in by_node {
             reports.sort_by_key(|report| (report.since, report.sealed));
-            coverage.add_node(node, &reports, question, expected.contains(node).then_some(kept_from), catalog.is_relayed);
+            coverage.add_node(
+                node,
+                &reports,
+                question,
+                expected.contains(node).then_some(kept_from),
+                catalog.is_relayed,
+            );
         }
-        let first_watch = reports.iter().filter(|report| report.kind != Kind::Import).map(|report| report.since).min().unwrap_or(to);
+        let first_watch =
+            reports.iter().filter(|report| report.kind != Kind::Import).map(|report| report.since).min().unwrap_or(to);
         if question.from.is_some() && kept_from < first_watch.min(to) {
-            coverage.silences.push(Hole::new(EVERY_NODE, "before_first_manifest", Some(kept_from), first_watch.min(to), [].iter()));
+            coverage.silences.push(Hole::new(
+                EVERY_NODE,
+                "before_first_manifest",
+                Some(kept_from),
+                first_watch.min(to),
+                [].iter(),
+            ));
         }
         let last_watch = reports.iter().filter(|report| report.kind != Kind::Import).max_by_key(|report| report.sealed);
-        if let Some(last) = last_watch.filter(|last| question.to > Some(last.sealed) && last.kind == Kind::Stop && !last.sources.iter().any(|tally| tally.open)) {
-            coverage.silences.push(Hole::new(EVERY_NODE, "after_last_manifest", Some(last.sealed.max(from)), to, [].iter()));
+        if let Some(last) = last_watch.filter(|last| {
+            question.to > Some(last.sealed) && last.kind == Kind::Stop && !last.sources.iter().any(|tally| tally.open)
+        }) {
+            coverage.silences.push(Hole::new(
+                EVERY_NODE,
+                "after_last_manifest",
+                Some(last.sealed.max(from)),
+                to,
+                [].iter(),
+            ));
         }
         for Entry { object, .. } in &catalog.entries {
-            let is_lost = [Problem::Missing, Problem::Changed].iter().any(|problem| catalog.ledger.acknowledges(*problem, &object.path));
+            let is_lost = [Problem::Missing, Problem::Changed]
+                .iter()
+                .any(|problem| catalog.ledger.acknowledges(*problem, &object.path));
             coverage.gaps.extend(object.rows.as_ref().filter(|_| is_lost).map(|rows| Hole {
                 tables: [rows.table.clone()].into(),
                 ..Hole::new(EVERY_NODE, "acknowledged_loss", Some(rows.first), rows.last, [].iter())
@@ -214,23 +285,43 @@ impl Coverage {
         }
         for report in &catalog.unfinished {
             let sources = report.sources.iter().filter(|tally| !tally.is_blank());
-            coverage.gaps.push(Hole::new(&report.node, "unfinished_upload", Some(report.since), report.sealed, sources));
+            coverage.gaps.push(Hole::new(
+                &report.node,
+                "unfinished_upload",
+                Some(report.since),
+                report.sealed,
+                sources,
+            ));
         }
         coverage.gaps.retain(|gap| gap.overlaps(question.from, question.to));
         for silence in &mut coverage.silences {
-            silence.tolerated = silence.to.duration_since(silence.from.unwrap_or(from)) <= question.tolerate && silence.reason != "no_chain";
+            silence.tolerated = silence.to.duration_since(silence.from.unwrap_or(from)) <= question.tolerate
+                && silence.reason != "no_chain";
         }
         for table in catalog.ledger.expiries.iter().flat_map(|(expiry, ..)| expiry.tables.keys()) {
             coverage.tables.entry(table.clone()).or_default().expired_through = catalog.ledger.expired_through(table);
         }
-        coverage.ok = coverage.gaps.is_empty() && coverage.findings.is_empty() && coverage.silences.iter().all(|silence| silence.tolerated);
+        coverage.ok = coverage.gaps.is_empty()
+            && coverage.findings.is_empty()
+            && coverage.silences.iter().all(|silence| silence.tolerated);
         coverage
     }
 
     /// `expected` is the time from which the node should have been watched, if it was named.
-    fn add_node(&mut self, node: &str, reports: &[&Report], question: &Question, expected: Option<Timestamp>, is_relayed: bool) {
+    fn add_node(
+        &mut self,
+        node: &str,
+        reports: &[&Report],
+        question: &Question,
+        expected: Option<Timestamp>,
+        is_relayed: bool,
+    ) {
         let agents: Vec<_> = reports.iter().copied().filter(|report| report.kind != Kind::Import).collect();
-        let mut found = if agents.is_empty() { Vec::new() } else { silences(node, &agents, self.to, is_relayed, expected.is_some()) };
+        let mut found = if agents.is_empty() {
+            Vec::new()
+        } else {
+            silences(node, &agents, self.to, is_relayed, expected.is_some())
+        };
         match (expected, agents.first()) {
             (Some(from), None) => found.push(Hole::new(node, "no_chain", Some(from), self.to, [].iter())),
             (Some(from), Some(first)) if question.from.is_some() => {
@@ -245,9 +336,15 @@ impl Coverage {
         found.sort_by_key(|silence| silence.from);
         // A gap is found after it happened, so a report from outside the window can hold one that lies inside.
         for tally in reports.iter().flat_map(|report| &report.sources) {
-            self.gaps.extend(tally.gaps.iter().map(|gap| Hole::new(node, &gap.reason.to_string(), gap.from, gap.to, [tally].into_iter())));
+            self.gaps.extend(
+                tally
+                    .gaps
+                    .iter()
+                    .map(|gap| Hole::new(node, &gap.reason.to_string(), gap.from, gap.to, [tally].into_iter())),
+            );
         }
-        let inside: Vec<_> = reports.iter().copied().filter(|report| report.sealed >= self.from && report.since <= self.to).collect();
+        let inside: Vec<_> =
+            reports.iter().copied().filter(|report| report.sealed >= self.from && report.since <= self.to).collect();
         let sources = sources(&inside, question);
         for Source { tally, .. } in &sources {
             for name in tally.tables.iter() {
@@ -257,7 +354,8 @@ impl Coverage {
             }
         }
         let ends = agents.first().zip(agents.iter().map(|report| report.sealed).max());
-        let watched = ends.map_or_else(Vec::new, |(first, last)| watched(first.since.max(self.from), last.min(self.to), &found));
+        let watched =
+            ends.map_or_else(Vec::new, |(first, last)| watched(first.since.max(self.from), last.min(self.to), &found));
         if !inside.is_empty() || !found.is_empty() {
             self.nodes.push(Node { node: node.to_owned(), watched, sources });
         }

@@ -44,11 +44,21 @@ fn problem(name: &'static str, detail: impl ToString, fix: &'static str) -> Chec
 
 /// In fleet mode, `relay` is how many partitions the topic has, and no archive is tried.
 pub async fn examine(mandate: &Mandate, relay: Option<Result<i32, crate::agent::AgentError>>) -> Vec<Check> {
-    let mut checks = vec![ok("policy", format!("{} is approved", mandate.approved.policy.digest())), logs(mandate), state(&mandate.settings.state), key(mandate)];
-    checks.extend(mandate.admitter().err().map(|error| problem("pseudonym_key", error, "make a key with `openssl rand -hex 32`")));
+    let mut checks = vec![
+        ok("policy", format!("{} is approved", mandate.approved.policy.digest())),
+        logs(mandate),
+        state(&mandate.settings.state),
+        key(mandate),
+    ];
+    checks.extend(
+        mandate.admitter().err().map(|error| problem("pseudonym_key", error, "make a key with `openssl rand -hex 32`")),
+    );
     if let Some(partitions) = relay {
         let fix = "check --kafka and --kafka-config, and that the topic exists";
-        checks.push(partitions.map_or_else(|error| problem("kafka", error, fix), |count| ok("kafka", format!("the topic's partitions: {count}"))));
+        checks.push(partitions.map_or_else(
+            |error| problem("kafka", error, fix),
+            |count| ok("kafka", format!("the topic's partitions: {count}")),
+        ));
         return checks;
     }
     match store::open(mandate.settings.archive.as_deref().unwrap_or_default()).await {
@@ -62,9 +72,19 @@ fn logs(mandate: &Mandate) -> Check {
     let (mut discovery, root) = (Discovery::new(mandate.bindings(), false), mandate.settings.pod_logs.display());
     let sources = discovery.survey().iter().filter(|sighting| !matches!(sighting, Sighting::Surveyed(_))).count();
     match discovery.faults.first_key_value() {
-        Some((path, error)) => problem("logs", format!("{}: {error}", path.display()), "run with group 0, which can read the kubelet's logs"),
-        None if !mandate.settings.pod_logs.is_dir() => warning("logs", format!("{root} does not exist"), "mount the node's pod logs there, or give --pod-logs"),
-        None if sources == 0 => warning("logs", format!("nothing in {root} is bound"), "if an emitter runs on this node, compare its names with `sources`"),
+        Some((path, error)) => problem(
+            "logs",
+            format!("{}: {error}", path.display()),
+            "run with group 0, which can read the kubelet's logs",
+        ),
+        None if !mandate.settings.pod_logs.is_dir() => {
+            warning("logs", format!("{root} does not exist"), "mount the node's pod logs there, or give --pod-logs")
+        }
+        None if sources == 0 => warning(
+            "logs",
+            format!("nothing in {root} is bound"),
+            "if an emitter runs on this node, compare its names with `sources`",
+        ),
         None => ok("logs", "every bound source on this node can be read"),
     }
 }
@@ -73,10 +93,20 @@ fn state(folder: &Path) -> Check {
     let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
     let probe = tempfile::tempfile_in(nearest).and_then(|file| Ok(rustix::fs::fstatfs(&file)?));
     match probe {
-        Err(error) => problem("state", format!("{}: {error}", nearest.display()), "let this user write there, or give another --state"),
+        Err(error) => problem(
+            "state",
+            format!("{}: {error}", nearest.display()),
+            "let this user write there, or give another --state",
+        ),
         // TMPFS_MAGIC
-        Ok(disk) if disk.f_type == 0x0102_1994 => warning("state", "it is in memory, so a reboot loses what was not uploaded", "put --state on the node's disk"),
-        Ok(disk) if disk.f_bavail.saturating_mul(disk.f_bsize as u64) < 256 << 20 => warning("state", "its disk has under 256 MiB free", "free some space, or move --state"),
+        Ok(disk) if disk.f_type == 0x0102_1994 => warning(
+            "state",
+            "it is in memory, so a reboot loses what was not uploaded",
+            "put --state on the node's disk",
+        ),
+        Ok(disk) if disk.f_bavail.saturating_mul(disk.f_bsize as u64) < 256 << 20 => {
+            warning("state", "its disk has under 256 MiB free", "free some space, or move --state")
+        }
         Ok(_) => ok("state", format!("{} can be written", folder.display())),
     }
 }
@@ -86,44 +116,96 @@ fn key(mandate: &Mandate) -> Check {
     match mandate.settings.signing_key.as_ref().map(|path| Signer::read(path, Role::Writer)) {
         Some(Ok(_)) => ok("signing_key", "it is a writer's key"),
         Some(Err(error)) => problem("signing_key", error, "make one with `auditsink keygen DIR`"),
-        None => warning("signing_key", format!("this node signs with its own {}", own.display()), "give --signing-key, so that auditors need one public key"),
+        None => warning(
+            "signing_key",
+            format!("this node signs with its own {}", own.display()),
+            "give --signing-key, so that auditors need one public key",
+        ),
     }
 }
 
 async fn archive(store: &dyn Store, mandate: &Mandate, checks: &mut Vec<Check>) {
     let policy = &mandate.approved.policy;
     checks.push(match store.check_lock(policy.lock, days(policy.longest_retention_days())).await {
-        Err(error @ StoreError::CannotLock(_)) => return checks.push(problem("lock", error, "a bucket's locking is best enabled when it is made")),
-        Err(error) => return checks.push(problem("lock", error, "the agent must reach the bucket and read its lock settings")),
-        Ok(()) if !store.is_remote() => warning("lock", "a directory shows tampering, but can't prevent it", "use a bucket that can lock"),
+        Err(error @ StoreError::CannotLock(_)) => {
+            return checks.push(problem("lock", error, "a bucket's locking is best enabled when it is made"));
+        }
+        Err(error) => {
+            return checks.push(problem("lock", error, "the agent must reach the bucket and read its lock settings"));
+        }
+        Ok(()) if !store.is_remote() => {
+            warning("lock", "a directory shows tampering, but can't prevent it", "use a bucket that can lock")
+        }
         Ok(()) if policy.lock == LockMode::Compliance => ok("lock", "the bucket can lock in compliance mode"),
-        Ok(()) => warning("lock", format!("the lock mode is {}", policy.lock), "after the pilot, approve `lock: compliance`"),
+        Ok(()) => {
+            warning("lock", format!("the lock mode is {}", policy.lock), "after the pilot, approve `lock: compliance`")
+        }
     });
     let (path, file) = PROBE;
-    let create = || store.create(path, file.into(), Digest::of(file), Retention { mode: policy.lock, until: jiff::Timestamp::UNIX_EPOCH });
+    let create = || {
+        store.create(
+            path,
+            file.into(),
+            Digest::of(file),
+            Retention { mode: policy.lock, until: jiff::Timestamp::UNIX_EPOCH },
+        )
+    };
     checks.push(match (create().await, create().await) {
-        (Err(error), _) | (_, Err(error)) => problem("create_only", error, "allow this identity to put objects and their retention"),
-        (_, Ok(Created::New)) => problem("create_only", "a second create of one name succeeded", "use a store that honours conditional writes"),
+        (Err(error), _) | (_, Err(error)) => {
+            problem("create_only", error, "allow this identity to put objects and their retention")
+        }
+        (_, Ok(Created::New)) => problem(
+            "create_only",
+            "a second create of one name succeeded",
+            "use a store that honours conditional writes",
+        ),
         (_, Ok(Created::Exists)) => ok("create_only", "a second create of one name fails"),
     });
     if store.skew().as_secs().abs() > 60 {
-        checks.push(warning("clock", format!("the store's clock is {:#} ahead of this node's", store.skew()), "synchronise the node's clock"));
+        checks.push(warning(
+            "clock",
+            format!("the store's clock is {:#} ahead of this node's", store.skew()),
+            "synchronise the node's clock",
+        ));
     }
     if store.is_remote() {
         // No such version can exist, so the request shows the right without using it.
-        let id = if mandate.settings.archive.as_ref().is_some_and(|url| url.starts_with("gs://")) { "1" } else { "null" };
-        let absent = Version { path: "probes/absent".into(), id: Some(id.into()), size: 1, is_current: true, kind: VersionKind::Object };
+        let id =
+            if mandate.settings.archive.as_ref().is_some_and(|url| url.starts_with("gs://")) { "1" } else { "null" };
+        let absent = Version {
+            path: "probes/absent".into(),
+            id: Some(id.into()),
+            size: 1,
+            is_current: true,
+            kind: VersionKind::Object,
+        };
         let stored = Version { path: path.into(), id: None, ..absent.clone() };
-        let rights = [("list", store.list("probes/", std::sync::Arc::new(|_| false)).await.is_ok()), ("read", store.read(&stored, 0..1).await.is_ok()), ("delete", store.delete(&absent).await.is_ok())];
+        let rights = [
+            ("list", store.list("probes/", std::sync::Arc::new(|_| false)).await.is_ok()),
+            ("read", store.read(&stored, 0..1).await.is_ok()),
+            ("delete", store.delete(&absent).await.is_ok()),
+        ];
         let needless: Vec<_> = rights.iter().filter(|(_, is_held)| *is_held).map(|(right, _)| *right).collect();
         checks.push(match needless.is_empty() {
             true => ok("rights", "this identity can't list, read or delete"),
-            false => warning("rights", format!("this identity can also {}", needless.join(", ")), "an agent needs only to put objects and retention, and read the lock settings"),
+            false => warning(
+                "rights",
+                format!("this identity can also {}", needless.join(", ")),
+                "an agent needs only to put objects and retention, and read the lock settings",
+            ),
         });
     }
     match store.hazards().await {
-        Ok(hazards) if hazards.is_empty() => checks.push(ok("bucket_rules", "no rule hides objects or outlasts their expiry")),
-        Ok(hazards) => checks.extend(hazards.into_iter().map(|hazard| problem("bucket_rules", hazard.problem, hazard.fix))),
-        Err(error) => checks.push(warning("bucket_rules", format!("not checked: {error}"), "run doctor once as an identity that can read the bucket's settings")),
+        Ok(hazards) if hazards.is_empty() => {
+            checks.push(ok("bucket_rules", "no rule hides objects or outlasts their expiry"))
+        }
+        Ok(hazards) => {
+            checks.extend(hazards.into_iter().map(|hazard| problem("bucket_rules", hazard.problem, hazard.fix)))
+        }
+        Err(error) => checks.push(warning(
+            "bucket_rules",
+            format!("not checked: {error}"),
+            "run doctor once as an identity that can read the bucket's settings",
+        )),
     }
 }

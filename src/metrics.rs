@@ -117,7 +117,9 @@ pub fn serve(runtime: &tokio::runtime::Handle, address: SocketAddr, metrics: Arc
     };
     let probe = |passes: fn(Option<Duration>) -> bool| {
         let metrics = metrics.clone();
-        get(async move || if passes(metrics.silence()) { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "no\n") })
+        get(async move || {
+            if passes(metrics.silence()) { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "no\n") }
+        })
     };
     let routes = axum::Router::new()
         .route("/metrics", get(expose))

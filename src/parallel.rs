@@ -4,7 +4,8 @@ use std::sync::{LazyLock, Mutex};
 
 /// The threads worth using on a node: the agent should not take a large machine over.
 pub fn threads() -> usize {
-    static THREADS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4)));
+    static THREADS: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4)));
     *THREADS
 }
 

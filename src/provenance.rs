@@ -15,9 +15,18 @@ pub enum Origin {
     /// Whatever this node reads, for a gap that can't be narrowed down.
     Node,
     /// `container` is `None` for a pod that vanished before its containers were seen.
-    Pod { namespace: String, pod: String, uid: String, container: Option<String> },
-    File { path: String },
-    Import { schema: String },
+    Pod {
+        namespace: String,
+        pod: String,
+        uid: String,
+        container: Option<String>,
+    },
+    File {
+        path: String,
+    },
+    Import {
+        schema: String,
+    },
 }
 
 impl fmt::Display for Origin {

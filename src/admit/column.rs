@@ -51,7 +51,9 @@ impl Check {
     pub fn items<'a>(&self, value: Json<'a>) -> Result<Vec<Item<'a>>, Fault> {
         let Some(list) = &self.field.list else { return Ok(vec![self.item(value)?]) };
         let items: Vec<_> = match (value.items(), value.text(), &list.separator) {
-            (Some(items), ..) => items.take(list.max_items + 1).map(|item| self.item(item)).collect::<Result<_, _>>()?,
+            (Some(items), ..) => {
+                items.take(list.max_items + 1).map(|item| self.item(item)).collect::<Result<_, _>>()?
+            }
             (_, Some(text), Some(separator)) => {
                 let parts = split(&text, separator)?.take(list.max_items + 1);
                 parts.map(|part| self.text(Cow::Owned(part.into()))).collect::<Result<_, _>>()?
@@ -61,7 +63,8 @@ impl Check {
         match list {
             _ if items.len() > list.max_items => Err(Fault::TooManyItems),
             List { keep_joined: true, separator: Some(separator), .. } => {
-                let texts = items.iter().filter_map(|item| if let Item::Text(text) = item { Some(&**text) } else { None });
+                let texts =
+                    items.iter().filter_map(|item| if let Item::Text(text) = item { Some(&**text) } else { None });
                 Ok(vec![Item::Text(texts.collect::<Vec<_>>().join(separator).into())])
             }
             _ => Ok(items),
@@ -114,7 +117,11 @@ impl Column {
             Kind::Timestamp { .. } => DataType::Timestamp(TimeUnit::Microsecond, None),
             Kind::Enum { .. } | Kind::Uuid | Kind::Sha256 | Kind::Ip | Kind::Pattern { .. } => DataType::Utf8,
         };
-        let values = if kind == DataType::Utf8 { Values::Text(Strings::new()) } else { Values::Numbers(Vec::new(), Nulls::default()) };
+        let values = if kind == DataType::Utf8 {
+            Values::Text(Strings::new())
+        } else {
+            Values::Numbers(Vec::new(), Nulls::default())
+        };
         Self { values, kind, rows: field.is_list_column().then(|| (vec![0], Nulls::default())) }
     }
 
@@ -140,17 +147,18 @@ impl Column {
         };
         let outcome = match &mut self.values {
             // The usual cases, which need no allocation.
-            Values::Text(strings) if value.kind == Type::Plain && check.is_stored_as_written => {
-                strings.push_if(&value.raw[1..value.raw.len() - 1], || if has_passed { Ok(()) } else { check.pass(value) })
+            Values::Text(strings) if value.kind == Type::Plain && check.is_stored_as_written => strings
+                .push_if(&value.raw[1..value.raw.len() - 1], || if has_passed { Ok(()) } else { check.pass(value) }),
+            Values::Numbers(numbers, _) if check.is_stored_as_written => {
+                value::number(&check.field.kind, value).map(|number| numbers.push(number.0))
             }
-            Values::Numbers(numbers, _) if check.is_stored_as_written => value::number(&check.field.kind, value).map(|number| numbers.push(number.0)),
             _ => check.items(value).map(|items| self.push_items(&items)),
         };
         outcome.inspect_err(|_| self.push_null())
     }
 
     /// For items that have passed, or that the agent made.
-    #[inline]
+    #[inline(always)]
     pub fn push_items(&mut self, items: &[Item<'_>]) {
         for item in items {
             match (&mut self.values, item) {
@@ -164,6 +172,7 @@ impl Column {
         }
     }
 
+    #[inline]
     pub fn push_null(&mut self) {
         match (&mut self.rows, &mut self.values) {
             (Some((ends, nulls)), values) => {
@@ -179,7 +188,10 @@ impl Column {
     }
 
     pub fn bytes(&self) -> usize {
-        let values = if let Values::Text(strings) = &self.values { strings.bytes() } else { 8 * self.values.len() };
+        let values = match &self.values {
+            Values::Text(strings) => strings.bytes(),
+            Values::Numbers(numbers, nulls) => 8 * numbers.len() + nulls.bytes(),
+        };
         values + self.rows.as_ref().map_or(0, |(ends, _)| 4 * ends.len())
     }
 
@@ -198,7 +210,8 @@ impl Column {
             }
         };
         let Some((ends, nulls)) = self.rows else { return values };
-        let (item, nulls) = (arrow_schema::Field::new("element", values.data_type().clone(), true), nulls.finish(ends.len() - 1));
+        let (item, nulls) =
+            (arrow_schema::Field::new("element", values.data_type().clone(), true), nulls.finish(ends.len() - 1));
         Arc::new(ListArray::new(item.into(), OffsetBuffer::new(ends.into()), values, nulls))
     }
 }

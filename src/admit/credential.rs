@@ -44,14 +44,25 @@ fn may_be_in(text: &[u8]) -> bool {
     // The multiplier shifts the fourth byte out.
     let slot = |four: [u8; 4]| (u32::from_le_bytes(four).wrapping_mul(0x3779_b100) >> 18) as usize;
     static STARTS: OnceLock<Box<[bool; 1 << 14]>> = OnceLock::new();
-    let starts = STARTS.get_or_init(|| {
-        let shapes = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse(&SHAPES.join("|")).expect("the shapes are valid");
-        let (literals, mut starts) = (Extractor::new().limit_literal_len(3).extract(&shapes), Box::new([false; 1 << 14]));
-        literals.literals().expect("each shape starts with three known bytes").iter().for_each(|start| starts[slot([start.as_bytes()[0], start.as_bytes()[1], start.as_bytes()[2], 0])] = true);
-        starts
-    });
+    let starts =
+        STARTS.get_or_init(|| {
+            let shapes = regex_syntax::ParserBuilder::new()
+                .unicode(false)
+                .utf8(false)
+                .build()
+                .parse(&SHAPES.join("|"))
+                .expect("the shapes are valid");
+            let (literals, mut starts) =
+                (Extractor::new().limit_literal_len(3).extract(&shapes), Box::new([false; 1 << 14]));
+            literals.literals().expect("each shape starts with three known bytes").iter().for_each(|start| {
+                starts[slot([start.as_bytes()[0], start.as_bytes()[1], start.as_bytes()[2], 0])] = true
+            });
+            starts
+        });
     // No shape fits in what is left after the last window.
-    text.array_windows().take(text.len().saturating_sub(SHORTEST - 1)).fold(false, |any, four| any | starts[slot(*four)])
+    text.array_windows()
+        .take(text.len().saturating_sub(SHORTEST - 1))
+        .fold(false, |any, four| any | starts[slot(*four)])
 }
 
 pub(super) fn is_in(text: &[u8]) -> bool {

@@ -57,11 +57,13 @@ impl Gate {
     /// The rule that a parsed line matches. `Ok(None)` for noise.
     pub fn select(&self, line: &[u8], is_well_formed: bool, max_depth: usize) -> Result<Option<&Rule>, Rejection> {
         let matched = self.rules.iter().find(|rule| rule.conditions.iter().all(|c| self.holds(c, line)));
-        let reject = |reason, rule: Option<&Rule>| Err(Rejection { reason, schema: rule.map(|r| r.schema), field: None });
+        let reject =
+            |reason, rule: Option<&Rule>| Err(Rejection { reason, schema: rule.map(|r| r.schema), field: None });
         if !is_well_formed {
             let mut is_marked = false;
             let depth = json::outline(line, |key| {
-                is_marked |= json::unescape(key).is_some_and(|key| self.marker_keys.iter().any(|m| m.as_bytes() == key));
+                is_marked |=
+                    json::unescape(key).is_some_and(|key| self.marker_keys.iter().any(|m| m.as_bytes() == key));
             });
             let text = line.trim_ascii();
             return match (is_marked && text.starts_with(b"{")) || (matched.is_some() && !text.is_empty()) {
@@ -70,11 +72,14 @@ impl Gate {
                 false => Ok(None),
             };
         }
-        let marked = || self.rules.iter().filter(|r| r.has_marker && self.record.get(r.conditions[0].0, line).is_some());
+        let marked =
+            || self.rules.iter().filter(|r| r.has_marker && self.record.get(r.conditions[0].0, line).is_some());
         match matched {
             None if marked().next().is_none() => Ok(None),
             _ if self.record.too_deep => reject(Reason::TooDeep, matched),
-            Some(rule) if self.record.repeated().any(|key| rule.is_declared(key)) => reject(Reason::RepeatedKey, matched),
+            Some(rule) if self.record.repeated().any(|key| rule.is_declared(key)) => {
+                reject(Reason::RepeatedKey, matched)
+            }
             Some(rule) => Ok(Some(rule)),
             None => match marked().find(|rule| self.holds(&rule.conditions[0], line)) {
                 Some(rule) => reject(Reason::Mismatch, Some(rule)),

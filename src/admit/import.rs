@@ -15,7 +15,9 @@ use crate::provenance::{LogId, Origin, Place, Tally};
 pub enum ImportError {
     #[error("record {record}, at line {line}, is not valid JSON in UTF-8; correct it or export it again")]
     Malformed { record: u64, line: usize },
-    #[error("the document at line {line} has no object or array at `{path}`; is it empty, an error reply, or another schema's?")]
+    #[error(
+        "the document at line {line} has no object or array at `{path}`; is it empty, an error reply, or another schema's?"
+    )]
     NoRecords { line: usize, path: KeyPath },
     #[error("record {record}, at line {line}, is rejected ({}): {}{}", .rejection.reason, .rejection.reason.explanation(),
         .field.as_ref().map(|field| format!(" ({field})")).unwrap_or_default())]
@@ -33,14 +35,21 @@ pub struct Imported {
 
 impl Admitter {
     /// Admits every record of `input`, and takes all pending rows. A rejection fails it unless `keep_going`.
-    pub fn import(&mut self, schema: &str, input: RawLine<'_>, now: Timestamp, keep_going: bool) -> Result<Imported, ImportError> {
+    pub fn import(
+        &mut self,
+        schema: &str,
+        input: RawLine<'_>,
+        now: Timestamp,
+        keep_going: bool,
+    ) -> Result<Imported, ImportError> {
         let input = input.0.strip_prefix(b"\xef\xbb\xbf").unwrap_or(input.0);
         let repaired = json::without_lone_surrogates(input);
         let input = repaired.as_deref().unwrap_or(input);
         let gate = self.gate(&[schema.to_owned()]);
         let compiled = self.schemas.iter().find(|each| each.schema.name == schema).expect("the caller found it bound");
         let origin = Origin::Import { schema: schema.to_owned() };
-        let (path, mut tally) = (compiled.schema.records.clone(), Tally::new(origin.clone(), vec![compiled.table.clone()]));
+        let (path, mut tally) =
+            (compiled.schema.records.clone(), Tally::new(origin.clone(), vec![compiled.table.clone()]));
         let log = Arc::new(LogId { origin, file: None });
         let line_at = |index: usize| 1 + memchr::memchr_iter(b'\n', &input[..index.min(input.len())]).count();
 
@@ -81,7 +90,8 @@ fn digest(schema: &str, batches: &[Batch]) -> crate::digest::Digest {
     let added = provenance().map(|field| field.name);
     for batch in batches {
         let columns = batch.rows().schema_ref().fields().iter().map(|field| field.name()).enumerate();
-        let kept: Vec<_> = columns.filter(|(_, name)| *name == "sink_offset" || !added.contains(name)).map(|c| c.0).collect();
+        let kept: Vec<_> =
+            columns.filter(|(_, name)| *name == "sink_offset" || !added.contains(name)).map(|c| c.0).collect();
         let rows = batch.rows().project(&kept).expect("the columns are the batch's own");
         arrow_json::LineDelimitedWriter::new(&mut hasher).write(&rows).expect("every column type has a JSON form");
     }

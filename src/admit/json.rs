@@ -1,6 +1,7 @@
 //! JSON values as views into a line. The parser's errors stop here, since they could quote their input.
 
 use std::borrow::Cow;
+use std::hash::Hasher;
 use std::sync::LazyLock;
 
 use jiter::{Jiter, JiterError, Peek};
@@ -56,6 +57,14 @@ pub(super) fn unescape(quoted: &[u8]) -> Option<Vec<u8>> {
     Jiter::new(quoted).next_str().ok().map(|text| text.as_bytes().to_vec())
 }
 
+/// Keyed at random for each process, since pods choose the text.
+#[inline(always)]
+pub(super) fn hash(text: &[u8]) -> u64 {
+    let mut hasher = foldhash::fast::FoldHasher::with_seed(0, foldhash::SharedSeed::global_random());
+    hasher.write(text);
+    hasher.finish()
+}
+
 /// Equality for short texts, without the cost of a call.
 #[inline(always)]
 pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
@@ -65,10 +74,12 @@ pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
     }
     a.len() == b.len()
         && match a.len() {
+            2..4 => ends::<2>(a, b),
             4..8 => ends::<4>(a, b),
             8..16 => ends::<8>(a, b),
             16..=32 => ends::<16>(a, b),
             33..=64 => ends::<32>(a, b),
+            65..=96 => ends::<32>(a, b) && a[32..64] == b[32..64],
             _ => a == b,
         }
 }
@@ -78,7 +89,7 @@ pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
 pub(super) fn end_of_plain(line: &[u8], mut at: usize) -> Option<usize> {
     at += Some(1).filter(|_| line.get(at) == Some(&b'"'))?;
     loop {
-        let bytes = u8x16::from_array(*line[at..].first_chunk()?);
+        let bytes = u8x16::from_array(*line.get(at..)?.first_chunk()?);
         let is_control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
         let stops = (bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | is_control).to_bitmask();
         if stops != 0 {
@@ -94,9 +105,9 @@ pub(super) fn end_of_plain(line: &[u8], mut at: usize) -> Option<usize> {
 #[inline]
 pub(super) fn skip(parser: &mut Jiter<'_>, peek: Peek) -> Result<Type, JiterError> {
     match peek {
-        Peek::String => parser.known_bytes().map(|text| {
-            if memchr::memchr(b'\\', text).is_some() { Type::Escaped } else { Type::Plain }
-        }),
+        Peek::String => parser
+            .known_bytes()
+            .map(|text| if memchr::memchr(b'\\', text).is_some() { Type::Escaped } else { Type::Plain }),
         Peek::True | Peek::False => parser.known_bool(peek).map(|_| Type::Bool),
         Peek::Null => parser.known_null().map(|()| Type::Null),
         Peek::Array => parser.known_skip(peek).map(|()| Type::Array),

@@ -28,12 +28,12 @@ use jiff::Timestamp;
 
 use self::column::{Check, Column, Item};
 use self::gate::{Gate, Rule};
-use self::record::Record;
-use self::table::{Stamp, Table, int};
 pub use self::pseudonym::{PseudonymKey, ShortKey};
 pub use self::recheck::{Recheck, columns_of};
+use self::record::Record;
 pub use self::scan::Scan;
 pub use self::table::Batch;
+use self::table::{Stamp, Table, int};
 pub use self::value::{duration, timestamp};
 pub use self::verdict::{Fault, Reason, Rejection, Verdict};
 use crate::policy::{OnViolation, Policy, Schema, Settings};
@@ -114,7 +114,7 @@ pub struct Admitter {
     max_line: usize,
     max_depth: usize,
     /// The last number sets apart rejections that get a row each.
-    folds: IndexMap<(Arc<LogId>, Rejection, usize), Fold>,
+    folds: IndexMap<(Arc<LogId>, Rejection, usize), Fold, foldhash::fast::RandomState>,
     single_rejections_left: usize,
     forbidden: Vec<usize>,
     drift: Drift,
@@ -130,7 +130,7 @@ impl Admitter {
             stamp: Stamp { node: settings.node.clone(), policy: policy.digest().to_string() },
             max_line: settings.max_line,
             max_depth: settings.max_depth,
-            folds: IndexMap::new(),
+            folds: IndexMap::default(),
             single_rejections_left: SINGLE_REJECTIONS,
             forbidden: Vec::new(),
             drift: Drift::default(),
@@ -158,7 +158,8 @@ impl Admitter {
 
     /// Names that the policy doesn't have are left out.
     pub fn gate(&mut self, admit: &[String]) -> GateId {
-        let position = |name: &String| self.schemas[..self.schemas.len() - 2].iter().position(|each| each.schema.name == *name);
+        let position =
+            |name: &String| self.schemas[..self.schemas.len() - 2].iter().position(|each| each.schema.name == *name);
         let entry = self.gates.entry(admit.iter().filter_map(position).collect());
         let id = GateId(entry.index());
         entry.or_insert_with_key(|indexes| {
@@ -178,6 +179,11 @@ impl Admitter {
     /// As [`Self::may_matter`], for a line that is in no buffer with others.
     pub fn may_matter_alone(&self, gate: GateId, line: RawLine<'_>) -> bool {
         line.0.len() > self.max_line || self.gates[gate.0].needles.any_in(line.0)
+    }
+
+    /// As [`Self::may_matter_alone`], for a line that is still inside a JSON string.
+    pub fn may_matter_quoted(&self, gate: GateId, quoted: RawLine<'_>) -> bool {
+        quoted.0.len() > self.max_line || self.gates[gate.0].needles.any_in_quoted(quoted.0)
     }
 
     pub fn max_line(&self) -> usize {
@@ -221,7 +227,9 @@ impl Admitter {
             *self.drift.withheld.entry((schema, name, fault)).or_default() += 1;
             withheld.push(Item::Text(compiled.names[name].as_str().into()));
         };
-        for (index, ((column, check), key)) in table.columns.iter_mut().zip(&compiled.checks).zip(&rule.fields).enumerate() {
+        for (index, ((column, check), key)) in
+            table.columns.iter_mut().zip(&compiled.checks).zip(&rule.fields).enumerate()
+        {
             if let Err(fault) = column.push(check, record.field(*key, line), is_closed || check.field.required) {
                 withhold(index, fault);
             }
@@ -235,7 +243,8 @@ impl Admitter {
         *self.drift.rejected.entry(rejection).or_default() += 1;
         let key = (place.log.clone(), rejection, self.single_rejections_left);
         self.single_rejections_left = self.single_rejections_left.saturating_sub(1);
-        let fold = self.folds.entry(key).or_insert(Fold { first: (place.offset, place.time), last_offset: 0, count: 0 });
+        let fold =
+            self.folds.entry(key).or_insert(Fold { first: (place.offset, place.time), last_offset: 0, count: 0 });
         (fold.last_offset, fold.count) = (place.offset, fold.count + 1);
         Verdict::Rejected(rejection)
     }
@@ -290,7 +299,11 @@ impl Admitter {
             let text = |text: &str| Item::Text(text.to_owned().into());
             let (count, last) = (Some(int(fold.count as i64)), Some(int(fold.last_offset as i64)));
             let values = [Some(text(&rejection.reason.to_string())), schema.map(text), field.map(text), count, last];
-            self.add_own_row(self.schemas.len() - 2, Place { log: &log, offset: fold.first.0, time: fold.first.1 }, values);
+            self.add_own_row(
+                self.schemas.len() - 2,
+                Place { log: &log, offset: fold.first.0, time: fold.first.1 },
+                values,
+            );
         }
         let mut batches = Vec::new();
         for Compiled { schema, table, open, .. } in &mut self.schemas {
@@ -337,16 +350,27 @@ impl Admitter {
 impl Compiled {
     fn new(schema: Schema, key: Option<&PseudonymKey>) -> Result<Self, NeedsPseudonymKey> {
         let checks = schema.fields.iter().map(|field| {
-            Check::new(field, key).ok_or_else(|| NeedsPseudonymKey { schema: schema.name.clone(), field: field.name.clone() })
+            Check::new(field, key)
+                .ok_or_else(|| NeedsPseudonymKey { schema: schema.name.clone(), field: field.name.clone() })
         });
-        let names = schema.fields.iter().map(|field| field.name.clone()).chain(schema.forbid.iter().map(|k| k.to_string()));
+        let names =
+            schema.fields.iter().map(|field| field.name.clone()).chain(schema.forbid.iter().map(|k| k.to_string()));
         let (checks, names) = (checks.collect::<Result<_, _>>()?, names.collect());
-        let guarded = (0..schema.fields.len()).filter(|index| schema.on_violation == OnViolation::Reject || schema.fields[*index].required).collect();
+        let guarded = (0..schema.fields.len())
+            .filter(|index| schema.on_violation == OnViolation::Reject || schema.fields[*index].required)
+            .collect();
         Ok(Self { table: schema.table(), checks, guarded, names, open: Open::default(), schema })
     }
 
     /// Finds what costs the whole record, before any of it is appended.
-    fn guard(&self, rule: &Rule, record: &Record, line: &[u8], forbidden: &[usize], unknown: u32) -> Result<(), Rejection> {
+    fn guard(
+        &self,
+        rule: &Rule,
+        record: &Record,
+        line: &[u8],
+        forbidden: &[usize],
+        unknown: u32,
+    ) -> Result<(), Rejection> {
         let reject = |reason, field| Err(Rejection { reason, schema: Some(rule.schema), field });
         let is_closed = self.schema.on_violation == OnViolation::Reject;
         for (index, check) in self.guarded.iter().map(|index| (*index, &self.checks[*index])) {

@@ -1,28 +1,26 @@
 //! Which rows of a column are null. Other rows cost nothing here.
 
-use arrow_buffer::{NullBuffer, NullBufferBuilder};
+use arrow_buffer::{BooleanBufferBuilder, NullBuffer};
 
-pub(super) struct Nulls(NullBufferBuilder);
-
-impl Default for Nulls {
-    fn default() -> Self {
-        Self(NullBufferBuilder::new(0))
-    }
-}
+#[derive(Default)]
+pub(super) struct Nulls(Vec<u32>);
 
 impl Nulls {
-    /// Rows come in order.
+    #[inline]
     pub fn add(&mut self, row: usize) {
-        self.0.append_n_non_nulls(row - self.0.len());
-        self.0.append_null();
+        self.0.push(row as u32);
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.len() / 8
+        4 * self.0.len()
     }
 
-    pub fn finish(mut self, rows: usize) -> Option<NullBuffer> {
-        self.0.append_n_non_nulls(rows - self.0.len());
-        self.0.finish()
+    pub fn finish(self, rows: usize) -> Option<NullBuffer> {
+        (!self.0.is_empty()).then(|| {
+            let mut valid = BooleanBufferBuilder::new(rows);
+            valid.append_n(rows, true);
+            self.0.into_iter().for_each(|row| valid.set_bit(row as usize, false));
+            valid.finish().into()
+        })
     }
 }

@@ -13,7 +13,8 @@ use crate::policy::{Field, Kind, Schema, provenance};
 
 /// A table's columns as admission builds them, with strings as dictionaries.
 pub fn columns_of<'a>(fields: impl IntoIterator<Item = &'a Field>) -> SchemaRef {
-    let column = |field: &Field| arrow_schema::Field::new(&field.name, Column::new(field).finish().data_type().clone(), true);
+    let column =
+        |field: &Field| arrow_schema::Field::new(&field.name, Column::new(field).finish().data_type().clone(), true);
     let own: Vec<_> = fields.into_iter().map(column).collect();
     Arc::new(Columns::new(own.into_iter().chain(provenance().iter().map(column)).collect::<Vec<_>>()))
 }
@@ -33,7 +34,10 @@ impl Recheck {
             false if is_built_in => TextCheck::new(&field.kind).and(TextCheck::new(&name(1024))),
             false => TextCheck::new(&field.kind),
         };
-        Self { columns: columns_of(&schema.fields), fields: schema.fields.iter().map(|field| (field.clone(), check(field))).collect() }
+        Self {
+            columns: columns_of(&schema.fields),
+            fields: schema.fields.iter().map(|field| (field.clone(), check(field))).collect(),
+        }
     }
 
     /// `rows` has [`Self::columns`]. Each distinct string is checked once.
@@ -47,7 +51,9 @@ impl Recheck {
                     Some(separator) => text.split(separator).all(|item| check.pass(item.as_bytes()).is_ok()),
                     None => check.pass(text.as_bytes()).is_ok(),
                 }),
-                (_, _, Kind::Int { min, max, .. }) => items.as_primitive::<Int64Type>().iter().flatten().all(|n| (*min..=*max).contains(&n)),
+                (_, _, Kind::Int { min, max, .. }) => {
+                    items.as_primitive::<Int64Type>().iter().flatten().all(|n| (*min..=*max).contains(&n))
+                }
                 _ => true,
             }
         })

@@ -1,6 +1,6 @@
 //! One pass over a line that notes where each key known to the policy is, and counts the others.
 
-use foldhash::HashMap;
+use hashbrown::HashTable;
 use jiter::{Jiter, Peek};
 
 use super::json::{self, Json, Type, same};
@@ -14,7 +14,7 @@ pub(super) const ROOT: KeyId = 0;
 struct Key {
     name: Box<[u8]>,
     parent: KeyId,
-    children: HashMap<Box<[u8]>, KeyId>,
+    children: HashTable<KeyId>,
 }
 
 /// What led to the next value last time, such as `,"time":`. Emitters repeat their key order, and the same bytes need
@@ -70,21 +70,36 @@ struct Pass<'a> {
 impl Record {
     pub fn new() -> Self {
         let keys = vec![Key::default()];
-        Self { keys, found: vec![Found::default()], steps: vec![Step::default(), Step::default()], line: 0, present: Vec::new(), repeats: Vec::new(), too_deep: false, stranger_names: None }
+        Self {
+            keys,
+            found: vec![Found::default()],
+            steps: vec![Step::default(), Step::default()],
+            line: 0,
+            present: Vec::new(),
+            repeats: Vec::new(),
+            too_deep: false,
+            stranger_names: None,
+        }
     }
 
     /// Makes a key known, with the objects above it.
     pub fn declare(&mut self, path: &KeyPath) -> KeyId {
         path.0.iter().fold(ROOT, |parent, name| {
-            let fresh = self.keys.len();
-            let id = *self.keys[parent].children.entry(name.as_bytes().into()).or_insert(fresh);
-            if id == fresh {
+            self.child(parent, name.as_bytes()).unwrap_or_else(|| {
+                let (id, mut children) = (self.keys.len(), std::mem::take(&mut self.keys[parent].children));
                 self.keys.push(Key { name: name.as_bytes().into(), parent, ..Key::default() });
                 self.found.push(Found::default());
                 self.steps.resize_with(2 * self.keys.len(), Step::default);
-            }
-            id
+                children.insert_unique(json::hash(name.as_bytes()), id, |id| json::hash(&self.keys[*id].name));
+                self.keys[parent].children = children;
+                id
+            })
         })
+    }
+
+    #[inline]
+    fn child(&self, parent: KeyId, name: &[u8]) -> Option<KeyId> {
+        self.keys[parent].children.iter_hash(json::hash(name)).copied().find(|id| same(&self.keys[*id].name, name))
     }
 
     /// Every known key's path, by its ID.
@@ -114,7 +129,9 @@ impl Record {
         let (line, start) = (pass.line, at);
         let mut step = Some(2 * parent);
         loop {
-            let guess = step.map(|step| &self.steps[step]).filter(|step| step.key != ROOT && line[at..].get(..step.text.len()).is_some_and(|text| same(text, &step.text)));
+            let guess = step.map(|step| &self.steps[step]).filter(|step| {
+                step.key != ROOT && line[at..].get(..step.text.len()).is_some_and(|text| same(text, &step.text))
+            });
             let key;
             (key, at) = match guess {
                 Some(step) => (Some(step.key), at + step.text.len()),
@@ -143,13 +160,17 @@ impl Record {
         let mut parser = Jiter::new(&pass.line[at..]);
         let peek = parser.peek().ok()?;
         let start = at + parser.current_index();
-        let (kind, end) = match key.filter(|key| peek == Peek::Object && !self.keys[*key].children.is_empty()) {
-            Some(key) => (Type::Object, self.object(pass, start, key, depth + 1)?),
-            None => (json::skip(&mut parser, peek).ok()?, at + parser.current_index()),
-        };
-        let room = pass.max_depth.saturating_sub(depth);
-        if matches!(kind, Type::Array | Type::Object) && end - start > 2 * room {
-            self.too_deep |= json::outline(&pass.line[start..end], |_| {}) > room;
+        if let Some(key) = key.filter(|key| peek == Peek::Object && !self.keys[*key].children.is_empty()) {
+            return Some(Span {
+                kind: Type::Object,
+                start: start as u32,
+                end: self.object(pass, start, key, depth + 1)? as u32,
+            });
+        }
+        let (kind, end) = (json::skip(&mut parser, peek).ok()?, at + parser.current_index());
+        let (text, room) = (&pass.line[start..end], pass.max_depth.saturating_sub(depth));
+        if matches!(kind, Type::Array | Type::Object) && memchr::memchr2_iter(b'[', b'{', text).nth(room).is_some() {
+            self.too_deep |= json::outline(text, |_| {}) > room;
         }
         Some(Span { kind, start: start as u32, end: end as u32 })
     }
@@ -157,21 +178,43 @@ impl Record {
     /// Parses up to an object's next value, and remembers the way there as `step`. Returns the key, or `None` at the
     /// object's end, and where it stopped. The key is itself `None` if no schema names it.
     #[inline(never)]
-    fn key(&mut self, line: &[u8], at: usize, is_first: bool, parent: KeyId, step: Option<usize>) -> Option<(Option<Option<KeyId>>, usize)> {
-        let mut parser = Jiter::new(&line[at..]);
-        let Some(written) = if is_first { parser.next_object_bytes() } else { parser.next_key_bytes() }.ok()? else {
-            return Some((None, at + parser.current_index()));
+    fn key(
+        &mut self,
+        line: &[u8],
+        at: usize,
+        is_first: bool,
+        parent: KeyId,
+        step: Option<usize>,
+    ) -> Option<(Option<Option<KeyId>>, usize)> {
+        let (mut parser, mut decoded) = (Jiter::new(&line[at..]), None);
+        let plain = json::end_of_plain(line, at + 1)
+            .filter(|end| !is_first && line[at] == b',' && line.get(*end) == Some(&b':'));
+        let (written, end) = match plain {
+            Some(end) => (&line[at + 2..end - 1], end + 1),
+            None => {
+                let length =
+                    if is_first { parser.next_object_bytes() } else { parser.next_key_bytes() }.ok()?.map(<[u8]>::len);
+                let Some(length) = length else { return Some((None, at + parser.current_index())) };
+                let written = &line[at + 1 + line[at..].iter().position(|byte| *byte == b'"')?..][..length];
+                decoded = written
+                    .contains(&b'\\')
+                    .then(|| json::unescape(&[b"\"", written, b"\""].concat()).unwrap_or(vec![0xff]));
+                (written, at + parser.current_index())
+            }
         };
-        let decoded = written.contains(&b'\\').then(|| json::unescape(&[b"\"", written, b"\""].concat()).unwrap_or(vec![0xff]));
         let name = decoded.as_deref().unwrap_or(written);
-        let key = self.keys[parent].children.get(name).copied();
+        let key = self.child(parent, name);
         if key.is_none() {
             self.found[parent].strangers += 1;
-            self.stranger_names.iter_mut().for_each(|names| names.push((parent, String::from_utf8_lossy(name).into_owned())));
+            self.stranger_names
+                .iter_mut()
+                .for_each(|names| names.push((parent, String::from_utf8_lossy(name).into_owned())));
         }
-        let end = at + parser.current_index();
         let end = end + line[end..].iter().take_while(|byte| **byte == b' ').count();
-        if let Some((key, step)) = key.zip(step).filter(|_| end - at <= LONGEST_STEP) {
+        // Where the order never repeats, learning it on every line would be a waste.
+        let is_worth_learning =
+            |step: &usize| end - at <= LONGEST_STEP && (self.line.is_multiple_of(8) || self.steps[*step].key == ROOT);
+        if let Some((key, step)) = key.zip(step.filter(is_worth_learning)) {
             let step = &mut self.steps[step];
             step.key = key;
             line[at..end].clone_into(&mut step.text);
@@ -223,8 +266,12 @@ impl Record {
     }
 
     fn is_blocked(&self, id: KeyId) -> bool {
-        let parents = std::iter::successors(Some(id), |id| Some(self.keys[*id].parent).filter(|parent| *parent != ROOT));
-        parents.map(|id| &self.found[id]).find(|key| key.line == self.line).is_some_and(|key| !matches!(key.value.kind, Type::Null | Type::Object))
+        let parents =
+            std::iter::successors(Some(id), |id| Some(self.keys[*id].parent).filter(|parent| *parent != ROOT));
+        parents
+            .map(|id| &self.found[id])
+            .find(|key| key.line == self.line)
+            .is_some_and(|key| !matches!(key.value.kind, Type::Null | Type::Object))
     }
 }
 

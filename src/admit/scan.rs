@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use atoi::FromRadix16;
 use memchr::memmem::Finder;
 
 use super::RawLine;
@@ -11,8 +12,10 @@ use crate::policy::{Condition, Scalar, Schema, Test};
 pub(super) struct Needles {
     /// `None` if any line may be a record.
     texts: Option<Vec<Finder<'static>>>,
+    /// The same without their quotes, which a second round of JSON encoding would escape.
+    bare: Option<Vec<Finder<'static>>>,
     escape: Finder<'static>,
-    /// The UTF-16 units of the texts, sorted.
+    /// The UTF-16 units of the texts and of a backslash, sorted.
     units: Vec<u16>,
 }
 
@@ -29,26 +32,43 @@ impl Needles {
         });
         let mut units: Vec<_> = texts.iter().flatten().flat_map(|text| text.encode_utf16()).collect();
         units.retain(|unit| *unit != u16::from(b'"'));
+        units.push(b'\\'.into());
         units.sort_unstable();
-        let texts = texts.map(|texts| texts.iter().map(|text| Finder::new(text).into_owned()).collect());
-        Self { texts, escape: Finder::new(b"\\u"), units }
+        let finders = |trimmed: &[char]| {
+            texts
+                .as_ref()
+                .map(|texts| texts.iter().map(|text| Finder::new(text.trim_matches(trimmed)).into_owned()).collect())
+        };
+        let escape = Finder::new(if units.iter().all(|unit| *unit < 0x100) { r"\u00" } else { r"\u" });
+        Self { texts: finders(&[]), bare: finders(&['"']), escape, units }
     }
 
     pub(super) fn any_in(&self, line: &[u8]) -> bool {
-        let has = |texts: &Vec<Finder<'_>>| texts.iter().any(|text| text.find(line).is_some());
-        self.texts.as_ref().is_none_or(has) || self.find_escape(line).is_some()
+        self.any_of(self.texts.as_deref(), line)
+    }
+
+    pub(super) fn any_in_quoted(&self, line: &[u8]) -> bool {
+        self.any_of(self.bare.as_deref(), line)
+    }
+
+    fn any_of(&self, texts: Option<&[Finder<'_>]>, line: &[u8]) -> bool {
+        texts.is_none_or(|texts| texts.iter().any(|text| text.find(line).is_some())) || self.find_escape(line).is_some()
     }
 
     fn find_escape(&self, bytes: &[u8]) -> Option<usize> {
-        let unit = |at: usize| u16::from_str_radix(str::from_utf8(bytes.get(at + 2..at + 6)?).ok()?, 16).ok();
+        let unit = |at: usize| bytes.get(at + 2..at + 6).map(|digits| u16::from_radix_16(digits).0);
         // Many logs have no escape at all, and one byte is quicker to rule out than two.
         let first = memchr::memchr(b'\\', bytes)?;
-        self.escape.find_iter(&bytes[first..]).map(|at| first + at).find(|at| unit(*at).is_some_and(|unit| self.units.binary_search(&unit).is_ok()))
+        self.escape
+            .find_iter(&bytes[first..])
+            .map(|at| first + at)
+            .find(|at| unit(*at).is_some_and(|unit| self.units.binary_search(&unit).is_ok()))
     }
 }
 
 fn needles_of(schema: &Schema) -> Option<Vec<String>> {
-    let quoted = |text: &String, end| (!text.contains(|c| c < ' ' || c == '"' || c == '\\')).then(|| format!("\"{text}{end}"));
+    let quoted =
+        |text: &String, end| (!text.contains(|c| c < ' ' || c == '"' || c == '\\')).then(|| format!("\"{text}{end}"));
     if let Some(marker) = &schema.marker {
         return Some(vec![quoted(marker.0.last()?, "\"")?]);
     }

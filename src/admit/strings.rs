@@ -1,14 +1,12 @@
 //! A dictionary-encoded string column that checks each distinct value once.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, DictionaryArray, Int32Array, StringArray};
 use arrow_buffer::OffsetBuffer;
-use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::json::same;
+use super::json::{self, same};
 use super::nulls::Nulls;
 use super::verdict::Fault;
 
@@ -32,15 +30,22 @@ pub(super) struct Strings {
     /// `None` once the column has proved unique.
     known: Option<HashTable<Known>>,
     repeats: usize,
-    hasher: RandomState,
     /// The previous row's value, which in many columns is this row's too. At first it is the empty string, key 0.
     last: Known,
 }
 
 impl Strings {
     pub fn new() -> Self {
-        let (keys, nulls, bytes, repeats, hasher) = Default::default();
-        Self { keys, nulls, bytes, offsets: vec![0, 0], known: Some(HashTable::new()), repeats, hasher, last: Known { key: 0, start: 0, end: 0 } }
+        let (keys, nulls, bytes, repeats) = Default::default();
+        Self {
+            keys,
+            nulls,
+            bytes,
+            offsets: vec![0, 0],
+            known: Some(HashTable::new()),
+            repeats,
+            last: Known { key: 0, start: 0, end: 0 },
+        }
     }
 
     /// The rows, values and bytes that it holds.
@@ -70,10 +75,10 @@ impl Strings {
 
     #[inline]
     fn find_or_add(&mut self, text: &[u8], check: impl FnOnce() -> Result<(), Fault>) -> Result<Known, Fault> {
-        let Self { bytes, hasher, .. } = self;
+        let bytes = &mut self.bytes;
         let mut hash = 0;
         if let Some(known) = &self.known {
-            hash = hash_of(hasher, text);
+            hash = json::hash(text);
             for found in known.iter_hash(hash) {
                 if same(found.within(bytes), text) {
                     self.repeats += 1;
@@ -82,11 +87,15 @@ impl Strings {
             }
         }
         check()?;
-        let fresh = Known { key: self.offsets.len() as i32 - 1, start: bytes.len() as u32, end: (bytes.len() + text.len()) as u32 };
+        let fresh = Known {
+            key: self.offsets.len() as i32 - 1,
+            start: bytes.len() as u32,
+            end: (bytes.len() + text.len()) as u32,
+        };
         bytes.extend_from_slice(text);
         self.offsets.push(fresh.end as i32);
         if let Some(known) = &mut self.known {
-            known.insert_unique(hash, fresh, |known| hash_of(hasher, known.within(bytes)));
+            known.insert_unique(hash, fresh, |known| json::hash(known.within(bytes)));
             if known.len() == TRIAL && self.repeats < TRIAL / 128 {
                 self.known = None;
             }
@@ -106,6 +115,7 @@ impl Strings {
         self.keys.extend(std::iter::repeat_n(self.keys[self.keys.len() - 1], count - 1));
     }
 
+    #[inline]
     pub fn push_null(&mut self) {
         self.nulls.add(self.keys.len());
         self.keys.push(0);
@@ -116,7 +126,10 @@ impl Strings {
     }
 
     pub fn bytes(&self) -> usize {
-        4 * (self.keys.len() + self.offsets.len()) + self.nulls.bytes() + self.bytes.len() + self.known.as_ref().map_or(0, HashTable::allocation_size)
+        4 * (self.keys.len() + self.offsets.len())
+            + self.nulls.bytes()
+            + self.bytes.len()
+            + self.known.as_ref().map_or(0, HashTable::allocation_size)
     }
 
     pub fn finish(self) -> ArrayRef {
@@ -131,11 +144,4 @@ impl Known {
     fn within(self, bytes: &[u8]) -> &[u8] {
         &bytes[self.start as usize..self.end as usize]
     }
-}
-
-#[inline(always)]
-fn hash_of(hasher: &RandomState, text: &[u8]) -> u64 {
-    let mut hasher = hasher.build_hasher();
-    std::hash::Hasher::write(&mut hasher, text);
-    std::hash::Hasher::finish(&hasher)
 }

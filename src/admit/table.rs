@@ -91,12 +91,15 @@ impl Table {
                 }
                 _ => [None; 4],
             };
-            let values = [Some(&*stamp.node), namespace, pod, uid, container, log.file.as_deref(), Some(&*stamp.policy)];
+            let values =
+                [Some(&*stamp.node), namespace, pod, uid, container, log.file.as_deref(), Some(&*stamp.policy)];
             names.iter_mut().zip(values).for_each(|(column, value)| column.push_run(value, *rows));
         }
         let [node, namespace, pod, uid, container, file, policy] = names.map(Strings::finish);
-        let [time, offset, withheld, unknown] = [self.time, self.offset, self.withheld, self.unknown].map(Column::finish);
-        let added: [ArrayRef; 11] = [time, node, namespace, pod, uid, container, file, offset, policy, withheld, unknown];
+        let [time, offset, withheld, unknown] =
+            [self.time, self.offset, self.withheld, self.unknown].map(Column::finish);
+        let added: [ArrayRef; 11] =
+            [time, node, namespace, pod, uid, container, file, offset, policy, withheld, unknown];
         let arrays = self.columns.into_iter().map(Column::finish).chain(added);
         let names = fields.iter().map(|field| field.name.clone()).chain(provenance().map(|field| field.name));
         let rows = RecordBatch::try_from_iter_with_nullable(names.zip(arrays).map(|(name, array)| (name, array, true)));

@@ -35,11 +35,17 @@ impl TextCheck {
     /// What passes is UTF-8.
     #[inline]
     pub fn pass(&self, text: &[u8]) -> Result<(), Fault> {
-        let compile = || Shape::of(&self.kind).and_then(|shape| Some((Language::of(&shape)?, matches!(self.kind, Kind::Pattern { .. }) && shape.can_spell())));
+        let compile = || {
+            Shape::of(&self.kind).and_then(|shape| {
+                Some((Language::of(&shape)?, matches!(self.kind, Kind::Pattern { .. }) && shape.can_spell()))
+            })
+        };
         match self.language.get_or_init(compile) {
             _ if text.is_empty() => Ok(()),
             Some((language, _)) if text.len() > language.max_len => Err(Fault::TooLong),
-            Some((language, is_open_ended)) if language.admits(text) && (text.is_ascii() || str::from_utf8(text).is_ok()) => {
+            Some((language, is_open_ended))
+                if language.admits(text) && (text.is_ascii() || str::from_utf8(text).is_ok()) =>
+            {
                 if *is_open_ended && credential::is_in(text) { Err(Fault::Credential) } else { Ok(()) }
             }
             _ => Err(Fault::NotAllowed),
@@ -64,7 +70,9 @@ pub(super) fn number(kind: &Kind, value: Json<'_>) -> Result<Number, Fault> {
             let number = digits(*quoted).and_then(|digits| integer(&digits));
             in_range(number.map(i128::from), i128::from(*min)..i128::from(*max) + 1)
         }
-        Kind::Float { quoted } => digits(*quoted).and_then(|d| float(&d)).map(|float| Number(float.to_bits() as i64)).ok_or(Fault::WrongType),
+        Kind::Float { quoted } => {
+            digits(*quoted).and_then(|d| float(&d)).map(|float| Number(float.to_bits() as i64)).ok_or(Fault::WrongType)
+        }
         Kind::Timestamp { unit } => {
             let nanoseconds = match (value.kind, unit) {
                 (Type::Number, Some(unit)) => nanoseconds(value.raw, *unit),
@@ -86,7 +94,8 @@ pub(super) fn number(kind: &Kind, value: Json<'_>) -> Result<Number, Fault> {
 }
 
 pub(super) fn integer(digits: &[u8]) -> Option<i64> {
-    atoi::atoi(digits).filter(|_| digits.iter().skip(1).all(u8::is_ascii_digit) && digits.last().is_some_and(u8::is_ascii_digit))
+    atoi::atoi(digits)
+        .filter(|_| digits.iter().skip(1).all(u8::is_ascii_digit) && digits.last().is_some_and(u8::is_ascii_digit))
 }
 
 fn float(digits: &[u8]) -> Option<f64> {
@@ -114,9 +123,16 @@ pub fn timestamp(text: &[u8]) -> Option<Timestamp> {
             _ => return None,
         };
         let scale = 10_i32.pow(9_u32.checked_sub(fraction.len() as u32)?);
-        let (nanoseconds, _) = Some(i32::from_radix_10(fraction)).filter(|(_, used)| *used == fraction.len() && *used > 0)?;
+        let (nanoseconds, _) =
+            Some(i32::from_radix_10(fraction)).filter(|(_, used)| *used == fraction.len() && *used > 0)?;
         if MINUTE.get().0 != *minute {
-            MINUTE.set((*minute, Some([minute, &b"00Z"[..]].concat()).filter(|_| minute[16] == b':').and_then(|start| any_timestamp(&start)).map(Timestamp::as_second)));
+            MINUTE.set((
+                *minute,
+                Some([minute, &b"00Z"[..]].concat())
+                    .filter(|_| minute[16] == b':')
+                    .and_then(|start| any_timestamp(&start))
+                    .map(Timestamp::as_second),
+            ));
         }
         Timestamp::new(MINUTE.get().1? + i64::from_radix_10(&seconds).0, nanoseconds * scale).ok()
     });
@@ -141,9 +157,28 @@ mod tests {
 
     #[test]
     fn a_remembered_minute_changes_no_time() {
-        let minutes = ["2027-01-01T07:18:", "2027-01-01 07:19:", "1969-12-31T23:59:", "2027-02-30T07:18:", "20270101T071800.0", "9999-12-31T23:59:"];
+        let minutes = [
+            "2027-01-01T07:18:",
+            "2027-01-01 07:19:",
+            "1969-12-31T23:59:",
+            "2027-02-30T07:18:",
+            "20270101T071800.0",
+            "9999-12-31T23:59:",
+        ];
         for minute in minutes {
-            for rest in ["00Z", "59Z", "60Z", "07.5Z", "07.Z", "07.123456789Z", "07.1234567891Z", "07.-1Z", "07,5Z", "07.5+01:00", "7Z"] {
+            for rest in [
+                "00Z",
+                "59Z",
+                "60Z",
+                "07.5Z",
+                "07.Z",
+                "07.123456789Z",
+                "07.1234567891Z",
+                "07.-1Z",
+                "07,5Z",
+                "07.5+01:00",
+                "7Z",
+            ] {
                 let text = format!("{minute}{rest}");
                 assert_eq!(timestamp(text.as_bytes()), any_timestamp(text.as_bytes()), "{text}");
             }
@@ -152,7 +187,21 @@ mod tests {
 
     #[test]
     fn an_integer_is_all_of_its_text() {
-        for text in ["0", "-7", "+7", "", "-", "1.0", "1e3", "7 ", "x7", "--7", "9223372036854775807", "9223372036854775808", "-9223372036854775808"] {
+        for text in [
+            "0",
+            "-7",
+            "+7",
+            "",
+            "-",
+            "1.0",
+            "1e3",
+            "7 ",
+            "x7",
+            "--7",
+            "9223372036854775807",
+            "9223372036854775808",
+            "-9223372036854775808",
+        ] {
             assert_eq!(integer(text.as_bytes()), text.parse().ok(), "{text}");
         }
     }

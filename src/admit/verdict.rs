@@ -8,7 +8,10 @@ use serde::Serialize;
 pub enum Verdict {
     Noise,
     /// `schema` is a place among the policy's schemas. A clean row has nothing withheld and no unknown key.
-    Admitted { schema: usize, clean: bool },
+    Admitted {
+        schema: usize,
+        clean: bool,
+    },
     Rejected(Rejection),
 }
 

@@ -27,7 +27,10 @@ impl DriftLog {
         for (schema, count) in drift.unknown {
             let schema = admitter.schema(schema);
             metrics.unknown_keys.get_or_create(&[("table", schema.table())]).inc_by(count);
-            once(format!("dropped undeclared keys from a {} record; `run --dry-run --show-unknown-keys` names them", schema.name));
+            once(format!(
+                "dropped undeclared keys from a {} record; `run --dry-run --show-unknown-keys` names them",
+                schema.name
+            ));
         }
         for (rejection, count) in drift.rejected {
             metrics.rejected.get_or_create(&[("reason", rejection.reason.to_string())]).inc_by(count);

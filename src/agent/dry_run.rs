@@ -48,14 +48,20 @@ pub fn dry_run(mandate: &Mandate, shows_unknown_keys: bool) -> Result<Preview, A
     while tail.progress() != Progress::CaughtUp {
         tail.read(&mut readers, ROOM, now);
         for batch in readers[0].admitter.take() {
-            preview.first_rows.entry(batch.table().to_owned()).or_insert_with(|| crate::rows::to_json(&batch.rows().slice(0, 1)).remove(0).into());
+            preview
+                .first_rows
+                .entry(batch.table().to_owned())
+                .or_insert_with(|| crate::rows::to_json(&batch.rows().slice(0, 1)).remove(0).into());
         }
     }
     preview.sources = tail.end_period();
     let admitter = &mut readers[0].admitter;
     let drift = admitter.take_drift();
-    let drifted = |schema: Option<&str>, field: Option<&str>, why, count| {
-        Drifted { schema: schema.map(str::to_owned), field: field.map(str::to_owned), why, count }
+    let drifted = |schema: Option<&str>, field: Option<&str>, why, count| Drifted {
+        schema: schema.map(str::to_owned),
+        field: field.map(str::to_owned),
+        why,
+        count,
     };
     let name = |schema| Some(admitter.schema(schema).name.as_str());
     for ((schema, field, fault), count) in drift.withheld {
@@ -67,7 +73,11 @@ pub fn dry_run(mandate: &Mandate, shows_unknown_keys: bool) -> Result<Preview, A
     }
     let why = "the schema does not declare it";
     preview.unknown_keys = match shows_unknown_keys {
-        true => drift.unknown_names.iter().map(|((schema, key), count)| drifted(name(*schema), Some(key), why, *count)).collect(),
+        true => drift
+            .unknown_names
+            .iter()
+            .map(|((schema, key), count)| drifted(name(*schema), Some(key), why, *count))
+            .collect(),
         false => drift.unknown.iter().map(|(schema, count)| drifted(name(*schema), None, why, *count)).collect(),
     };
     Ok(preview)

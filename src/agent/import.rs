@@ -44,7 +44,13 @@ pub fn import(
     Ok(outcome)
 }
 
-fn store(mandate: &Mandate, to: Destination, schema: &str, imported: Imported, now: jiff::Timestamp) -> Result<bool, AgentError> {
+fn store(
+    mandate: &Mandate,
+    to: Destination,
+    schema: &str,
+    imported: Imported,
+    now: jiff::Timestamp,
+) -> Result<bool, AgentError> {
     let (policy, mut station) = (&mandate.approved.policy, Station::open(&mandate.settings, to)?);
     let (spool, limit) = (&station.spool, station.limit);
     recover(spool, &mandate.settings, limit)?;

@@ -1,8 +1,8 @@
 //! Tail, admit and spool, joined. [`Agent`] takes one step at a time and starts no thread, so that a simulation can
 //! drive it; `run` gives it discovery, an uploader and a clock.
 
-pub mod dry_run;
 mod drift;
+pub mod dry_run;
 pub mod import;
 mod reload;
 pub mod run;
@@ -131,7 +131,13 @@ fn recover(spool: &Spool, settings: &Settings, limit: Limit) -> Result<Option<Ar
 
 impl Agent {
     /// Discovery must be given [`Self::bindings`]. Its first survey goes to [`Self::see`] before [`Self::start`].
-    pub fn new(mandate: Mandate, spool: Arc<Spool>, limit: Limit, metrics: Arc<Metrics>, now: Now) -> Result<Self, AgentError> {
+    pub fn new(
+        mandate: Mandate,
+        spool: Arc<Spool>,
+        limit: Limit,
+        metrics: Arc<Metrics>,
+        now: Now,
+    ) -> Result<Self, AgentError> {
         let (readers, bindings) = (mandate.readers()?, mandate.bindings());
         let earlier = recover(&spool, &mandate.settings, limit)?;
         let tail = Tail::new(bindings.clone(), earlier, spool.positions()?, &mandate.settings);
@@ -197,7 +203,9 @@ impl Agent {
             self.metrics.read_bytes.inc_by(self.tail.read(&mut self.readers, room, now));
         }
         let progress = if is_paused { Progress::Waiting } else { self.tail.progress() };
-        if now.steady >= self.measured_at + Duration::from_secs(1) && (progress != Progress::CaughtUp || self.metrics.is_behind()) {
+        if now.steady >= self.measured_at + Duration::from_secs(1)
+            && (progress != Progress::CaughtUp || self.metrics.is_behind())
+        {
             self.measure(now);
         }
         let pending = self.readers.iter().map(|reader| reader.admitter.pending_bytes()).fold(0, usize::saturating_add);

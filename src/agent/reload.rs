@@ -22,7 +22,10 @@ pub struct Reload {
 }
 
 fn stamps(paths: &[PathBuf]) -> Vec<Option<(u64, i64, i64)>> {
-    paths.iter().map(|path| path.metadata().ok().map(|about| (about.ino(), about.ctime(), about.ctime_nsec()))).collect()
+    paths
+        .iter()
+        .map(|path| path.metadata().ok().map(|about| (about.ino(), about.ctime(), about.ctime_nsec())))
+        .collect()
 }
 
 impl Reload {

@@ -28,7 +28,11 @@ const LAST_UPLOAD: Duration = Duration::from_millis(8500);
 pub enum Destination {
     Archive(String),
     /// Something that passes parcels on to an archive. `home` names it, as a URL does an archive.
-    Relay { home: String, limit: Limit, open: Box<OpenOutlet> },
+    Relay {
+        home: String,
+        limit: Limit,
+        open: Box<OpenOutlet>,
+    },
 }
 
 pub type OpenOutlet = dyn FnOnce(Chain, KeyFile) -> Result<Box<dyn Outlet>, AgentError>;
@@ -88,7 +92,10 @@ impl Station {
             Destination::Archive(url) => {
                 let store = runtime.block_on(store::open(&url))?;
                 let chain = chain_in(&spool, &settings.node, &store::identity(&url))?;
-                (Box::new(ArchiveOutlet::new(store, chain, key, Arc::new(SystemClock), settings.upload_rate)), Limit(None))
+                (
+                    Box::new(ArchiveOutlet::new(store, chain, key, Arc::new(SystemClock), settings.upload_rate)),
+                    Limit(None),
+                )
             }
             Destination::Relay { home, limit, open } => (open(chain_in(&spool, &settings.node, &home)?, key)?, limit),
         };
@@ -100,7 +107,8 @@ impl Station {
 
     pub fn listen(&self, address: std::net::SocketAddr) -> Result<(), AgentError> {
         let runtime = self.runtime.as_ref().expect("it is there until the drop");
-        crate::metrics::serve(runtime.handle(), address, self.metrics.clone()).map_err(setup_error("listen on --listen"))
+        crate::metrics::serve(runtime.handle(), address, self.metrics.clone())
+            .map_err(setup_error("listen on --listen"))
     }
 
     fn start(&mut self, mandate: Mandate, watches: bool) -> Result<(Agent, Discovery), AgentError> {
@@ -131,7 +139,9 @@ impl Station {
         drained?;
         self.flush(signalled)?;
         let unread = discovery.faults.first_key_value();
-        unread.map_or(Ok(()), |(path, error)| Err(AgentError::Setup(format!("could not read {}: {error}", path.display()))))
+        unread.map_or(Ok(()), |(path, error)| {
+            Err(AgentError::Setup(format!("could not read {}: {error}", path.display())))
+        })
     }
 
     /// Follows the logs until a signal.
@@ -224,7 +234,10 @@ impl Station {
         while self.spool.outbox_bytes() > 0 {
             self.uploader.check(signalled.is_none().then_some(PATIENCE))?;
             if signalled.is_some_and(|at| at.elapsed() > LAST_UPLOAD) {
-                tracing::warn!(bytes = self.spool.outbox_bytes(), "stopping; what was not uploaded waits for the next start");
+                tracing::warn!(
+                    bytes = self.spool.outbox_bytes(),
+                    "stopping; what was not uploaded waits for the next start"
+                );
                 break;
             }
             if let Ok(Event::Stop(at)) = self.events.1.recv_timeout(TICK) {

@@ -57,7 +57,9 @@ impl KeyFile {
 pub fn chain_in(spool: &Spool, node: &str, home: &str) -> Result<Chain, AgentError> {
     match spool.chain()? {
         Some(chain) if chain.home == home => return Ok(chain),
-        Some(chain) => tracing::warn!(from = chain.home, to = home, "the archive has changed; starting a new chain there"),
+        Some(chain) => {
+            tracing::warn!(from = chain.home, to = home, "the archive has changed; starting a new chain there")
+        }
         None => {}
     }
     let chain = Chain::new(node, home);
@@ -90,7 +92,14 @@ impl ArchiveOutlet {
         Ok(self.policy.insert((digest, policy)).1.clone())
     }
 
-    async fn put(&self, path: &str, bytes: Bytes, digest: Digest, mode: LockMode, until: Timestamp) -> Result<(), AgentError> {
+    async fn put(
+        &self,
+        path: &str,
+        bytes: Bytes,
+        digest: Digest,
+        mode: LockMode,
+        until: Timestamp,
+    ) -> Result<(), AgentError> {
         if let Some(limit) = &self.limit {
             limit.until_ready().await;
         }
@@ -110,7 +119,8 @@ impl Outlet for ArchiveOutlet {
         };
         let lock = (mode, policy.longest_retention_days());
         // After a jump of this node's clock, the skew from the last reply is stale.
-        let is_late = self.clock.now().wall.duration_since(parcel.report.since).abs() > jiff::SignedDuration::from_hours(2);
+        let is_late =
+            self.clock.now().wall.duration_since(parcel.report.since).abs() > jiff::SignedDuration::from_hours(2);
         if self.checked.take() != Some(lock) || is_late {
             self.store.check_lock(mode, days(lock.1)).await?;
         }
@@ -137,7 +147,9 @@ impl Outlet for ArchiveOutlet {
         let uploads = futures::stream::iter(0..objects.len()).map(Ok);
         let upload = async |index: usize| {
             let object = &manifest.objects[index];
-            outlet.put(&object.path, spool.object(id, index, &objects[index])?, object.sha256, mode, object.expires).await
+            outlet
+                .put(&object.path, spool.object(id, index, &objects[index])?, object.sha256, mode, object.expires)
+                .await
         };
         uploads.try_for_each_concurrent(PARALLEL_OBJECTS, &upload).await?;
         self.checked = Some(lock);
@@ -193,7 +205,8 @@ impl Uploader {
                         // The jitter keeps a fleet from returning all at once after an outage.
                         let wait = backoff.mul_f64(0.5 + f64::from(getrandom::u32().unwrap_or(0) % 512) / 1024.0);
                         let _ = tokio::time::timeout(wait, rung.wait_for(|hurry| *hurry != is_hurried)).await;
-                        backoff = (backoff * 2).min(if *rung.borrow() { Duration::from_secs(1) } else { LONGEST_RETRY });
+                        backoff =
+                            (backoff * 2).min(if *rung.borrow() { Duration::from_secs(1) } else { LONGEST_RETRY });
                     }
                 }
             }
@@ -218,7 +231,9 @@ impl Uploader {
         let mut status = self.status.lock().expect("no holder panics");
         match (status.fatal.take(), &status.failing) {
             (Some(error), _) => Err(error),
-            (_, Some((since, cause))) if patience.is_some_and(|most| since.elapsed() > most) => Err(AgentError::NotStored(cause.clone())),
+            (_, Some((since, cause))) if patience.is_some_and(|most| since.elapsed() > most) => {
+                Err(AgentError::NotStored(cause.clone()))
+            }
             _ => Ok(()),
         }
     }
@@ -236,7 +251,8 @@ impl Status {
             Err(AgentError::Store(error @ (StoreError::Unavailable(_) | StoreError::Denied(_)))) => {
                 metrics.upload_errors.inc();
                 tracing::warn!(%error, retry_within = ?backoff, "upload failed; the records wait in the spool");
-                self.failing = Some((self.failing.take().map_or_else(Instant::now, |(since, _)| since), error.to_string()));
+                self.failing =
+                    Some((self.failing.take().map_or_else(Instant::now, |(since, _)| since), error.to_string()));
                 Some(true)
             }
             Err(error) => {

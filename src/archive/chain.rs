@@ -59,7 +59,14 @@ impl Chain {
     }
 
     /// `lock` is the mode that it will be stored under. `now` is by this node's clock, and `skew` makes it the store's.
-    pub fn append(&mut self, parcel: Parcel, (policy, lock): (&Policy, LockMode), signer: &Signer, now: Timestamp, skew: SignedDuration) -> Link {
+    pub fn append(
+        &mut self,
+        parcel: Parcel,
+        (policy, lock): (&Policy, LockMode),
+        signer: &Signer,
+        now: Timestamp,
+        skew: SignedDuration,
+    ) -> Link {
         let written = after(now, skew);
         // The clock may have been wrong when the parcel was sealed, in either direction, and been set right since.
         self.sealed = after(parcel.report.sealed, skew).max(self.sealed).min(written);

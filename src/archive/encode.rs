@@ -22,6 +22,7 @@ use crate::provenance::day_of;
 
 /// Starting a thread costs about as much as encoding a few hundred rows.
 const ROWS_WORTH_THREADS: usize = 4096;
+const FOOTER_FOR_A_COLUMN: usize = 256;
 
 /// A Parquet file whose bytes are fixed, before a manifest gives it a name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,26 +41,35 @@ pub fn seal(table: &str, batches: &[RecordBatch]) -> Result<(Sealed, Bytes), Par
             DataType::Timestamp(..) | DataType::Int64 => numbers(properties, path, field.data_type(), batches, index),
             DataType::Dictionary(..) if is_mostly_new(batches, index) => {
                 // With their lengths apart, zstd wastes no time on false matches in random text.
-                properties.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, Encoding::DELTA_LENGTH_BYTE_ARRAY)
+                properties
+                    .set_column_dictionary_enabled(path.clone(), false)
+                    .set_column_encoding(path, Encoding::DELTA_LENGTH_BYTE_ARRAY)
             }
             _ => properties,
         };
     }
     let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
     let schema = batches[0].schema();
-    let (mut file, factory) = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?.into_serialized_writer()?;
+    let (mut file, factory) =
+        ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?.into_serialized_writer()?;
     let count: usize = batches.iter().map(RecordBatch::num_rows).sum();
     let mut threads = vec![(); if count < ROWS_WORTH_THREADS { 1 } else { crate::parallel::threads() }];
     // One column at a time, so that only one column's pages and compressor are in memory for each thread.
-    let chunks = crate::parallel::map(&mut threads, factory.create_column_writers(0)?.into_iter().enumerate(), |(), column| {
-        let (index, mut writer) = column;
-        for batch in batches {
-            compute_leaves(schema.field(index), batch.column(index))?.iter().try_for_each(|leaf| writer.write(leaf))?;
-        }
-        writer.close()
-    });
+    let chunks =
+        crate::parallel::map(&mut threads, factory.create_column_writers(0)?.into_iter().enumerate(), |(), column| {
+            let (index, mut writer) = column;
+            for batch in batches {
+                compute_leaves(schema.field(index), batch.column(index))?
+                    .iter()
+                    .try_for_each(|leaf| writer.write(leaf))?;
+            }
+            writer.close()
+        });
+    let chunks = chunks.into_iter().collect::<Result<Vec<_>, _>>()?;
+    file.inner_mut()
+        .reserve(chunks.iter().map(|chunk| chunk.close().bytes_written as usize + FOOTER_FOR_A_COLUMN).sum());
     let mut group = file.next_row_group()?;
-    chunks.into_iter().try_for_each(|chunk| chunk?.append_to_row_group(&mut group))?;
+    chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
     group.close()?;
     Ok(describe(table, batches, file.into_inner()?.into()))
 }
@@ -92,10 +102,14 @@ fn split(batches: &[RecordBatch], each: usize) -> Vec<Vec<RecordBatch>> {
 pub fn describe(table: &str, batches: &[RecordBatch], bytes: Bytes) -> (Sealed, Bytes) {
     let times = || {
         let columns = batches.iter().filter_map(|batch| batch.column_by_name("sink_time"));
-        columns.filter_map(|column| column.as_primitive_opt::<TimestampMicrosecondType>()).flat_map(|times| times.values())
+        columns
+            .filter_map(|column| column.as_primitive_opt::<TimestampMicrosecondType>())
+            .flat_map(|times| times.values())
     };
-    let time = |micros: Option<&i64>| micros.and_then(|micros| Timestamp::from_microsecond(*micros).ok()).unwrap_or_default();
-    let (first, last, count) = (time(times().min()), time(times().max()), batches.iter().map(|b| b.num_rows() as u64).sum());
+    let time =
+        |micros: Option<&i64>| micros.and_then(|micros| Timestamp::from_microsecond(*micros).ok()).unwrap_or_default();
+    let (first, last, count) =
+        (time(times().min()), time(times().max()), batches.iter().map(|b| b.num_rows() as u64).sum());
     let rows = Rows { table: table.to_owned(), day: day_of(first), count, first, last };
     (Sealed { rows, size: bytes.len() as u64, sha256: Digest::of(&bytes) }, bytes)
 }
@@ -114,12 +128,19 @@ fn numbers(
     index: usize,
 ) -> WriterPropertiesBuilder {
     let is_time = matches!(kind, DataType::Timestamp(..));
-    let sample = batches[0].column(index).as_primitive_opt::<arrow_array::types::Int64Type>().map(|numbers| numbers.values());
-    let repeats = sample.is_some_and(|all| all.iter().take(64).collect::<foldhash::HashSet<_>>().len() * 2 <= all.len().min(64));
-    let properties = properties.set_column_statistics_enabled(path.clone(), if is_time { EnabledStatistics::Chunk } else { EnabledStatistics::None });
+    let sample =
+        batches[0].column(index).as_primitive_opt::<arrow_array::types::Int64Type>().map(|numbers| numbers.values());
+    let repeats =
+        sample.is_some_and(|all| all.iter().take(64).collect::<foldhash::HashSet<_>>().len() * 2 <= all.len().min(64));
+    let properties = properties.set_column_statistics_enabled(
+        path.clone(),
+        if is_time { EnabledStatistics::Chunk } else { EnabledStatistics::None },
+    );
     match repeats {
         true => properties,
-        false => properties.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, Encoding::DELTA_BINARY_PACKED),
+        false => properties
+            .set_column_dictionary_enabled(path.clone(), false)
+            .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED),
     }
 }
 

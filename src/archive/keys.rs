@@ -61,7 +61,8 @@ impl Signer {
 
     pub fn read(path: &Path, role: Role) -> Result<Self, KeyError> {
         let (found, pem) = read(path)?;
-        let key = SigningKey::from_pkcs8_pem(&pem).map_err(|_| KeyError::Form(path.to_owned(), "private", PRIVATE_FILE))?;
+        let key =
+            SigningKey::from_pkcs8_pem(&pem).map_err(|_| KeyError::Form(path.to_owned(), "private", PRIVATE_FILE))?;
         if found == role { Ok(Self { key, role }) } else { Err(KeyError::Role { path: path.to_owned(), role }) }
     }
 
@@ -85,7 +86,11 @@ impl Signer {
             let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(mode)).tempfile_in(folder)?;
             write!(file, "role: {}\n{pem}", self.role)?;
             file.as_file().sync_all()?;
-            if mode == 0o600 { file.persist_noclobber(path)? } else { file.persist(path)? };
+            if mode == 0o600 {
+                file.persist_noclobber(path)?
+            } else {
+                file.persist(path)?
+            };
             std::fs::File::open(folder)?.sync_all()
         };
         write().map_err(|error| KeyError::File(path.to_owned(), error))
@@ -134,16 +139,20 @@ impl TrustedKeys {
     /// A retired key counts only up to saved heads, which is for the caller to check.
     pub fn read(current: &[PathBuf], retired: &[PathBuf]) -> Result<Self, KeyError> {
         let mut keys = Self::default();
-        for (path, is_retired) in current.iter().map(|path| (path, false)).chain(retired.iter().map(|path| (path, true))) {
+        for (path, is_retired) in
+            current.iter().map(|path| (path, false)).chain(retired.iter().map(|path| (path, true)))
+        {
             let (role, pem) = read(path)?;
-            let key = VerifyingKey::from_public_key_pem(&pem).map_err(|_| KeyError::Form(path.clone(), "public", PUBLIC_FILE))?;
+            let key = VerifyingKey::from_public_key_pem(&pem)
+                .map_err(|_| KeyError::Form(path.clone(), "public", PUBLIC_FILE))?;
             keys.0.insert(key.to_bytes(), Trusted { key, role, is_retired });
         }
         Ok(keys)
     }
 
     pub fn add(&mut self, signer: &Signer) {
-        self.0.insert(signer.public(), Trusted { key: signer.key.verifying_key(), role: signer.role, is_retired: false });
+        self.0
+            .insert(signer.public(), Trusted { key: signer.key.verifying_key(), role: signer.role, is_retired: false });
     }
 
     /// On success, whether the key is retired.

@@ -32,11 +32,18 @@ pub struct Record {
 pub enum Action {
     /// These objects are about to be stored. Readers don't use them before their commit.
     Plan(Plan),
-    Commit { plan: u64 },
+    Commit {
+        plan: u64,
+    },
     Expiry(Expiry),
     Hold(Hold),
-    Release { name: String },
-    Acknowledge { findings: Vec<String>, reason: String },
+    Release {
+        name: String,
+    },
+    Acknowledge {
+        findings: Vec<String>,
+        reason: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,7 +125,8 @@ impl Hold {
     pub fn covers(&self, object: &Object) -> bool {
         object.rows.as_ref().is_some_and(|rows| {
             let is_built_in = [REJECTIONS, GAPS].contains(&rows.table.as_str());
-            (is_built_in || self.tables.is_empty() || self.tables.contains(&rows.table)) && self.overlaps(rows.first, rows.last)
+            (is_built_in || self.tables.is_empty() || self.tables.contains(&rows.table))
+                && self.overlaps(rows.first, rows.last)
         })
     }
 }
@@ -171,7 +179,8 @@ impl IndexDraft {
     }
 
     pub fn finish(self, pending: Vec<String>) -> Index {
-        let (policies, reports) = (self.policies.into_values().collect(), self.reports.into_values().flatten().collect());
+        let (policies, reports) =
+            (self.policies.into_values().collect(), self.reports.into_values().flatten().collect());
         Index { format: super::signed::FORMAT, spans: self.spans, pending, policies, reports }
     }
 }

@@ -29,7 +29,10 @@ pub fn all_columns(batches: &[RecordBatch]) -> SchemaRef {
 
 pub fn widen(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
     let column = |field: &Arc<Field>| {
-        batch.column_by_name(field.name()).cloned().unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+        batch
+            .column_by_name(field.name())
+            .cloned()
+            .unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
     };
     RecordBatch::try_new(schema.clone(), schema.fields().iter().map(column).collect())
 }
@@ -61,9 +64,17 @@ impl RowSet {
                     *hash = hash.wrapping_add(KEY.hash_one((name, values.row(row).data())));
                 }
             }
-            let times = batch.column_by_name("sink_time").and_then(|times| times.as_primitive_opt::<TimestampMicrosecondType>());
-            let times = times.and_then(|times| times.values().iter().copied().min().zip(times.values().iter().copied().max()));
-            set = set + Self { rows: hashes.len() as u64, sum: hashes.into_iter().map(|hash| KEY.hash_one(hash)).fold(0, u64::wrapping_add), times };
+            let times = batch
+                .column_by_name("sink_time")
+                .and_then(|times| times.as_primitive_opt::<TimestampMicrosecondType>());
+            let times =
+                times.and_then(|times| times.values().iter().copied().min().zip(times.values().iter().copied().max()));
+            set = set
+                + Self {
+                    rows: hashes.len() as u64,
+                    sum: hashes.into_iter().map(|hash| KEY.hash_one(hash)).fold(0, u64::wrapping_add),
+                    times,
+                };
         }
         Ok(set)
     }

@@ -33,7 +33,12 @@ pub fn sign(path: &str, body: &[u8], signer: &Signer) -> Vec<u8> {
     [START, body, end(&signer.public(), &signer.sign(&message(path, body))).as_bytes()].concat()
 }
 
-pub fn open<T: DeserializeOwned>(path: &str, file: &[u8], role: Role, keys: &TrustedKeys) -> Result<Signed<T>, Distrust> {
+pub fn open<T: DeserializeOwned>(
+    path: &str,
+    file: &[u8],
+    role: Role,
+    keys: &TrustedKeys,
+) -> Result<Signed<T>, Distrust> {
     let (mut key, mut signature) = ([0; 32], [0; 64]);
     let framed = file.strip_prefix(START).and_then(|rest| {
         let (body, tail) = rest.split_at(rest.len().checked_sub(end(&key, &signature).len())?);

@@ -29,7 +29,8 @@ impl Link {
     fn new(mut manifest: Signed<Manifest>, version: Version) -> Self {
         let body = &mut manifest.body;
         let reports = std::mem::take(&mut body.reports);
-        let (from, to) = (reports.iter().map(|report| report.since).min(), reports.iter().map(|report| report.sealed).max());
+        let (from, to) =
+            (reports.iter().map(|report| report.since).min(), reports.iter().map(|report| report.sealed).max());
         body.partition.iter_mut().for_each(|partition| partition.marks.clear());
         [&mut body.policies, &mut body.objects].into_iter().for_each(Vec::shrink_to_fit);
         Self { window: (from.unwrap_or(body.written), to.unwrap_or(body.written)), version: version.id, manifest }
@@ -66,9 +67,12 @@ pub struct Days {
 
 impl Days {
     pub async fn of(archive: &Archive, ledger: &Ledger) -> Result<Self> {
-        let mut folders: BTreeSet<_> = archive.folders("manifests/").await?.into_iter().filter(|name| name != MAINTAINER).collect();
+        let mut folders: BTreeSet<_> =
+            archive.folders("manifests/").await?.into_iter().filter(|name| name != MAINTAINER).collect();
         let shared = archive.list_all(["policies/".into(), "rollups/".into()]).await?;
-        let plans = ledger.plans.values().filter(|(plan, _)| plan.named().any(|object| shared.contains_key(&object.path) || !ledger.excuses(object, archive.now())));
+        let plans = ledger.plans.values().filter(|(plan, _)| {
+            plan.named().any(|object| shared.contains_key(&object.path) || !ledger.excuses(object, archive.now()))
+        });
         folders.extend(plans.map(|(plan, _)| plan.day.to_string()));
         let mut folders = Vec::from_iter(folders);
         folders.sort_by_key(|name| name.parse::<Date>().ok());
@@ -79,15 +83,29 @@ impl Days {
     pub async fn next(&mut self, ledger: &Ledger) -> Result<Option<Day>> {
         let Some(name) = self.folders.pop_front() else { return Ok(None) };
         let (archive, date) = (&self.archive, name.parse::<Date>().ok());
-        let plans = ledger.plans.iter().filter(|(_, (plan, _))| Some(plan.day) == date).map(|(sequence, plan)| (*sequence, plan.clone()));
-        let indexes = super::indexes(archive, ledger.committed().filter(|(_, plan)| Some(plan.day) == date), &self.shared).await?;
-        let mut day = Day { date, plans: plans.collect(), indexes, listing: archive.list(&format!("manifests/{name}/")).await?, ..Day::default() };
+        let plans = ledger
+            .plans
+            .iter()
+            .filter(|(_, (plan, _))| Some(plan.day) == date)
+            .map(|(sequence, plan)| (*sequence, plan.clone()));
+        let indexes =
+            super::indexes(archive, ledger.committed().filter(|(_, plan)| Some(plan.day) == date), &self.shared)
+                .await?;
+        let mut day = Day {
+            date,
+            plans: plans.collect(),
+            indexes,
+            listing: archive.list(&format!("manifests/{name}/")).await?,
+            ..Day::default()
+        };
         day.listing.retain(|path, _| place_of(path).is_some());
         day.read_manifests(archive).await?;
         let objects = day.links.iter().flat_map(|link| &link.manifest.body.objects);
         let folders: BTreeSet<_> = objects.filter_map(|object| Some(object.rows.as_ref()?.folder())).collect();
         let mut stored = archive.list_all(folders).await?;
-        let versions = |object: &Object| Some((object.path.clone(), stored.remove(&object.path).or_else(|| self.shared.get(&object.path).cloned())?));
+        let versions = |object: &Object| {
+            Some((object.path.clone(), stored.remove(&object.path).or_else(|| self.shared.get(&object.path).cloned())?))
+        };
         let named: Vec<_> = day.named().filter_map(versions).collect();
         day.listing.extend(named);
         Ok(Some(day))
@@ -96,30 +114,46 @@ impl Days {
 
 impl Day {
     async fn read_manifests(&mut self, archive: &Archive) -> Result<()> {
-        let mut drafts: Vec<_> = self.indexes.iter().map(|(plan, index)| (plan, index, IndexDraft::default())).collect();
+        let mut drafts: Vec<_> =
+            self.indexes.iter().map(|(plan, index)| (plan, index, IndexDraft::default())).collect();
         let mut entries: Vec<_> = self.listing.iter().collect();
         entries.sort_by_key(|(path, _)| place_of(path));
         for entries in entries.chunks(BATCH) {
-            let mut opened = archive.manifests(entries.iter().map(|(path, versions)| ((*path).clone(), (*versions).clone())).collect()).await?;
+            let mut opened = archive
+                .manifests(entries.iter().map(|(path, versions)| ((*path).clone(), (*versions).clone())).collect())
+                .await?;
             opened.sort_by(|a, b| place_of(&a.path).cmp(&place_of(&b.path)));
             for Opened { path, valid } in opened {
                 match valid {
                     Ok((manifest, version)) => {
-                        let covering = drafts.iter_mut().filter(|(_, index, _)| index.covers(&manifest.body.writer, manifest.body.sequence));
+                        let covering = drafts
+                            .iter_mut()
+                            .filter(|(_, index, _)| index.covers(&manifest.body.writer, manifest.body.sequence));
                         covering.for_each(|(.., draft)| draft.add(&manifest));
-                        let approvals = manifest.body.reports.iter().filter_map(|report| Some((report.policy, report.approval.as_ref()?)));
-                        self.approvals.extend(approvals.map(|(policy, approval)| (policy, format!("{} ({})", approval.signer, approval.fingerprint))));
+                        let approvals = manifest
+                            .body
+                            .reports
+                            .iter()
+                            .filter_map(|report| Some((report.policy, report.approval.as_ref()?)));
+                        self.approvals.extend(approvals.map(|(policy, approval)| {
+                            (policy, format!("{} ({})", approval.signer, approval.fingerprint))
+                        }));
                         self.links.push(Link::new(manifest, version));
                     }
                     // It has just expired, or its chain will show the break.
-                    Err(Distrust::Absent) if self.listing[&path].iter().all(|version| version.kind == VersionKind::Object) => {}
+                    Err(Distrust::Absent)
+                        if self.listing[&path].iter().all(|version| version.kind == VersionKind::Object) => {}
                     Err(distrust) => self.findings.push(Finding::new(Problem::Untrusted, &path, distrust)),
                 }
             }
         }
         for (plan, index, draft) in drafts {
             if draft.finish(index.pending.clone()) != *index {
-                self.findings.push(Finding::new(Problem::WrongIndex, &self.plans[plan].0.index.path, "it differs from the manifests that it covers"));
+                self.findings.push(Finding::new(
+                    Problem::WrongIndex,
+                    &self.plans[plan].0.index.path,
+                    "it differs from the manifests that it covers",
+                ));
             }
         }
         Ok(())
@@ -127,14 +161,21 @@ impl Day {
 
     /// Each once.
     pub fn named(&self) -> impl Iterator<Item = &Object> {
-        let all = self.links.iter().flat_map(|link| link.manifest.body.named()).chain(self.plans.values().flat_map(|(plan, _)| plan.named()));
+        let all = self
+            .links
+            .iter()
+            .flat_map(|link| link.manifest.body.named())
+            .chain(self.plans.values().flat_map(|(plan, _)| plan.named()));
         let mut seen = HashSet::new();
         all.filter(move |object| seen.insert((&object.path, object.sha256)))
     }
 
     /// Every object that holds rows.
     pub fn data(&self) -> impl Iterator<Item = &Object> {
-        self.links.iter().flat_map(|link| &link.manifest.body.objects).chain(self.plans.values().flat_map(|(plan, _)| &plan.rollups))
+        self.links
+            .iter()
+            .flat_map(|link| &link.manifest.body.objects)
+            .chain(self.plans.values().flat_map(|(plan, _)| &plan.rollups))
     }
 
     pub fn chains(&self) -> impl Iterator<Item = &[Link]> {
@@ -152,9 +193,11 @@ impl Day {
     /// For each group of each committed plan: the plan, its sources and its rollups.
     pub fn groups(&self) -> impl Iterator<Item = (&Plan, [Vec<&Object>; 2])> {
         self.indexes.iter().flat_map(|(sequence, index)| {
-            let (plan, sources) = (&self.plans[sequence].0, self.covered(index).flat_map(|link| &link.manifest.body.objects));
+            let (plan, sources) =
+                (&self.plans[sequence].0, self.covered(index).flat_map(|link| &link.manifest.body.objects));
             let mut groups = BTreeMap::<Group, [Vec<_>; 2]>::new();
-            for (side, object) in sources.map(|object| (0, object)).chain(plan.rollups.iter().map(|object| (1, object))) {
+            for (side, object) in sources.map(|object| (0, object)).chain(plan.rollups.iter().map(|object| (1, object)))
+            {
                 groups.entry(group_of(object).unwrap_or_default()).or_default()[side].push(object);
             }
             groups.into_values().map(move |group| (plan, group))
@@ -163,7 +206,11 @@ impl Day {
 
     /// The paths of the rows that pass `test`. Queries read a rollup in place of its sources, so a group counts whole.
     pub fn with_groups(&self, test: impl Fn(&Object) -> bool) -> HashSet<&str> {
-        let whole = self.groups().map(|(_, group)| group.concat()).filter(|group| group.iter().any(|object| test(object))).flatten();
+        let whole = self
+            .groups()
+            .map(|(_, group)| group.concat())
+            .filter(|group| group.iter().any(|object| test(object)))
+            .flatten();
         self.data().filter(|object| test(object)).chain(whole).map(|object| object.path.as_str()).collect()
     }
 
@@ -176,8 +223,12 @@ impl Day {
         let is_held = |object: &&Object| holds.iter().any(|hold| hold.covers(object));
         let mut paths: BTreeSet<_> = self.data().filter(is_held).map(|object| object.path.as_str()).collect();
         for Link { manifest, window, .. } in &self.links {
-            if manifest.body.objects.iter().any(|object| is_held(&object)) || holds.iter().any(|hold| hold.overlaps(window.0, window.1)) {
-                paths.extend(manifest.body.policies.iter().map(|policy| policy.path.as_str()).chain([manifest.path.as_str()]));
+            if manifest.body.objects.iter().any(|object| is_held(&object))
+                || holds.iter().any(|hold| hold.overlaps(window.0, window.1))
+            {
+                paths.extend(
+                    manifest.body.policies.iter().map(|policy| policy.path.as_str()).chain([manifest.path.as_str()]),
+                );
             }
         }
         paths

@@ -7,7 +7,9 @@ use crate::policy::{Field, Kind, Policy, Schema, provenance};
 /// By table name: the newest schema, with the fields that only older ones had at its end. `policies` are oldest first.
 pub fn tables(policies: &[Policy]) -> BTreeMap<String, Schema> {
     let mut tables = BTreeMap::<String, Schema>::new();
-    for schema in policies.iter().rev().flat_map(|policy| policy.schemas.values().cloned().chain(policy.built_in_tables())) {
+    for schema in
+        policies.iter().rev().flat_map(|policy| policy.schemas.values().cloned().chain(policy.built_in_tables()))
+    {
         let table = tables.entry(schema.table()).or_insert_with(|| schema.clone());
         for field in schema.fields {
             match table.fields.iter_mut().find(|known| known.name == field.name) {
@@ -38,7 +40,14 @@ impl Engine {
     }
 
     fn text(self, text: &str) -> String {
-        format!("'{}'", if self.is_hive_like() { text.replace('\\', "\\\\").replace('\'', "\\'") } else { text.replace('\'', "''") })
+        format!(
+            "'{}'",
+            if self.is_hive_like() {
+                text.replace('\\', "\\\\").replace('\'', "\\'")
+            } else {
+                text.replace('\'', "''")
+            }
+        )
     }
 
     fn column_type(self, field: &Field) -> String {
@@ -63,17 +72,28 @@ impl Engine {
     pub fn define(self, schema: &Schema, root: &str, has_rows: bool) -> String {
         let (table, added) = (schema.table(), provenance());
         let (name, folder) = (self.name(&table), format!("{root}/tables/{table}"));
-        let columns = |describe: &dyn Fn(&Field) -> String| schema.fields.iter().chain(&added).map(describe).collect::<Vec<_>>().join(",\n  ");
+        let columns = |describe: &dyn Fn(&Field) -> String| {
+            schema.fields.iter().chain(&added).map(describe).collect::<Vec<_>>().join(",\n  ")
+        };
         // Hive keeps 255 characters of a comment.
         let comment = |field: &Field| self.text(&field.why.replace('\n', " ").chars().take(255).collect::<String>());
-        let declared = columns(&|field| format!("{} {} comment {}", self.name(&field.name), self.column_type(field), comment(field)));
+        let declared = columns(&|field| {
+            format!("{} {} comment {}", self.name(&field.name), self.column_type(field), comment(field))
+        });
         let location = self.text(&format!("{folder}/"));
         match self {
             Self::Duckdb => {
-                let empty = columns(&|field| format!("null::{} as {}", self.column_type(field), self.name(&field.name)));
+                let empty =
+                    columns(&|field| format!("null::{} as {}", self.column_type(field), self.name(&field.name)));
                 // A glob that matches no file is an error.
-                let files = format!("\nunion all by name\nselect * from read_parquet({}, hive_partitioning = true, union_by_name = true)", self.text(&format!("{folder}/*/*.parquet")));
-                format!("create or replace view {name} as\nselect\n  {empty},\n  null::date as sink_day\nwhere false{};\n\n", if has_rows { &files } else { "" })
+                let files = format!(
+                    "\nunion all by name\nselect * from read_parquet({}, hive_partitioning = true, union_by_name = true)",
+                    self.text(&format!("{folder}/*/*.parquet"))
+                );
+                format!(
+                    "create or replace view {name} as\nselect\n  {empty},\n  null::date as sink_day\nwhere false{};\n\n",
+                    if has_rows { &files } else { "" }
+                )
             }
             Self::Spark => format!(
                 "create table if not exists {name} (\n  {declared},\n  sink_day date\n) using parquet partitioned by (sink_day) location {};\n{}\n",

@@ -70,7 +70,9 @@ pub fn breaks(spans: &mut [Span], expired: &BTreeMap<String, u64>) -> Vec<(Strin
         let due = before.map_or(0, |before| before.last.saturating_add(1));
         let kept_from = expired.get(&span.writer).map_or(0, |through| through.saturating_add(1)).max(due);
         let (sequence, detail) = match before {
-            _ if span.first > kept_from => (kept_from, format!("manifests {kept_from} to {} of this chain are missing", span.first - 1)),
+            _ if span.first > kept_from => {
+                (kept_from, format!("manifests {kept_from} to {} of this chain are missing", span.first - 1))
+            }
             _ if span.first < due => (span.first, "two different manifests have this sequence".to_owned()),
             Some(before) if span.first == due && !before.is_followed_by(span) => {
                 (span.first, "it does not hold the digest of the manifest before it".to_owned())
@@ -78,7 +80,10 @@ pub fn breaks(spans: &mut [Span], expired: &BTreeMap<String, u64>) -> Vec<(Strin
             _ => continue,
         };
         // With where it ends, so that its acknowledgement doesn't excuse a longer break.
-        let finding = Finding { version: Some(span.first.to_string()), ..Finding::in_chain(Problem::BrokenChain, &span.writer, sequence, detail) };
+        let finding = Finding {
+            version: Some(span.first.to_string()),
+            ..Finding::in_chain(Problem::BrokenChain, &span.writer, sequence, detail)
+        };
         found.push((span.writer.clone(), span.first, finding));
     }
     found

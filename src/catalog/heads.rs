@@ -32,7 +32,11 @@ impl Default for Heads {
 impl Heads {
     pub fn read(path: &Path) -> io::Result<Self> {
         let heads: Self = serde_json::from_str(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?;
-        if heads.format == FORMAT { Ok(heads) } else { Err(io::Error::other("its format is unknown; upgrade auditsink")) }
+        if heads.format == FORMAT {
+            Ok(heads)
+        } else {
+            Err(io::Error::other("its format is unknown; upgrade auditsink"))
+        }
     }
 
     pub fn write(&self, path: &Path) -> io::Result<()> {

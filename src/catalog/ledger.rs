@@ -42,12 +42,15 @@ impl Ledger {
 
     /// Reads the records that have been added since.
     pub async fn refresh(&mut self, archive: &Archive) -> Result<()> {
-        let listing: Listing = archive.list(FOLDER).await?.into_iter().filter(|(path, _)| self.seen.insert(path.clone())).collect();
+        let listing: Listing =
+            archive.list(FOLDER).await?.into_iter().filter(|(path, _)| self.seen.insert(path.clone())).collect();
         let opened: Vec<Opened<Record>> = archive.open_all(listing, Role::Maintainer).try_collect().await?;
         for Opened { path, valid } in opened {
             match valid {
                 Ok((record, version)) if path == Record::path(record.body.sequence) => self.add(record, version),
-                Ok(_) => self.findings.push(Finding::new(Problem::Untrusted, &path, "its path is not that of its sequence")),
+                Ok(_) => {
+                    self.findings.push(Finding::new(Problem::Untrusted, &path, "its path is not that of its sequence"))
+                }
                 Err(distrust) => self.findings.push(Finding::new(Problem::Untrusted, &path, distrust)),
             }
             // Anyone who can write can fill a place, and that must not stop the next hold.
@@ -60,9 +63,14 @@ impl Ledger {
 
     fn add(&mut self, record: Signed<Record>, version: Version) {
         let Record { sequence, previous, written, action, .. } = &record.body;
-        let is_linked = previous.is_none_or(|previous| self.records.iter().rev().any(|earlier| earlier.digest == previous));
+        let is_linked =
+            previous.is_none_or(|previous| self.records.iter().rev().any(|earlier| earlier.digest == previous));
         if *sequence > self.next || !is_linked {
-            self.findings.push(Finding::new(Problem::BrokenChain, &record.path, "a maintainer's record before it is missing or changed"));
+            self.findings.push(Finding::new(
+                Problem::BrokenChain,
+                &record.path,
+                "a maintainer's record before it is missing or changed",
+            ));
         }
         self.next = self.next.max(sequence + 1);
         match action.clone() {
@@ -77,7 +85,9 @@ impl Ledger {
             }
             Action::Hold(hold) => self.holds.push(hold),
             Action::Release { name } => self.holds.retain(|hold| hold.name != name),
-            Action::Acknowledge { findings, reason } => self.acknowledged.extend(findings.into_iter().map(|id| (id, reason.clone()))),
+            Action::Acknowledge { findings, reason } => {
+                self.acknowledged.extend(findings.into_iter().map(|id| (id, reason.clone())))
+            }
         }
         self.records.push(record);
         self.versions.push(version);
@@ -90,7 +100,9 @@ impl Ledger {
     /// Whether a record explains the object's absence. One dated in the future explains nothing that is not yet due.
     pub fn excuses(&self, object: &Object, now: Timestamp) -> bool {
         self.expiries.iter().any(|(expiry, written, holds)| {
-            object.expires <= now.min(*written) && !expiry.except.contains(&object.path) && !holds.iter().any(|hold| hold.covers(object))
+            object.expires <= now.min(*written)
+                && !expiry.except.contains(&object.path)
+                && !holds.iter().any(|hold| hold.covers(object))
         })
     }
 

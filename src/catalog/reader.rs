@@ -56,7 +56,9 @@ impl Archive {
     ) -> impl Stream<Item = Result<T>> + Send + use<T, F> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let width = if self.store.is_remote() { 32 } else { 4 * cores };
-        let join = |joined: Result<_, tokio::task::JoinError>| joined.unwrap_or_else(|e| Err(StoreError::Setup(e.to_string())));
+        let join = |joined: Result<_, tokio::task::JoinError>| {
+            joined.unwrap_or_else(|e| Err(StoreError::Setup(e.to_string())))
+        };
         futures::stream::iter(tasks).map(tokio::spawn).buffered(width).map(join).boxed()
     }
 
@@ -93,7 +95,11 @@ impl Archive {
     }
 
     pub async fn read(&self, version: &Version, range: Range<u64>) -> Result<Option<Bytes>> {
-        if range.is_empty() { Ok(Some(Bytes::new())) } else { patiently(|| self.store.read(version, range.clone())).await }
+        if range.is_empty() {
+            Ok(Some(Bytes::new()))
+        } else {
+            patiently(|| self.store.read(version, range.clone())).await
+        }
     }
 
     pub async fn create(&self, path: &str, bytes: Bytes, retention: Retention) -> Result<crate::store::Created> {
@@ -147,7 +153,9 @@ impl Archive {
         let mut valid = Err(Distrust::Absent);
         for version in versions.into_iter().rev().filter(|version| version.kind != VersionKind::DeleteMarker) {
             let is_readable = version.kind == VersionKind::Object && version.size <= MAX_SIGNED_BYTES;
-            let Some(file) = self.read(&version, 0..if is_readable { version.size } else { 0 }).await? else { continue };
+            let Some(file) = self.read(&version, 0..if is_readable { version.size } else { 0 }).await? else {
+                continue;
+            };
             valid = signed::open(&path, &file, role, &self.keys).and_then(|signed| {
                 let is_vouched_for = !signed.is_retired || self.heads.reach(&path);
                 if is_vouched_for { Ok((signed, version)) } else { Err(Distrust::Retired) }
@@ -186,7 +194,12 @@ impl Archive {
 fn is_in_order(path: &str, manifest: &Manifest) -> bool {
     let is_under = |object: &Object, folder: &str| object.path.starts_with(folder) && !object.path.contains("/../");
     let sequence = manifest.sequence.saturating_sub(manifest.follows_its_objects().into());
-    let is_table = |object: &Object| object.rows.as_ref().is_some_and(|rows| is_under(object, &format!("{}{}-{sequence:012}-", rows.folder(), manifest.writer)));
+    let is_table = |object: &Object| {
+        object
+            .rows
+            .as_ref()
+            .is_some_and(|rows| is_under(object, &format!("{}{}-{sequence:012}-", rows.folder(), manifest.writer)))
+    };
     place_of(path).is_some_and(|(_, writer, sequence)| (writer, sequence) == (&manifest.writer, manifest.sequence))
         && manifest.writer.contains('_')
         && manifest.objects.iter().all(is_table)

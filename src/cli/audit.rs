@@ -27,12 +27,30 @@ pub struct Verify {
 
 pub fn describe_verified(outcome: &verify::Outcome) -> String {
     let acknowledged = outcome.acknowledged.iter().map(|known| format!("{} ({})", known.finding, known.reason));
-    let approvals = outcome.approvals.iter().flat_map(|(policy, signers)| signers.iter().map(move |signer| format!("policy {}, by {signer}", policy.short())));
-    let notes = lines("approved      ", approvals) + &lines("acknowledged  ", acknowledged) + &lines("unfinished    ", &outcome.unfinished) + &lines("PROBLEM       ", &outcome.findings);
-    let verdict = if outcome.ok { "Verified".to_owned() } else { format!("FAILED with {}. Checked", count(outcome.findings.len(), "problem")) };
-    let (manifests, writers, objects) = (count(outcome.manifests, "manifest"), count(outcome.writers, "writer"), count(outcome.objects, "object"));
-    let expired = if outcome.expired > 0 { format!(" {} expired on record.", count(outcome.expired, "object")) } else { String::new() };
-    format!("{notes}{verdict} {manifests} from {writers}, and {objects} with {} ({}).{expired}", count(outcome.rows, "row"), bytesize::ByteSize(outcome.bytes))
+    let approvals = outcome.approvals.iter().flat_map(|(policy, signers)| {
+        signers.iter().map(move |signer| format!("policy {}, by {signer}", policy.short()))
+    });
+    let notes = lines("approved      ", approvals)
+        + &lines("acknowledged  ", acknowledged)
+        + &lines("unfinished    ", &outcome.unfinished)
+        + &lines("PROBLEM       ", &outcome.findings);
+    let verdict = if outcome.ok {
+        "Verified".to_owned()
+    } else {
+        format!("FAILED with {}. Checked", count(outcome.findings.len(), "problem"))
+    };
+    let (manifests, writers, objects) =
+        (count(outcome.manifests, "manifest"), count(outcome.writers, "writer"), count(outcome.objects, "object"));
+    let expired = if outcome.expired > 0 {
+        format!(" {} expired on record.", count(outcome.expired, "object"))
+    } else {
+        String::new()
+    };
+    format!(
+        "{notes}{verdict} {manifests} from {writers}, and {objects} with {} ({}).{expired}",
+        count(outcome.rows, "row"),
+        bytesize::ByteSize(outcome.bytes)
+    )
 }
 
 impl Verify {
@@ -52,7 +70,9 @@ pub async fn read_catalog(options: &ArchiveOptions, edges: &[Timestamp]) -> anyh
     let catalog = Catalog::read(options.open(None).await?, edges).await?;
     if let Some(first) = catalog.ignored.first() {
         let files = count(catalog.ignored.len(), "untrusted manifest");
-        complain(format_args!("warning: left out {files}, such as {first}. Is a --key missing? `auditsink verify` lists them all."));
+        complain(format_args!(
+            "warning: left out {files}, such as {first}. Is a --key missing? `auditsink verify` lists them all."
+        ));
     }
     Ok(catalog)
 }
@@ -86,7 +106,10 @@ impl Coverage {
         let Self { from, to, tolerate, quiet_after, expect_node, format, archive } = self;
         ensure!(to.is_none() || from <= to, "--from is later than --to");
         let catalog = read_catalog(&archive, &Vec::from_iter(from.into_iter().chain(to))).await?;
-        let coverage = coverage::Coverage::of(&catalog, &Question { from, to, tolerate, quiet_after: Some(quiet_after), expected_nodes: expect_node });
+        let coverage = coverage::Coverage::of(
+            &catalog,
+            &Question { from, to, tolerate, quiet_after: Some(quiet_after), expected_nodes: expect_node },
+        );
         match format {
             PageFormat::Text => print(describe_coverage(&coverage))?,
             PageFormat::Json => print_json(&coverage)?,
@@ -103,7 +126,9 @@ fn describe_coverage(coverage: &coverage::Coverage) -> String {
         let expired = table.expired_through.map(|time| format!("expired through {time:.0}")).unwrap_or_default();
         [name.clone(), table.admitted.to_string(), table.withheld.to_string(), expired]
     });
-    let quiet = sources().filter(|(_, source)| source.quiet).map(|(node, source)| format!("{} on {node} logs, but no audit records", source.source));
+    let quiet = sources()
+        .filter(|(_, source)| source.quiet)
+        .map(|(node, source)| format!("{} on {node} logs, but no audit records", source.source));
     let silences = |tolerated| coverage.silences.iter().filter(move |silence| silence.tolerated == tolerated);
     [
         crate::rows::table(&[&["node"], &TALLY_HEADER[..]].concat(), rows) + "\n\n",
@@ -114,7 +139,12 @@ fn describe_coverage(coverage: &coverage::Coverage) -> String {
         lines("SILENCE    ", silences(false)),
         lines("GAP        ", &coverage.gaps),
         lines("PROBLEM    ", &coverage.findings),
-        format!("{} from {:.0} to {:.0}.", if coverage.ok { "Covered" } else { "NOT covered" }, coverage.from, coverage.to),
+        format!(
+            "{} from {:.0} to {:.0}.",
+            if coverage.ok { "Covered" } else { "NOT covered" },
+            coverage.from,
+            coverage.to
+        ),
     ]
     .concat()
 }
@@ -134,8 +164,12 @@ impl Tables {
         let tables = crate::catalog::tables(&catalog.policies().await?);
         catalog.findings.iter().for_each(|finding| complain(format_args!("error: {finding}")));
         let root = crate::store::identity(self.archive.url()?);
-        let has_rows = |name: &str| catalog.entries.iter().any(|entry| entry.object.rows.as_ref().is_some_and(|rows| rows.table == name));
-        print(tables.values().map(|table| self.engine.define(table, &root, has_rows(&table.table()))).collect::<String>())?;
+        let has_rows = |name: &str| {
+            catalog.entries.iter().any(|entry| entry.object.rows.as_ref().is_some_and(|rows| rows.table == name))
+        };
+        print(
+            tables.values().map(|table| self.engine.define(table, &root, has_rows(&table.table()))).collect::<String>(),
+        )?;
         Ok(catalog.findings.is_empty())
     }
 }

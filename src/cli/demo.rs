@@ -49,7 +49,9 @@ impl Demo {
     fn lay_out(&self, story: &Story) -> anyhow::Result<()> {
         let is_empty = self.dir.read_dir().map_or(true, |mut entries| entries.next().is_none());
         ensure!(is_empty || self.dir.join(MARKER).exists(), "it is not empty; give a new folder");
-        for name in ["archive", "pipelines", "pods", "schemas", "state"].into_iter().filter(|name| self.dir.join(name).exists()) {
+        for name in
+            ["archive", "pipelines", "pods", "schemas", "state"].into_iter().filter(|name| self.dir.join(name).exists())
+        {
             std::fs::remove_dir_all(self.dir.join(name))?;
         }
         for (name, files) in [("schemas", &SCHEMAS), ("pipelines", &PIPELINES)] {
@@ -61,30 +63,50 @@ impl Demo {
             let folder = self.dir.join("pods").join(container);
             std::fs::create_dir_all(&folder)?;
             let mut log = std::fs::File::options().create(true).append(true).open(folder.join("0.log"))?;
-            writeln!(log, "{} stdout F {}", jiff::Timestamp::now(), line.as_str().map_or_else(|| line.to_string(), str::to_owned))?;
+            writeln!(
+                log,
+                "{} stdout F {}",
+                jiff::Timestamp::now(),
+                line.as_str().map_or_else(|| line.to_string(), str::to_owned)
+            )?;
         }
         Ok(())
     }
 
     pub fn run(self) -> Outcome {
         let now = jiff::Timestamp::now();
-        let story = include_str!("../../pipelines/demo.json").replace("\"NOW_MS\"", &now.as_millisecond().to_string()).replace("NOW", &now.to_string());
+        let story = include_str!("../../pipelines/demo.json")
+            .replace("\"NOW_MS\"", &now.as_millisecond().to_string())
+            .replace("NOW", &now.to_string());
         let story: Story = serde_json::from_str(&story)?;
         self.lay_out(&story).with_context(|| self.dir.display().to_string())?;
-        let (pipeline, url) = (self.dir.join("pipelines").join(&story.pipeline), self.dir.join("archive").display().to_string());
-        let (pod_logs, state, node) = (Some(self.dir.join("pods")), Some(self.dir.join("state")), Some("demo-node".to_owned()));
+        let (pipeline, url) =
+            (self.dir.join("pipelines").join(&story.pipeline), self.dir.join("archive").display().to_string());
+        let (pod_logs, state, node) =
+            (Some(self.dir.join("pods")), Some(self.dir.join("state")), Some("demo-node".to_owned()));
         let agent = AgentOptions { archive: Some(url.clone()), pod_logs, state, node, ..AgentOptions::default() };
         let (mandate, _) = agent.load(&pipeline, true)?;
         let preview = crate::agent::dry_run::dry_run(&mandate, false)?;
         for (schema, document) in &story.imports {
-            crate::agent::import::import(&mandate, Some(agent.destination(&mandate)?), schema, RawLine::new(document.to_string().as_bytes()), false)?;
+            crate::agent::import::import(
+                &mandate,
+                Some(agent.destination(&mandate)?),
+                schema,
+                RawLine::new(document.to_string().as_bytes()),
+                false,
+            )?;
         }
         Station::open(&mandate.settings, agent.destination(&mandate)?)?.once(mandate)?;
         let sources = crate::rows::table(&TALLY_HEADER, preview.sources.iter().map(tally_row));
-        print(format_args!("{}\n\n== What the agent read\n{sources}\n\n{}", story.introduction, describe_drift(&preview)))?;
+        print(format_args!(
+            "{}\n\n== What the agent read\n{sources}\n\n{}",
+            story.introduction,
+            describe_drift(&preview)
+        ))?;
 
         let key = self.dir.join("state").join(crate::archive::keys::PUBLIC_FILE);
-        let archive = ArchiveOptions { archive: Some(url.clone()), key: vec![key.clone()], ..ArchiveOptions::default() };
+        let archive =
+            ArchiveOptions { archive: Some(url.clone()), key: vec![key.clone()], ..ArchiveOptions::default() };
         let is_fine = super::block_on(async {
             let survey = crate::verify::Survey::take(archive.open(None).await?, &verifying()).await?;
             print(format_args!("\n== The archive\n{}", super::audit::describe_verified(&survey.outcome)))?;

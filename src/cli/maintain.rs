@@ -46,11 +46,28 @@ pub struct Compact {
 
 impl Compact {
     pub async fn run(self) -> Outcome {
-        let days = self.options.open().await?.compact(self.through, &progress("compacting {wide_bar} day {pos} of {len}")).await?;
-        let rows = days.iter().map(|day| [day.day.to_string(), day.manifests.to_string(), day.objects.to_string(), day.rollups.to_string(), day.rows.to_string()]);
+        let days = self
+            .options
+            .open()
+            .await?
+            .compact(self.through, &progress("compacting {wide_bar} day {pos} of {len}"))
+            .await?;
+        let rows = days.iter().map(|day| {
+            [
+                day.day.to_string(),
+                day.manifests.to_string(),
+                day.objects.to_string(),
+                day.rollups.to_string(),
+                day.rows.to_string(),
+            ]
+        });
         let text = || match days.is_empty() {
             true => "Nothing to compact.".to_owned(),
-            false => table(&["day", "manifests", "objects", "rollups", "rows"], rows) + "\n" + &lines("left out  ", days.iter().flat_map(|day| &day.left_out)),
+            false => {
+                table(&["day", "manifests", "objects", "rollups", "rows"], rows)
+                    + "\n"
+                    + &lines("left out  ", days.iter().flat_map(|day| &day.left_out))
+            }
         };
         self.options.output.show(&json!({"days": days}), text).map(|()| true)
     }
@@ -74,8 +91,11 @@ impl Expire {
             (true, true) => format!("Deleted {files}. Holds keep {held}."),
             (true, false) => "Stopped, since the store refused a deletion. It is safe to run again.".to_owned(),
         };
-        let rows = lines("expired  ", expired.rows.iter().map(|(table, rows)| format!("{} of {table}", count(rows, "row"))));
-        self.options.output.show(&expired, || rows + &lines("SKIPPED  ", &expired.skipped) + &lines("REFUSED  ", &expired.failed) + &summary)?;
+        let rows =
+            lines("expired  ", expired.rows.iter().map(|(table, rows)| format!("{} of {table}", count(rows, "row"))));
+        self.options.output.show(&expired, || {
+            rows + &lines("SKIPPED  ", &expired.skipped) + &lines("REFUSED  ", &expired.failed) + &summary
+        })?;
         ensure!(expired.failed.is_empty(), "the store refused to delete {}", count(expired.failed.len(), "file"));
         Ok(expired.skipped.is_empty())
     }
@@ -84,7 +104,9 @@ impl Expire {
 #[derive(clap::Subcommand)]
 pub enum Hold {
     /// Keep the rows of a time range past their retention
-    #[command(after_help = "Example:\n  auditsink hold place case-41 --from 2026-09-01 --to 2026-10-01 --table shop_refund_v1 --reason 'Notice of claim'")]
+    #[command(
+        after_help = "Example:\n  auditsink hold place case-41 --from 2026-09-01 --to 2026-10-01 --table shop_refund_v1 --reason 'Notice of claim'"
+    )]
     Place {
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         name: String,
@@ -133,13 +155,23 @@ impl Hold {
         match self {
             Self::Place { name, from, to, table, reason, options } => {
                 ensure!(from <= to, "--from is later than --to");
-                let hold = record::Hold { name, from, to, tables: table.iter().map(|name| crate::policy::table_name(name)).collect(), reason };
+                let hold = record::Hold {
+                    name,
+                    from,
+                    to,
+                    tables: table.iter().map(|name| crate::policy::table_name(name)).collect(),
+                    reason,
+                };
                 let files = options.open().await?.place(hold.clone(), &progress("holding: day {pos}")).await?;
                 let text = || format!("Placed {}. It covers {} so far.", hold.name, count(files, "file"));
                 options.output.show(&json!({"hold": hold, "files": files}), text)?;
-                let known = crate::catalog::tables(&Catalog::read(options.archive.open(None).await?, &[]).await?.policies().await?);
+                let known = crate::catalog::tables(
+                    &Catalog::read(options.archive.open(None).await?, &[]).await?.policies().await?,
+                );
                 for unknown in hold.tables.iter().filter(|table| !known.is_empty() && !known.contains_key(*table)) {
-                    complain(format_args!("warning: the archive has no table {unknown}; if that is a slip, place the hold again"));
+                    complain(format_args!(
+                        "warning: the archive has no table {unknown}; if that is a slip, place the hold again"
+                    ));
                 }
             }
             Self::List { signing_key, output, archive } => {
@@ -147,16 +179,27 @@ impl Hold {
                 let ledger = Ledger::read(&archive.open(signer.as_ref()).await?).await?;
                 let rows = ledger.holds.iter().map(|hold| {
                     let tables = if hold.tables.is_empty() { "all".to_owned() } else { hold.tables.join(", ") };
-                    [hold.name.clone(), format!("{:.0}", hold.from), format!("{:.0}", hold.to), tables, hold.reason.clone()]
+                    [
+                        hold.name.clone(),
+                        format!("{:.0}", hold.from),
+                        format!("{:.0}", hold.to),
+                        tables,
+                        hold.reason.clone(),
+                    ]
                 });
                 output.show(&ledger.holds, || table(&["name", "from", "to", "tables", "reason"], rows))?;
-                let unread: Vec<_> = ledger.findings.iter().filter(|finding| !ledger.is_acknowledged(finding)).collect();
-                unread.iter().for_each(|finding| complain(format_args!("error: a hold may be missing from this list: {finding}")));
+                let unread: Vec<_> =
+                    ledger.findings.iter().filter(|finding| !ledger.is_acknowledged(finding)).collect();
+                unread.iter().for_each(|finding| {
+                    complain(format_args!("error: a hold may be missing from this list: {finding}"))
+                });
                 return Ok(unread.is_empty());
             }
             Self::Release { name, options } => {
                 let files = options.open().await?.release(&name, &progress("releasing: day {pos}")).await?;
-                options.output.show(&json!({"released": name, "files": files}), || format!("Released {name}, which frees {}.", count(files, "file")))?;
+                options.output.show(&json!({"released": name, "files": files}), || {
+                    format!("Released {name}, which frees {}.", count(files, "file"))
+                })?;
             }
         }
         Ok(true)

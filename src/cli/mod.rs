@@ -27,15 +27,21 @@ enum Command {
     #[command(after_help = "Example:\n  auditsink demo /tmp/auditsink-demo")]
     Demo(demo::Demo),
     /// Follow this node's pod logs, and archive the approved records
-    #[command(after_help = "Examples:\n  auditsink run shop.yaml --archive s3://audit/prod --signing-key keys/signing.key\n  \
-        auditsink run shop.yaml --dry-run")]
+    #[command(
+        after_help = "Examples:\n  auditsink run shop.yaml --archive s3://audit/prod --signing-key keys/signing.key\n  \
+        auditsink run shop.yaml --dry-run"
+    )]
     Run(run::Run),
     /// Archive the records in a JSON document or in JSON Lines
-    #[command(after_help = "Example:\n  curl -s \"$API/orders\" | auditsink import shop.yaml shop.order.v1 - --state import-state")]
+    #[command(
+        after_help = "Example:\n  curl -s \"$API/orders\" | auditsink import shop.yaml shop.order.v1 - --state import-state"
+    )]
     Import(run::Import),
     /// Store in the archive what agents have published to Kafka
     #[cfg(feature = "kafka")]
-    #[command(after_help = "Example:\n  auditsink archiver shop.yaml --kafka kafka:9092 --key agents.pub --signing-key keys/signing.key")]
+    #[command(
+        after_help = "Example:\n  auditsink archiver shop.yaml --kafka kafka:9092 --key agents.pub --signing-key keys/signing.key"
+    )]
     Archiver(run::Archiver),
     /// Check a pipeline against this node and its bucket
     #[command(after_help = "Example:\n  auditsink doctor shop.yaml --archive s3://audit/prod")]
@@ -44,42 +50,64 @@ enum Command {
     #[command(after_help = "Examples:\n  auditsink keygen keys\n  auditsink keygen maintainer-keys --role maintainer")]
     Keygen(run::Keygen),
     /// Write, review and approve a policy
-    #[command(subcommand, after_help = "Example:\n  auditsink schema diff shop.yaml && auditsink schema approve shop.yaml")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  auditsink schema diff shop.yaml && auditsink schema approve shop.yaml"
+    )]
     Schema(schema::Schema),
     /// Check every byte of an archive against its signatures
-    #[command(after_help = "Example:\n  auditsink verify --archive s3://audit/prod --key signing.pub --heads heads.json --save-heads heads.json")]
+    #[command(
+        after_help = "Example:\n  auditsink verify --archive s3://audit/prod --key signing.pub --heads heads.json --save-heads heads.json"
+    )]
     Verify(audit::Verify),
     /// Show when each node was listening, and what may have been missed
-    #[command(after_help = "Example:\n  auditsink coverage --archive s3://audit/prod --key signing.pub --from 7d --format html > coverage.html")]
+    #[command(
+        after_help = "Example:\n  auditsink coverage --archive s3://audit/prod --key signing.pub --from 7d --format html > coverage.html"
+    )]
     Coverage(audit::Coverage),
     /// Run read-only SQL over an archive, or list its tables
     #[cfg(feature = "query")]
-    #[command(after_help = "Example:\n  auditsink query --archive s3://audit/prod --key signing.pub --param clerk=u-204 \\\n    \
-        'select * from shop_refund_v1 where clerk = $clerk'")]
+    #[command(
+        after_help = "Example:\n  auditsink query --archive s3://audit/prod --key signing.pub --param clerk=u-204 \\\n    \
+        'select * from shop_refund_v1 where clerk = $clerk'"
+    )]
     Query(query::Query),
     /// Build an evidence bundle from a recipe, or list the recipes
     #[cfg(feature = "query")]
-    #[command(after_help = "Example:\n  auditsink evidence shop.yaml refund \"$ID\" --archive s3://audit/prod --key signing.pub --format html")]
+    #[command(
+        after_help = "Example:\n  auditsink evidence shop.yaml refund \"$ID\" --archive s3://audit/prod --key signing.pub --format html"
+    )]
     Evidence(query::Evidence),
     /// Print an archive's table definitions for another SQL engine
     #[command(after_help = "Example:\n  auditsink tables --engine athena --archive s3://audit/prod --key signing.pub")]
     Tables(audit::Tables),
     /// Write an index and rollups for each closed day, which makes queries fast
-    #[command(after_help = "Example:\n  auditsink compact --archive s3://audit/prod --key signing.pub --signing-key maintainer.key")]
+    #[command(
+        after_help = "Example:\n  auditsink compact --archive s3://audit/prod --key signing.pub --signing-key maintainer.key"
+    )]
     Compact(maintain::Compact),
     /// Show what is past its retention and not held, and with --delete remove it
-    #[command(after_help = "Example:\n  auditsink expire --delete --archive s3://audit/prod --key signing.pub --signing-key maintainer.key")]
+    #[command(
+        after_help = "Example:\n  auditsink expire --delete --archive s3://audit/prod --key signing.pub --signing-key maintainer.key"
+    )]
     Expire(maintain::Expire),
     /// Place, list and release legal holds
-    #[command(subcommand, after_help = "Example:\n  auditsink hold place case-41 --from 2026-09-01 --to 2026-10-01 --reason 'Notice of claim' \\\n    \
-        --archive s3://audit/prod --key signing.pub --signing-key maintainer.key")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  auditsink hold place case-41 --from 2026-09-01 --to 2026-10-01 --reason 'Notice of claim' \\\n    \
+        --archive s3://audit/prod --key signing.pub --signing-key maintainer.key"
+    )]
     Hold(maintain::Hold),
     /// Sign that a finding of `verify` is known, so that it is listed but no longer fails
-    #[command(after_help = "Example:\n  auditsink acknowledge tables/stray.csv --reason 'Copied in by mistake' \\\n    \
-        --archive s3://audit/prod --key signing.pub --signing-key maintainer.key")]
+    #[command(
+        after_help = "Example:\n  auditsink acknowledge tables/stray.csv --reason 'Copied in by mistake' \\\n    \
+        --archive s3://audit/prod --key signing.pub --signing-key maintainer.key"
+    )]
     Acknowledge(maintain::Acknowledge),
     /// Print a shell's completion script
-    #[command(after_help = "Example:\n  auditsink completions bash > ~/.local/share/bash-completion/completions/auditsink")]
+    #[command(
+        after_help = "Example:\n  auditsink completions bash > ~/.local/share/bash-completion/completions/auditsink"
+    )]
     Completions { shell: clap_complete::Shell },
 }
 
@@ -131,9 +159,14 @@ fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
 }
 
 pub fn main() -> ExitCode {
-    let command = Command::from_arg_matches(&with_variables(Command::command()).get_matches()).unwrap_or_else(|error| error.exit());
+    let command = Command::from_arg_matches(&with_variables(Command::command()).get_matches())
+        .unwrap_or_else(|error| error.exit());
     // The demo tells in its own words what the log would.
-    output::start_logging(if matches!(command, Command::Demo(_)) { tracing::Level::ERROR } else { tracing::Level::INFO });
+    output::start_logging(if matches!(command, Command::Demo(_)) {
+        tracing::Level::ERROR
+    } else {
+        tracing::Level::INFO
+    });
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| command.run())) {
         Ok(Ok(is_fine)) => ExitCode::from(u8::from(!is_fine)),
         Ok(Err(error)) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,

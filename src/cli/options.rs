@@ -95,7 +95,9 @@ pub struct KafkaOptions {
 #[cfg(feature = "kafka")]
 impl KafkaOptions {
     pub fn connection(&self) -> anyhow::Result<Option<crate::kafka::Connection>> {
-        let connect = |brokers| crate::kafka::Connection::new(brokers, &self.kafka_topic, self.kafka_config.as_deref(), &self.kafka_secret);
+        let connect = |brokers| {
+            crate::kafka::Connection::new(brokers, &self.kafka_topic, self.kafka_config.as_deref(), &self.kafka_secret)
+        };
         Ok(self.brokers.as_deref().map(connect).transpose()?)
     }
 }
@@ -104,7 +106,8 @@ impl AgentOptions {
     /// A dry run is how a policy is tried before its approval, so it passes `false`.
     pub fn load(&self, path: &Path, needs_approval: bool) -> anyhow::Result<Loaded> {
         let pipeline = Pipeline::load(path)?;
-        let signers = self.allowed_signers.as_deref().map(|path| AllowedSigners::read(path, Timestamp::now())).transpose()?;
+        let signers =
+            self.allowed_signers.as_deref().map(|path| AllowedSigners::read(path, Timestamp::now())).transpose()?;
         let approved = match needs_approval {
             true => pipeline.approved(signers.as_ref())?,
             false => pipeline.pass_review().map(|()| Approved { policy: pipeline.policy.clone(), approval: None })?,
@@ -118,7 +121,11 @@ impl AgentOptions {
         }
         take!(pod_logs, state, node, flush_interval, flush_size, spool_size, max_line, max_depth, kubelet_max_files,
             read_rate, upload_rate, max_deleted; archive, signing_key, pseudonym_key);
-        inputs.extend([Some(crate::policy::Lock::path_for(path)), self.allowed_signers.clone(), settings.pseudonym_key.clone()].into_iter().flatten());
+        inputs.extend(
+            [Some(crate::policy::Lock::path_for(path)), self.allowed_signers.clone(), settings.pseudonym_key.clone()]
+                .into_iter()
+                .flatten(),
+        );
         let pseudonyms = settings.pseudonym_key.as_deref().map(pseudonym_key).transpose()?;
         Ok((Mandate { approved, settings, pseudonyms }, inputs))
     }
@@ -133,7 +140,12 @@ impl AgentOptions {
 }
 
 pub fn archive_url(mandate: &Mandate) -> anyhow::Result<String> {
-    mandate.settings.archive.clone().filter(|url| !url.is_empty()).context("say where the archive is, with --archive or the pipeline's `archive.url`")
+    mandate
+        .settings
+        .archive
+        .clone()
+        .filter(|url| !url.is_empty())
+        .context("say where the archive is, with --archive or the pipeline's `archive.url`")
 }
 
 pub fn pseudonym_key(path: &Path) -> anyhow::Result<PseudonymKey> {
@@ -169,14 +181,17 @@ impl ArchiveOptions {
         ensure!(url.contains("://") || Path::new(url).is_dir(), "{url} is not a directory; check --archive");
         let mut keys = TrustedKeys::read(&self.key, &self.retired_key)?;
         signer.into_iter().for_each(|signer| keys.add(signer));
-        let read = |path: &PathBuf| Heads::read(path).with_context(|| format!("{} does not hold saved heads", path.display()));
+        let read =
+            |path: &PathBuf| Heads::read(path).with_context(|| format!("{} does not hold saved heads", path.display()));
         let heads = self.heads.as_ref().map(read).transpose()?.unwrap_or_default();
         Ok(Archive { store: crate::store::open(url).await?, keys: Arc::new(keys), heads: Arc::new(heads) })
     }
 }
 
 pub fn pair<T: From<String>>(text: &str) -> Result<(String, T), String> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned().into())).ok_or_else(|| "write it as NAME=VALUE".into())
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned().into()))
+        .ok_or_else(|| "write it as NAME=VALUE".into())
 }
 
 /// A file, or stdin for `-`.
@@ -184,7 +199,8 @@ pub fn read_input(path: &Path) -> anyhow::Result<Vec<u8>> {
     let (name, mut bytes) = (|| path.display().to_string(), Vec::new());
     let too_large = || format!("{} is over the limit of 256 MiB; split it", name());
     ensure!(path.metadata().map_or(0, |about| about.len()) <= MAX_INPUT_BYTES, too_large());
-    let input: Box<dyn Read> = if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path).with_context(name)?) };
+    let input: Box<dyn Read> =
+        if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path).with_context(name)?) };
     if input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes).with_context(name)? as u64 > MAX_INPUT_BYTES {
         bail!(too_large());
     }

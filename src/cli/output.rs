@@ -52,7 +52,9 @@ pub fn complain(text: impl Display) {
 }
 
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| cause.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe))
+    error
+        .chain()
+        .any(|cause| cause.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe))
 }
 
 /// One line for each item, after a label.
@@ -79,14 +81,20 @@ pub fn verifying() -> ProgressBar {
 pub fn start_logging(default: tracing::Level) {
     // A panic's message can quote the text that a slice was cut from.
     std::panic::set_hook(Box::new(|panic| {
-        complain(format_args!("internal error at {}; please report it", panic.location().map_or("an unknown place".into(), ToString::to_string)));
+        complain(format_args!(
+            "internal error at {}; please report it",
+            panic.location().map_or("an unknown place".into(), ToString::to_string)
+        ));
     }));
     // Below warnings, libraries log requests and their credentials.
     // rdkafka repeats what librdkafka has just said.
-    let is_news = |event: &tracing::Metadata<'_>| *event.level() <= tracing::Level::WARN && !event.target().starts_with("rdkafka");
+    let is_news = |event: &tracing::Metadata<'_>| {
+        *event.level() <= tracing::Level::WARN && !event.target().starts_with("rdkafka")
+    };
     let is_ours = filter_fn(move |event| event.target().starts_with("auditsink") || is_news(event));
     let filter = EnvFilter::builder().with_default_directive(default.into()).from_env_lossy().and(is_ours);
-    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let layer =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let layer = if std::io::stderr().is_terminal() { layer.boxed() } else { layer.json().flatten_event(true).boxed() };
     tracing_subscriber::registry().with(layer.with_filter(filter)).init();
 }

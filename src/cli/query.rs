@@ -37,7 +37,8 @@ impl SessionOptions {
     async fn open(&self, cites: bool) -> anyhow::Result<Session> {
         let pseudonyms = self.pseudonym_key.as_deref().map(pseudonym_key).transpose()?;
         let mut catalog = read_catalog(&self.archive, &[]).await?;
-        let (policies, memory) = (catalog.policies().await?, self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize));
+        let (policies, memory) =
+            (catalog.policies().await?, self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize));
         Ok(Session::new(catalog, &policies, Options { verifies: !self.no_verify, cites, memory, pseudonyms })?)
     }
 }
@@ -73,25 +74,40 @@ impl Query {
     /// From the flags, or from stdin where that is a pipe or a file.
     fn sql(&self) -> anyhow::Result<String> {
         let is_piped = self.sql.as_deref().map_or(!std::io::stdin().is_terminal(), |sql| sql == "-");
-        let Some(path) = self.file.as_deref().or(is_piped.then_some(Path::new("-"))) else { return Ok(self.sql.clone().unwrap_or_default()) };
-        let text = String::from_utf8(read_input(path)?).map_err(|_| anyhow!("{} is not UTF-8; save it as UTF-8", path.display()))?;
+        let Some(path) = self.file.as_deref().or(is_piped.then_some(Path::new("-"))) else {
+            return Ok(self.sql.clone().unwrap_or_default());
+        };
+        let text = String::from_utf8(read_input(path)?)
+            .map_err(|_| anyhow!("{} is not UTF-8; save it as UTF-8", path.display()))?;
         let text = text.trim_start_matches('\u{feff}');
-        ensure!(!text.trim().is_empty() || (self.file.is_none() && self.sql.is_none()), "{} holds no SQL", path.display());
+        ensure!(
+            !text.trim().is_empty() || (self.file.is_none() && self.sql.is_none()),
+            "{} holds no SQL",
+            path.display()
+        );
         Ok(text.to_owned())
     }
 
     pub async fn run(self) -> Outcome {
-        ensure!(self.format != Format::Parquet || !std::io::stdout().is_terminal(), "Parquet is not for a terminal; add `> FILE`");
+        ensure!(
+            self.format != Format::Parquet || !std::io::stdout().is_terminal(),
+            "Parquet is not for a terminal; add `> FILE`"
+        );
         let (mut sql, session) = (self.sql()?, self.session.open(false).await?);
         if sql.trim().is_empty() {
             sql = format!("select * from {}", query::TABLES);
         }
-        let parameters: Parameters = self.param.into_iter().map(|(name, value)| (name, Parameter { value: Some(value), arrow_type: None })).collect();
+        let parameters: Parameters = self
+            .param
+            .into_iter()
+            .map(|(name, value)| (name, Parameter { value: Some(value), arrow_type: None }))
+            .collect();
         let run = async {
             let rows = session.plan(&sql, &parameters).await?.0.execute_stream().await?;
             query::print(rows, self.format, std::io::BufWriter::new(std::io::stdout())).await
         };
-        let outcome = run.await.map_err(|error: DataFusionError| (query::explain(&error, &sql), anyhow::Error::from(error)));
+        let outcome =
+            run.await.map_err(|error: DataFusionError| (query::explain(&error, &sql), anyhow::Error::from(error)));
         match outcome {
             _ if !is_intact(&session) => Ok(false),
             Err((message, error)) if !is_closed_pipe(&error) => Err(anyhow!(message)),
@@ -107,12 +123,21 @@ impl Query {
 fn warn(session: &Session) {
     let scans = session.scans();
     let (gaps, silences) = session.holes(&scans);
-    let holes: Vec<_> = gaps.iter().map(|gap| ("gap", gap)).chain(silences.iter().filter(|silence| !silence.tolerated).map(|silence| ("silence", silence))).collect();
-    holes.iter().take(WARNINGS).for_each(|(kind, hole)| complain(format_args!("warning: rows may be missing in a {kind}: {hole}")));
+    let holes: Vec<_> = gaps
+        .iter()
+        .map(|gap| ("gap", gap))
+        .chain(silences.iter().filter(|silence| !silence.tolerated).map(|silence| ("silence", silence)))
+        .collect();
+    holes
+        .iter()
+        .take(WARNINGS)
+        .for_each(|(kind, hole)| complain(format_args!("warning: rows may be missing in a {kind}: {hole}")));
     if holes.len() > WARNINGS {
         complain(format_args!("warning: and in {} more, which `auditsink coverage` lists", holes.len() - WARNINGS));
     }
-    let expired = scans.iter().filter_map(|(table, window)| Some((table, session.catalog().ledger.expired_through(table).filter(|through| window.from <= Some(*through))?)));
+    let expired = scans.iter().filter_map(|(table, window)| {
+        Some((table, session.catalog().ledger.expired_through(table).filter(|through| window.from <= Some(*through))?))
+    });
     for (table, through) in expired.collect::<std::collections::BTreeSet<_>>() {
         complain(format_args!("warning: rows of {table} through {through:.0} have expired, unless they are held"));
     }
@@ -139,16 +164,27 @@ impl Evidence {
         let recipes = evidence::recipes(&pipeline)?;
         let Some(name) = &self.recipe else {
             let all = recipes.values().map(|path| Recipe::read(path)).collect::<Result<Vec<_>, _>>()?;
-            return print(all.iter().map(|recipe| format!("{}\n    {}\n", recipe.usage(), recipe.file.purpose.trim())).collect::<String>()).map(|()| true);
+            return print(
+                all.iter()
+                    .map(|recipe| format!("{}\n    {}\n", recipe.usage(), recipe.file.purpose.trim()))
+                    .collect::<String>(),
+            )
+            .map(|()| true);
         };
-        let unknown = || format!("no recipe is named {name}{}; without a name, this lists them", suggest(name, recipes.keys().map(String::as_str)));
+        let unknown = || {
+            format!(
+                "no recipe is named {name}{}; without a name, this lists them",
+                suggest(name, recipes.keys().map(String::as_str))
+            )
+        };
         let recipe = Recipe::read(recipes.get(name).with_context(unknown)?)?;
         let (parameters, schemas) = (recipe.bind(&self.arguments)?, recipe.schemas(&pipeline)?);
         let mut session = self.session.open(true).await?;
-        let bundle = match evidence::build(&mut session, self.session.archive.url()?, &recipe, schemas, parameters).await {
-            Err(_) if !is_intact(&session) => return Ok(false),
-            bundle => bundle?,
-        };
+        let bundle =
+            match evidence::build(&mut session, self.session.archive.url()?, &recipe, schemas, parameters).await {
+                Err(_) if !is_intact(&session) => return Ok(false),
+                bundle => bundle?,
+            };
         match self.format {
             PageFormat::Text => print(describe(&bundle.evidence))?,
             PageFormat::Json => print_json(&bundle)?,
@@ -163,12 +199,15 @@ fn describe(evidence: &evidence::Evidence) -> String {
         let detail = check.detail.as_ref().map(|detail| lines(&" ".repeat(18), [detail])).unwrap_or_default();
         lines(&format!("{:18}", check.verdict), [check.says.trim()]) + &detail
     });
-    let sections = evidence.sections.iter().map(|section| match section.not_collected.is_empty() || !section.rows.is_empty() {
-        true => format!("{}: {}", section.title, count(section.rows.len(), "row")),
-        false => format!("{}: not collected", section.title),
-    });
-    let holes = lines("GAP      ", &evidence.gaps) + &lines("SILENCE  ", evidence.silences.iter().filter(|silence| !silence.tolerated));
-    let expired = lines("expired  ", evidence.expired.iter().map(|(table, through)| format!("{table} through {through:.0}")));
+    let sections =
+        evidence.sections.iter().map(|section| match section.not_collected.is_empty() || !section.rows.is_empty() {
+            true => format!("{}: {}", section.title, count(section.rows.len(), "row")),
+            false => format!("{}: not collected", section.title),
+        });
+    let holes = lines("GAP      ", &evidence.gaps)
+        + &lines("SILENCE  ", evidence.silences.iter().filter(|silence| !silence.tolerated));
+    let expired =
+        lines("expired  ", evidence.expired.iter().map(|(table, through)| format!("{table} through {through:.0}")));
     format!(
         "{}\n{}{holes}{expired}\nVerdict: {}. `--format json` or `html` gives the rows, their sources and what they do not prove.",
         checks.collect::<String>(),
@@ -181,8 +220,14 @@ fn describe(evidence: &evidence::Evidence) -> String {
 pub async fn tour(archive: &ArchiveOptions, pipeline: &Path, sql: &str, recipe: &[String]) -> Outcome {
     let session = || SessionOptions { archive: archive.clone(), ..SessionOptions::default() };
     print("\n== What was stored")?;
-    let is_fine = Query { sql: Some(sql.to_owned()), file: None, param: Vec::new(), format: Format::Table, session: session() }.run().await?;
+    let is_fine =
+        Query { sql: Some(sql.to_owned()), file: None, param: Vec::new(), format: Format::Table, session: session() }
+            .run()
+            .await?;
     print(format_args!("\n== Evidence: {}", recipe.join(" ")))?;
     let (pipeline, arguments) = (pipeline.to_owned(), recipe[1..].to_vec());
-    Ok(Evidence { pipeline, recipe: recipe.first().cloned(), arguments, format: PageFormat::Text, session: session() }.run().await? && is_fine)
+    Ok(Evidence { pipeline, recipe: recipe.first().cloned(), arguments, format: PageFormat::Text, session: session() }
+        .run()
+        .await?
+        && is_fine)
 }

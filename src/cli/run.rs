@@ -54,7 +54,11 @@ impl Run {
         mandate.admitter()?;
         let station = Station::open(&mandate.settings, self.agent.destination(&mandate)?)?;
         self.listen.map(|address| station.listen(address)).transpose()?;
-        if self.once { station.once(mandate)? } else { station.follow(mandate, reload(&self.agent, &self.pipeline, inputs))? };
+        if self.once {
+            station.once(mandate)?
+        } else {
+            station.follow(mandate, reload(&self.agent, &self.pipeline, inputs))?
+        };
         Ok(true)
     }
 }
@@ -62,15 +66,24 @@ impl Run {
 pub const TALLY_HEADER: [&str; 6] = ["source", "lines", "noise", "admitted", "incomplete", "rejected"];
 
 pub fn tally_row(tally: &Tally) -> Vec<String> {
-    let counts = [tally.lines, tally.noise, tally.admitted.values().sum(), tally.withheld.values().sum(), tally.rejected];
+    let counts =
+        [tally.lines, tally.noise, tally.admitted.values().sum(), tally.withheld.values().sum(), tally.rejected];
     std::iter::once(tally.origin.to_string()).chain(counts.map(|count| count.to_string())).collect()
 }
 
 pub fn describe_drift(preview: &Preview) -> String {
     let line = |Drifted { schema, field, why, count }: &Drifted| {
-        format!("{count} x {}: {why}", [schema.as_deref().or(Some("a line")), field.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" "))
+        format!(
+            "{count} x {}: {why}",
+            [schema.as_deref().or(Some("a line")), field.as_deref()]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(" ")
+        )
     };
-    let kinds = [("withheld  ", &preview.withheld), ("dropped   ", &preview.unknown_keys), ("rejected  ", &preview.rejected)];
+    let kinds =
+        [("withheld  ", &preview.withheld), ("dropped   ", &preview.unknown_keys), ("rejected  ", &preview.rejected)];
     kinds.map(|(label, all)| lines(label, all.iter().map(line))).concat()
 }
 
@@ -115,7 +128,13 @@ impl Import {
             names.join(", ")
         );
         let destination = (!self.dry_run).then(|| self.agent.destination(&mandate)).transpose()?;
-        let outcome = match import(&mandate, destination, &self.schema, RawLine::new(&read_input(&self.file)?), self.keep_going) {
+        let outcome = match import(
+            &mandate,
+            destination,
+            &self.schema,
+            RawLine::new(&read_input(&self.file)?),
+            self.keep_going,
+        ) {
             Err(error @ Failure::Input(ImportError::Rejected { .. } | ImportError::NoMatch(_))) => {
                 complain(format_args!("{}: {error}", self.file.display()));
                 return Ok(false);
@@ -124,9 +143,18 @@ impl Import {
             outcome => outcome?,
         };
         let (rows, tally) = (count(outcome.tally.admitted.values().sum::<u64>(), "row"), &outcome.tally);
-        let verb = if self.dry_run { "Would store" } else if outcome.is_new { "Stored" } else { "Already stored" };
+        let verb = if self.dry_run {
+            "Would store"
+        } else if outcome.is_new {
+            "Stored"
+        } else {
+            "Already stored"
+        };
         let (incomplete, id) = (tally.withheld.values().sum::<u64>(), &outcome.id);
-        let text = format!("{verb} {rows} as {id}: {incomplete} incomplete, {} rejected, {} not matched.", tally.rejected, tally.noise);
+        let text = format!(
+            "{verb} {rows} as {id}: {incomplete} incomplete, {} rejected, {} not matched.",
+            tally.rejected, tally.noise
+        );
         self.output.show(&outcome, || text).map(|()| true)
     }
 }
@@ -163,16 +191,32 @@ impl Archiver {
         let connection = self.agent.kafka.connection()?.context("give the brokers, with --kafka HOST:PORT")?;
         let own_key = || anyhow::Ok(crate::spool::StateDirectory::lock(&mandate.settings.state)?.own_key()?);
         let mut key = KeyFile::read(mandate.settings.signing_key.clone().map_or_else(own_key, Ok)?)?;
-        let (mut keys, runtime) = (crate::archive::keys::TrustedKeys::read(&self.key, &[])?, tokio::runtime::Runtime::new()?);
+        let (mut keys, runtime) =
+            (crate::archive::keys::TrustedKeys::read(&self.key, &[])?, tokio::runtime::Runtime::new()?);
         keys.add(key.current());
         let store = runtime.block_on(crate::store::open(&archive_url(&mandate)?))?;
         let archive = crate::catalog::Archive { store, keys: Arc::new(keys), heads: Arc::default() };
         let (metrics, stop) = (Arc::<crate::metrics::Metrics>::default(), Arc::<AtomicBool>::default());
-        self.listen.map(|address| crate::metrics::serve(runtime.handle(), address, metrics.clone())).transpose().context("--listen")?;
+        self.listen
+            .map(|address| crate::metrics::serve(runtime.handle(), address, metrics.clone()))
+            .transpose()
+            .context("--listen")?;
         let stopped = stop.clone();
         crate::agent::run::on_signal(move || stopped.store(true, Ordering::Relaxed))?;
-        let shared = Arc::new(Shared { connection, archive, key: key.into(), mandate: mandate.into(), metrics, runtime: runtime.handle().clone(), workers: 0.into() });
-        let outcome = if self.once { archiver::once(shared, stop) } else { archiver::follow(shared, reload(&self.agent, &self.pipeline, inputs), stop) };
+        let shared = Arc::new(Shared {
+            connection,
+            archive,
+            key: key.into(),
+            mandate: mandate.into(),
+            metrics,
+            runtime: runtime.handle().clone(),
+            workers: 0.into(),
+        });
+        let outcome = if self.once {
+            archiver::once(shared, stop)
+        } else {
+            archiver::follow(shared, reload(&self.agent, &self.pipeline, inputs), stop)
+        };
         // Workers that are still waiting on the store end with the process.
         std::mem::forget(runtime);
         Ok(outcome.map(|()| true)?)
@@ -202,7 +246,9 @@ impl Doctor {
             let fix = check.fix.map(|fix| format!("{:23}fix: {fix}\n", "")).unwrap_or_default();
             format!("{:8} {:13} {}\n{fix}", check.status, check.name, crate::rows::printable(&check.detail))
         };
-        self.output.show(&serde_json::json!({"ok": ok, "checks": checks}), || checks.iter().map(line).collect()).map(|()| ok)
+        self.output
+            .show(&serde_json::json!({"ok": ok, "checks": checks}), || checks.iter().map(line).collect())
+            .map(|()| ok)
     }
 }
 

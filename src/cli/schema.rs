@@ -50,7 +50,9 @@ pub enum Schema {
     #[command(after_help = "Example:\n  auditsink schema test schemas")]
     Test(Target),
     /// Draft a schema from sample logs
-    #[command(after_help = "Example:\n  kubectl logs deploy/api | auditsink schema infer shop.refund.v1 - --where audit_schema=shop.refund.v1")]
+    #[command(
+        after_help = "Example:\n  kubectl logs deploy/api | auditsink schema infer shop.refund.v1 - --where audit_schema=shop.refund.v1"
+    )]
     Infer {
         /// The schema's name
         name: String,
@@ -109,12 +111,19 @@ impl Schema {
             }),
             Self::Infer { name, files, conditions, schemas, show_values } => {
                 let mut sample = Sample::new(conditions);
-                files.iter().try_for_each(|file| read_input(file).map(|bytes| sample.read(&String::from_utf8_lossy(&bytes))))?;
-                ensure!(sample.records > 0, "the sample holds no JSON record that matches; check --where, and that it is UTF-8");
+                files
+                    .iter()
+                    .try_for_each(|file| read_input(file).map(|bytes| sample.read(&String::from_utf8_lossy(&bytes))))?;
+                ensure!(
+                    sample.records > 0,
+                    "the sample holds no JSON record that matches; check --where, and that it is UTF-8"
+                );
                 let named = schemas.as_deref().map(policy::named_patterns).transpose()?.unwrap_or_default();
                 print(sample.draft(&name, &named, show_values)).map(|()| true)
             }
-            Self::Diff { old, new: None, format } => diff(&read_policy(&Lock::path_for(&old))?, &read_policy(&old)?, format),
+            Self::Diff { old, new: None, format } => {
+                diff(&read_policy(&Lock::path_for(&old))?, &read_policy(&old)?, format)
+            }
             Self::Diff { old, new: Some(new), format } => diff(&read_policy(&old)?, &read_policy(&new)?, format),
             Self::Report { pipeline, format } => {
                 let loaded = Pipeline::load_any(&pipeline)?;
@@ -150,7 +159,9 @@ fn read_policy(path: &Path) -> anyhow::Result<Policy> {
     if path.extension() != Some("lock".as_ref()) {
         return Ok(Pipeline::load_any(path)?.policy);
     }
-    Ok(Lock::read(path)?.with_context(|| format!("{} does not exist; `auditsink schema approve` writes it", path.display()))?.policy)
+    Ok(Lock::read(path)?
+        .with_context(|| format!("{} does not exist; `auditsink schema approve` writes it", path.display()))?
+        .policy)
 }
 
 fn describe(changes: &[Change]) -> String {
@@ -179,5 +190,11 @@ fn approve(path: &Path, ssh_key: Option<&Path>) -> Outcome {
     }
     let (path, signatures) = (Lock::path_for(path), count(lock.signatures.len(), "signature"));
     lock.write(&path)?;
-    print(format_args!("{}Approved policy {} in {}, with {signatures}.", describe(&changes), lock.digest, path.display())).map(|()| true)
+    print(format_args!(
+        "{}Approved policy {} in {}, with {signatures}.",
+        describe(&changes),
+        lock.digest,
+        path.display()
+    ))
+    .map(|()| true)
 }

@@ -130,9 +130,12 @@ impl Run<'_> {
             let (columns, batches): (_, Vec<_>) = (stream.schema(), stream.try_collect().await?);
             let rows = batches.iter().map(try_to_json).collect::<Result<Vec<_>, _>>()?.concat();
             if rows.len() > MAX_ROWS {
-                return Err(DataFusionError::Execution(format!("it finds over {MAX_ROWS} rows; narrow the window, or use `query`")));
+                return Err(DataFusionError::Execution(format!(
+                    "it finds over {MAX_ROWS} rows; narrow the window, or use `query`"
+                )));
             }
-            let not_collected = tables.iter().filter_map(|table| self.not_collected.get(table)).flatten().cloned().collect();
+            let not_collected =
+                tables.iter().filter_map(|table| self.not_collected.get(table)).flatten().cloned().collect();
             Ok(Found { columns, batches, rows, not_collected })
         };
         run.await.map_err(|error| self.recipe.document.problem(place, explain(&error, sql)))
@@ -150,12 +153,20 @@ impl Run<'_> {
                 _ => Value::Null,
             };
             // Nothing is placed inside what an earlier step left null.
-            let parent = parents.iter().try_fold(&mut bundle.shaped, |object, key| object.entry(key).or_insert(json!({})).as_object_mut());
+            let parent = parents
+                .iter()
+                .try_fold(&mut bundle.shaped, |object, key| object.entry(key).or_insert(json!({})).as_object_mut());
             parent.and_then(|parent| parent.insert(last.clone(), value));
         }
         if let Some(title) = step.title.clone() {
             let columns = columns.fields().iter().map(|field| field.name().clone()).collect();
-            bundle.evidence.sections.push(Section { name: name.to_owned(), title, columns, rows, not_collected: not_collected.clone() });
+            bundle.evidence.sections.push(Section {
+                name: name.to_owned(),
+                title,
+                columns,
+                rows,
+                not_collected: not_collected.clone(),
+            });
         }
         self.not_collected.insert(name.to_owned(), not_collected);
         Ok(())
@@ -168,14 +179,22 @@ impl Run<'_> {
         let (verdict, detail) = match cells.next() {
             Some(Value::Bool(true)) => (Verdict::Pass, None),
             Some(Value::String(text)) => {
-                let (word, detail) = text.split_once(": ").map_or((text.as_str(), None), |(word, detail)| (word, Some(detail.to_owned())));
+                let (word, detail) = text
+                    .split_once(": ")
+                    .map_or((text.as_str(), None), |(word, detail)| (word, Some(detail.to_owned())));
                 (serde_json::from_value(word.into()).unwrap_or(Verdict::Fail), detail)
             }
             _ => (Verdict::Fail, None),
         };
-        let (name, says, detail) = (name.to_owned(), check.says.clone(), detail.or(cells.next().and_then(Value::as_str).map(str::to_owned)));
+        let (name, says, detail) =
+            (name.to_owned(), check.says.clone(), detail.or(cells.next().and_then(Value::as_str).map(str::to_owned)));
         Ok(match verdict {
-            Verdict::Pass if !found.not_collected.is_empty() => Checked { name, says, verdict: Verdict::NotCollected, detail: Some(not_collected(&found.not_collected)) },
+            Verdict::Pass if !found.not_collected.is_empty() => Checked {
+                name,
+                says,
+                verdict: Verdict::NotCollected,
+                detail: Some(not_collected(&found.not_collected)),
+            },
             verdict => Checked { name, says, verdict, detail },
         })
     }
@@ -193,25 +212,39 @@ impl Run<'_> {
         let Window { from, to } = evidence.window;
         tables.extend(self.session.scans().into_iter().map(|(table, _)| table));
         tables.retain(|table| !table.starts_with("auditsink_") && !self.not_collected.contains_key(table));
-        (evidence.gaps, evidence.silences) = self.session.holes(&Vec::from_iter(tables.iter().map(|table| (table.clone(), evidence.window))));
-        let expired = tables.iter().filter_map(|table| Some((table.clone(), self.session.catalog().ledger.expired_through(table)?)));
+        (evidence.gaps, evidence.silences) =
+            self.session.holes(&Vec::from_iter(tables.iter().map(|table| (table.clone(), evidence.window))));
+        let expired = tables
+            .iter()
+            .filter_map(|table| Some((table.clone(), self.session.catalog().ledger.expired_through(table)?)));
         evidence.expired = expired.filter(|(_, through)| from <= Some(*through)).collect();
-        let starts = tables.iter().filter_map(|table| Some((table.clone(), self.session.catalog().collected_since(table)?)));
+        let starts =
+            tables.iter().filter_map(|table| Some((table.clone(), self.session.catalog().collected_since(table)?)));
         evidence.collected_since = starts.filter(|(_, since)| from < Some(*since)).collect();
-        let ends = [("from", from), ("to", to)].map(|(name, time)| (name.to_owned(), Parameter { value: time.map(|time| time.to_string()), arrow_type: None }));
+        let ends = [("from", from), ("to", to)].map(|(name, time)| {
+            (name.to_owned(), Parameter { value: time.map(|time| time.to_string()), arrow_type: None })
+        });
         self.parameters = ends.into();
-        let within = [from.map(|_| "sink_time >= $from"), to.map(|_| "sink_time <= $to"), Some("true")].into_iter().flatten().collect::<Vec<_>>().join(" and ");
+        let within = [from.map(|_| "sink_time >= $from"), to.map(|_| "sink_time <= $to"), Some("true")]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" and ");
         for table in &tables {
             let sql = format!(
                 "select '{table}' as \"table\", field, count(*) as rows from (select unnest(sink_withheld) as field from {table} where {within}) group by 2 order by 2"
             );
             evidence.withheld.extend(self.select(&sql, &[]).await?.rows);
         }
-        let sql = format!("select reason, schema, sum(count) as lines from {REJECTIONS} where {within} group by 1, 2 order by 1, 2");
+        let sql = format!(
+            "select reason, schema, sum(count) as lines from {REJECTIONS} where {within} group by 1, 2 order by 1, 2"
+        );
         if self.session.tables.contains_key(REJECTIONS) {
             evidence.rejections = self.select(&sql, &[]).await?.rows;
         }
-        evidence.rejections.retain(|row| row["schema"].as_str().is_none_or(|schema| tables.contains(&table_name(schema))));
+        evidence
+            .rejections
+            .retain(|row| row["schema"].as_str().is_none_or(|schema| tables.contains(&table_name(schema))));
         Ok(())
     }
 }
@@ -221,11 +254,22 @@ fn not_collected(schemas: &BTreeSet<String>) -> String {
 }
 
 fn own_check(name: &str, says: &str, failure: Option<String>) -> Checked {
-    Checked { name: name.to_owned(), says: says.to_owned(), verdict: if failure.is_some() { Verdict::Fail } else { Verdict::Pass }, detail: failure }
+    Checked {
+        name: name.to_owned(),
+        says: says.to_owned(),
+        verdict: if failure.is_some() { Verdict::Fail } else { Verdict::Pass },
+        detail: failure,
+    }
 }
 
 /// `schemas` are the recipe's. `session` must cite its rows.
-pub async fn build(session: &mut Session, archive: &str, recipe: &Recipe, schemas: Vec<Schema>, parameters: Parameters) -> Result<Bundle, Problem> {
+pub async fn build(
+    session: &mut Session,
+    archive: &str,
+    recipe: &Recipe,
+    schemas: Vec<Schema>,
+    parameters: Parameters,
+) -> Result<Bundle, Problem> {
     let (file, tables) = (&recipe.file, schemas.iter().map(Schema::table).collect());
     let mut missing = BTreeMap::new();
     for schema in schemas {
@@ -234,10 +278,15 @@ pub async fn build(session: &mut Session, archive: &str, recipe: &Recipe, schema
             schema.clone()
         });
         // A recipe is written for today's schema, and the archive may hold only older ones.
-        let newer: Vec<_> = schema.fields.into_iter().filter(|field| table.fields.iter().all(|known| known.name != field.name)).collect();
+        let newer: Vec<_> = schema
+            .fields
+            .into_iter()
+            .filter(|field| table.fields.iter().all(|known| known.name != field.name))
+            .collect();
         table.fields.extend(newer);
     }
-    let (checks, sections, objects, window, gaps, silences, withheld, rejections, expired, collected_since) = Default::default();
+    let (checks, sections, objects, window, gaps, silences, withheld, rejections, expired, collected_since) =
+        Default::default();
     let evidence = Evidence {
         generated_at: Timestamp::now(),
         archive: archive.to_owned(),
@@ -259,7 +308,8 @@ pub async fn build(session: &mut Session, archive: &str, recipe: &Recipe, schema
         expired,
         collected_since,
     };
-    let (mut bundle, mut run) = (Bundle { shaped: Row::new(), evidence }, Run { session, recipe, parameters, not_collected: missing });
+    let (mut bundle, mut run) =
+        (Bundle { shaped: Row::new(), evidence }, Run { session, recipe, parameters, not_collected: missing });
     for (name, step) in &file.steps {
         run.step(name, step, &mut bundle).await?;
     }
@@ -277,18 +327,34 @@ fn conclude(evidence: &mut Evidence, session: &Session, required: &[String]) {
     let rows = evidence.sections.iter().flat_map(|section| &section.rows);
     let cited: BTreeSet<_> = rows.filter_map(|row| row.get("sink_object")?.as_str()).collect();
     let entries = session.catalog().entries.iter().filter(|entry| cited.contains(entry.object.path.as_str()));
-    evidence.objects = entries.map(|entry| Cited { path: entry.object.path.clone(), sha256: entry.object.sha256, manifest: entry.manifest.clone() }).collect();
+    evidence.objects = entries
+        .map(|entry| Cited {
+            path: entry.object.path.clone(),
+            sha256: entry.object.sha256,
+            manifest: entry.manifest.clone(),
+        })
+        .collect();
     let lacking: BTreeSet<_> = required.iter().filter(|name| evidence.not_collected.contains(*name)).cloned().collect();
-    let mut intact = own_check("archive_intact", "The chains are whole, and each object read matches its signed digest.", session.findings().first().map(ToString::to_string));
+    let mut intact = own_check(
+        "archive_intact",
+        "The chains are whole, and each object read matches its signed digest.",
+        session.findings().first().map(ToString::to_string),
+    );
     if intact.verdict == Verdict::Pass && !session.verifies() {
         (intact.verdict, intact.detail) = (Verdict::Uncertain, Some("With --no-verify, no digest was checked.".into()));
     }
     evidence.checks.extend([
-        own_check("collected", "The archive collects the streams that this evidence rests on.", (!lacking.is_empty()).then(|| not_collected(&lacking))),
+        own_check(
+            "collected",
+            "The archive collects the streams that this evidence rests on.",
+            (!lacking.is_empty()).then(|| not_collected(&lacking)),
+        ),
         intact,
     ]);
     let has = |verdict| evidence.checks.iter().any(|check| check.verdict == verdict);
-    let was_unheard = !evidence.gaps.is_empty() || !evidence.expired.is_empty() || evidence.silences.iter().any(|silence| !silence.tolerated);
+    let was_unheard = !evidence.gaps.is_empty()
+        || !evidence.expired.is_empty()
+        || evidence.silences.iter().any(|silence| !silence.tolerated);
     evidence.verdict = match () {
         () if has(Verdict::Fail) => Verdict::Fail,
         () if has(Verdict::Uncertain) || has(Verdict::NotCollected) || was_unheard => Verdict::Incomplete,

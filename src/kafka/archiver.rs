@@ -41,7 +41,10 @@ impl Shared {
     }
 
     pub(super) fn group(&self) -> String {
-        self.connection.config.get("group.id").map_or_else(|| format!("{}-archivers", self.connection.topic), str::to_owned)
+        self.connection
+            .config
+            .get("group.id")
+            .map_or_else(|| format!("{}-archivers", self.connection.topic), str::to_owned)
     }
 }
 
@@ -53,18 +56,23 @@ struct Running {
 impl Running {
     fn start(shared: &Arc<Shared>, partition: i32, stop: Arc<AtomicBool>, once: bool) -> Result<Self, AgentError> {
         let (shared, stopped) = (shared.clone(), stop.clone());
-        let thread = std::thread::Builder::new().name(format!("partition-{partition}")).spawn(move || work(shared, partition, stopped, once));
+        let thread = std::thread::Builder::new()
+            .name(format!("partition-{partition}"))
+            .spawn(move || work(shared, partition, stopped, once));
         Ok(Self { stop, thread: thread.map_err(setup_error("start a thread"))? })
     }
 
     fn join(self) -> Result<(), AgentError> {
-        self.thread.join().unwrap_or_else(|_| Err(AgentError::Setup("a partition's worker failed; please report this as a bug".into())))
+        self.thread.join().unwrap_or_else(|_| {
+            Err(AgentError::Setup("a partition's worker failed; please report this as a bug".into()))
+        })
     }
 }
 
 fn work(shared: Arc<Shared>, partition: i32, stop: Arc<AtomicBool>, once: bool) -> Result<(), AgentError> {
     let (mut worker, mut failures, began) = (Worker::new(shared.clone(), partition, stop.clone()), 0, Instant::now());
-    let gauges = [&shared.metrics.archiver_paused, &shared.metrics.archiver_lag_messages].map(|family| worker.gauge(family));
+    let gauges =
+        [&shared.metrics.archiver_paused, &shared.metrics.archiver_lag_messages].map(|family| worker.gauge(family));
     while !stop.load(Ordering::Relaxed) {
         match worker.run(once) {
             Ok(()) => break,
@@ -72,7 +80,9 @@ fn work(shared: Arc<Shared>, partition: i32, stop: Arc<AtomicBool>, once: bool) 
                 tracing::info!(partition, "another archiver moved the chain on; following it");
                 continue;
             }
-            Err(Halt::Paused(why)) if once => return Err(AgentError::Setup(format!("partition {partition} is paused: {why}"))),
+            Err(Halt::Paused(why)) if once => {
+                return Err(AgentError::Setup(format!("partition {partition} is paused: {why}")));
+            }
             Err(Halt::Paused(why)) if gauges[0].set(1) == 0 => tracing::error!(partition, why, "paused"),
             Err(Halt::Paused(_)) => {}
             Err(Halt::Failed(AgentError::Store(error @ (StoreError::Unavailable(_) | StoreError::Denied(_))))) => {
@@ -95,7 +105,9 @@ fn work(shared: Arc<Shared>, partition: i32, stop: Arc<AtomicBool>, once: bool) 
 pub fn once(shared: Arc<Shared>, stop: Arc<AtomicBool>) -> Result<(), AgentError> {
     let all = 0..shared.connection.partitions()?;
     let mut threads = vec![(); crate::parallel::threads()];
-    crate::parallel::map(&mut threads, all, |(), partition| work(shared.clone(), partition, stop.clone(), true)).into_iter().collect()
+    crate::parallel::map(&mut threads, all, |(), partition| work(shared.clone(), partition, stop.clone(), true))
+        .into_iter()
+        .collect()
 }
 
 pub fn follow(shared: Arc<Shared>, mut reload: Reload, stop: Arc<AtomicBool>) -> Result<(), AgentError> {
@@ -114,7 +126,9 @@ pub fn follow(shared: Arc<Shared>, mut reload: Reload, stop: Arc<AtomicBool>) ->
         let assigned: Vec<_> = assignment.elements().iter().map(|element| element.partition()).collect();
         shared.workers.store(assigned.len(), Ordering::Relaxed);
         member.pause(&assignment).map_err(unusable)?;
-        for (partition, worker) in running.extract_if(.., |partition, worker| !assigned.contains(partition) || worker.thread.is_finished()) {
+        for (partition, worker) in
+            running.extract_if(.., |partition, worker| !assigned.contains(partition) || worker.thread.is_finished())
+        {
             tracing::info!(partition, "leaving a partition");
             worker.stop.store(true, Ordering::Relaxed);
             leaving.push(worker);
@@ -139,7 +153,9 @@ pub fn follow(shared: Arc<Shared>, mut reload: Reload, stop: Arc<AtomicBool>) ->
     leaving.iter().for_each(|worker| worker.stop.store(true, Ordering::Relaxed));
     // Leaving the group waits for a broker, which may be down. What is unfinished at the exit is still in Kafka.
     let (began, left) = (Instant::now(), std::thread::spawn(move || drop(member)));
-    while began.elapsed() < LAST_STORE && !(left.is_finished() && leaving.iter().all(|worker| worker.thread.is_finished())) {
+    while began.elapsed() < LAST_STORE
+        && !(left.is_finished() && leaving.iter().all(|worker| worker.thread.is_finished()))
+    {
         std::thread::sleep(Duration::from_millis(20));
     }
     Ok(())

@@ -32,7 +32,8 @@ pub struct Known {
 impl Known {
     pub fn new(policy: Policy) -> Self {
         let built_in = policy.built_in_tables();
-        let tables = policy.schemas.values().chain(&built_in).map(|schema| (schema.table(), Recheck::new(schema))).collect();
+        let tables =
+            policy.schemas.values().chain(&built_in).map(|schema| (schema.table(), Recheck::new(schema))).collect();
         Self { policy, tables }
     }
 
@@ -47,11 +48,14 @@ impl Known {
         let options = ArrowReaderOptions::new().with_schema(check.columns.clone());
         let file = ParquetRecordBatchReaderBuilder::try_new_with_options(rows.parquet.clone(), options).ok()?;
         let cells = file.metadata().file_metadata().num_rows().saturating_mul(4 * check.columns.fields().len() as i64);
-        let bytes = file.metadata().row_groups().iter().fold(cells, |sum, group| sum.saturating_add(group.total_byte_size()));
+        let bytes =
+            file.metadata().row_groups().iter().fold(cells, |sum, group| sum.saturating_add(group.total_byte_size()));
         let batches = Some(file).filter(|_| bytes <= MAX_DECODED_BYTES)?.with_batch_size(1 << 20).build().ok()?;
         let with_day = |batch: RecordBatch| {
             let times = batch.column_by_name("sink_time")?.as_primitive::<TimestampMicrosecondType>();
-            let day_of = |micros: Option<i64>| Some(Timestamp::from_microsecond(micros?).ok()?.as_microsecond().div_euclid(86_400_000_000));
+            let day_of = |micros: Option<i64>| {
+                Some(Timestamp::from_microsecond(micros?).ok()?.as_microsecond().div_euclid(86_400_000_000))
+            };
             let day = day_of(times.iter().next()?)?;
             (times.iter().all(|time| day_of(time) == Some(day)) && check.passes(&batch)).then_some((day, batch))
         };
@@ -130,8 +134,13 @@ impl Gathering {
     fn keep(&mut self, batch: &Batch, known: Arc<Known>) -> Option<()> {
         let digest = Digest::from_bytes(batch.policy[..].try_into().ok()?);
         let is_own = |report: &Report| (&report.writer, report.policy) == (&batch.writer, digest);
-        let report = if batch.report.is_empty() { None } else { Some(serde_json::from_slice(&batch.report).ok().filter(is_own)?) };
-        let decoded: Vec<_> = batch.rows.iter().map(|rows| Some((&rows.table, known.decode(rows)?))).collect::<Option<_>>()?;
+        let report = if batch.report.is_empty() {
+            None
+        } else {
+            Some(serde_json::from_slice(&batch.report).ok().filter(is_own)?)
+        };
+        let decoded: Vec<_> =
+            batch.rows.iter().map(|rows| Some((&rows.table, known.decode(rows)?))).collect::<Option<_>>()?;
         for (table, batches) in decoded {
             for (day, rows) in batches {
                 self.bytes += rows.get_array_memory_size();
@@ -145,13 +154,22 @@ impl Gathering {
     }
 
     /// `writer` is the partition's chain, and `at` the time of the claim.
-    pub fn finish(mut self, writer: &str, at: Timestamp, mandate: &Mandate, own: Arc<Known>) -> Result<Gathered, AgentError> {
+    pub fn finish(
+        mut self,
+        writer: &str,
+        at: Timestamp,
+        mandate: &Mandate,
+        own: Arc<Known>,
+    ) -> Result<Gathered, AgentError> {
         let digest = own.policy.digest();
         let mut admitter = (!self.notes.is_empty()).then(|| Admitter::for_own_rows(&own.policy, &mandate.settings));
         for (node, notes) in std::mem::take(&mut self.notes) {
             let Some(admitter) = &mut admitter else { break };
             let node = node.unwrap_or_else(|| writer.to_owned());
-            let (log, mut tally) = (Arc::new(LogId { origin: Origin::Node, file: Some(writer.to_owned()) }), Tally::new(Origin::Node, Vec::new()));
+            let (log, mut tally) = (
+                Arc::new(LogId { origin: Origin::Node, file: Some(writer.to_owned()) }),
+                Tally::new(Origin::Node, Vec::new()),
+            );
             admitter.set_node(&node);
             for note in notes {
                 match note {
@@ -171,7 +189,13 @@ impl Gathering {
             }
             let sources = vec![Tally { open: false, ..tally }];
             // As an import, since it says nothing of whether the node was listening.
-            self.reports.push(Report { writer: writer.to_owned(), node, sources, policy: digest, ..mandate.report(Kind::Import, at) });
+            self.reports.push(Report {
+                writer: writer.to_owned(),
+                node,
+                sources,
+                policy: digest,
+                ..mandate.report(Kind::Import, at)
+            });
         }
         self.policies.insert(digest, own);
         let seal = |((table, _, policy), rows): ((String, i64, Digest), Vec<RecordBatch>)| {

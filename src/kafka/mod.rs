@@ -27,7 +27,8 @@ pub struct Connection {
 }
 
 fn read(path: &Path) -> Result<String, AgentError> {
-    let text = std::fs::read_to_string(path).map_err(|error| AgentError::Setup(format!("{}: {error}", path.display())))?;
+    let text =
+        std::fs::read_to_string(path).map_err(|error| AgentError::Setup(format!("{}: {error}", path.display())))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -38,19 +39,33 @@ fn unavailable(error: impl std::fmt::Display) -> AgentError {
 /// librdkafka quotes the value that it refuses, which may be a secret.
 fn unusable(error: rdkafka::error::KafkaError) -> AgentError {
     AgentError::Setup(match error {
-        rdkafka::error::KafkaError::ClientConfig(_, _, key, _) => format!("librdkafka does not accept the setting {key}, or its value"),
+        rdkafka::error::KafkaError::ClientConfig(_, _, key, _) => {
+            format!("librdkafka does not accept the setting {key}, or its value")
+        }
         other => format!("cannot use the Kafka settings: {other}"),
     })
 }
 
 impl Connection {
     /// `settings` holds librdkafka's `key=value` lines. Each of `secrets` takes one setting's value from a file.
-    pub fn new(brokers: &str, topic: &str, settings: Option<&Path>, secrets: &[(String, PathBuf)]) -> Result<Self, AgentError> {
+    pub fn new(
+        brokers: &str,
+        topic: &str,
+        settings: Option<&Path>,
+        secrets: &[(String, PathBuf)],
+    ) -> Result<Self, AgentError> {
         let mut config = ClientConfig::new();
-        config.set("client.id", "auditsink").set("reconnect.backoff.max.ms", "2000").set("topic.metadata.refresh.interval.ms", "30000");
+        config
+            .set("client.id", "auditsink")
+            .set("reconnect.backoff.max.ms", "2000")
+            .set("topic.metadata.refresh.interval.ms", "30000");
         if let Some(path) = settings {
-            for (number, line) in (1..).zip(read(path)?.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
-                let malformed = || AgentError::Setup(format!("{}:{number}: write each setting as key=value", path.display()));
+            for (number, line) in (1..)
+                .zip(read(path)?.lines().map(str::trim))
+                .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+            {
+                let malformed =
+                    || AgentError::Setup(format!("{}:{number}: write each setting as key=value", path.display()));
                 let (key, value) = line.split_once('=').ok_or_else(malformed)?;
                 config.set(key.trim(), value.trim());
             }
@@ -65,7 +80,11 @@ impl Connection {
     pub fn destination(self) -> Destination {
         // Brokers come and go, so only the topic says where a chain is.
         let (home, limit) = (format!("kafka:{}", self.topic), Limit(Some(self.message_bytes() as u64 / 5 * 4)));
-        Destination::Relay { home, limit, open: Box::new(move |chain, key| Ok(Box::new(Publisher::new(&self, chain, key)?))) }
+        Destination::Relay {
+            home,
+            limit,
+            open: Box::new(move |chain, key| Ok(Box::new(Publisher::new(&self, chain, key)?))),
+        }
     }
 
     /// How many partitions the topic has.
@@ -93,5 +112,9 @@ impl Connection {
 fn partitions<C: rdkafka::ClientContext>(client: &rdkafka::client::Client<C>, topic: &str) -> Result<i32, AgentError> {
     let metadata = client.fetch_metadata(Some(topic), std::time::Duration::from_secs(3)).map_err(unavailable)?;
     let count = metadata.topics().first().map_or(0, |topic| topic.partitions().len() as i32);
-    if count > 0 { Ok(count) } else { Err(unavailable(format!("the topic {topic} does not exist, or may not be used; create it"))) }
+    if count > 0 {
+        Ok(count)
+    } else {
+        Err(unavailable(format!("the topic {topic} does not exist, or may not be used; create it")))
+    }
 }

@@ -73,10 +73,14 @@ impl Worker {
         let mut folders = self.wait(archive.folders("manifests/"))?;
         folders.retain(|day| day.parse::<jiff::civil::Date>().is_ok());
         let (mut tip, mut untrusted) = (None, HashMap::new());
-        let paused = |(path, distrust): (String, Distrust)| Halt::Paused(format!("{path}: {distrust}; give every archiver's --key"));
+        let paused = |(path, distrust): (String, Distrust)| {
+            Halt::Paused(format!("{path}: {distrust}; give every archiver's --key"))
+        };
         'folders: for folder in folders.iter().rev().map(String::as_str).chain([FIRST_FOLDER]) {
             for entry in self.wait(archive.list(&format!("manifests/{folder}/{}/", self.writer)))?.into_iter().rev() {
-                let Some(Opened { path, valid }) = self.wait(archive.manifests(Listing::from([entry])))?.pop() else { continue };
+                let Some(Opened { path, valid }) = self.wait(archive.manifests(Listing::from([entry])))?.pop() else {
+                    continue;
+                };
                 match valid {
                     Ok((manifest, _)) => tip = Some(manifest),
                     // Another archiver's, as far as can be told, so the chain may go further than it can be trusted.
@@ -93,12 +97,18 @@ impl Worker {
     }
 
     fn path_after(&self, tip: Option<&Signed<Manifest>>) -> String {
-        let (folder, sequence) = tip.map_or((FIRST_FOLDER.to_owned(), 0), |tip| (day_of(tip.body.written).to_string(), tip.body.sequence + 1));
+        let (folder, sequence) = tip
+            .map_or((FIRST_FOLDER.to_owned(), 0), |tip| (day_of(tip.body.written).to_string(), tip.body.sequence + 1));
         format!("manifests/{folder}/{}/{sequence:012}.json", self.writer)
     }
 
     /// Signs and stores the manifest after `tip`, and then its policies.
-    fn append(&mut self, tip: Option<&Signed<Manifest>>, mut manifest: Manifest, policies: &[Arc<Known>]) -> Result<Signed<Manifest>, Halt> {
+    fn append(
+        &mut self,
+        tip: Option<&Signed<Manifest>>,
+        mut manifest: Manifest,
+        policies: &[Arc<Known>],
+    ) -> Result<Signed<Manifest>, Halt> {
         let longest = policies.iter().map(|known| known.policy.longest_retention_days()).max().unwrap_or_default();
         manifest.expires = after(manifest.written, days(longest));
         if let Some(tip) = tip {
@@ -142,12 +152,17 @@ impl Worker {
         let mut policy = Some(approved).filter(|policy| policy.digest() == digest);
         let mut days = if policy.is_some() { Vec::new() } else { self.wait(archive.folders("policies/"))? };
         while let (None, Some(day)) = (&policy, days.pop()) {
-            for version in self.wait(archive.versions(&format!("policies/{day}/{digest}.json")))?.iter().filter(|v| v.size < 16 << 20) {
+            for version in self
+                .wait(archive.versions(&format!("policies/{day}/{digest}.json")))?
+                .iter()
+                .filter(|v| v.size < 16 << 20)
+            {
                 let file = self.wait(archive.read(version, 0..version.size))?.filter(|file| Digest::of(file) == digest);
                 policy = policy.or(file.and_then(|file| serde_json::from_slice(&file).ok()));
             }
         }
-        let unknown = || Halt::Paused(format!("an agent runs policy {digest}; give the archiver that approved pipeline"));
+        let unknown =
+            || Halt::Paused(format!("an agent runs policy {digest}; give the archiver that approved pipeline"));
         let known = Arc::new(Known::new(policy.ok_or_else(unknown)?));
         Ok(self.known.entry(digest).or_insert(known).clone())
     }
@@ -155,7 +170,20 @@ impl Worker {
     fn blank(&self, kind: Kind, mandate: &Mandate, written: Timestamp, state: Partition) -> Manifest {
         let (writer, lock, partition) = (self.writer.clone(), mandate.approved.policy.lock, Some(state));
         let (policies, objects, reports) = Default::default();
-        Manifest { format: FORMAT, kind, writer, sequence: 0, previous: None, written, expires: written, lock, policies, objects, reports, partition }
+        Manifest {
+            format: FORMAT,
+            kind,
+            writer,
+            sequence: 0,
+            previous: None,
+            written,
+            expires: written,
+            lock,
+            policies,
+            objects,
+            reports,
+            partition,
+        }
     }
 
     /// Stores what the partition holds until told to stop, or with `once` up to its present end.
@@ -166,23 +194,36 @@ impl Worker {
         let own = self.policy(policy.digest())?;
         let mut tip = match self.tip()? {
             Some(tip) => tip,
-            None => self.append(None, self.blank(Kind::Start, &mandate, shared.archive.now(), Partition::default()), &[own])?,
+            None => self.append(
+                None,
+                self.blank(Kind::Start, &mandate, shared.archive.now(), Partition::default()),
+                &[own],
+            )?,
         };
         self.store_policies(&tip.body)?;
         let defaults = [("queued.max.messages.kbytes", "4096"), ("fetch.queue.backoff.ms", "10")];
         let fixed = [("group.id", "auditsink"), ("enable.auto.commit", "false"), ("auto.offset.reset", "earliest")];
         let group = shared.group();
-        let consumer: BaseConsumer = shared.connection.client(&defaults, &fixed).set("group.id", group).create().map_err(unusable)?;
-        let (low, high) = consumer.fetch_watermarks(topic, self.partition, Duration::from_secs(3)).map_err(unavailable)?;
+        let consumer: BaseConsumer =
+            shared.connection.client(&defaults, &fixed).set("group.id", group).create().map_err(unusable)?;
+        let (low, high) =
+            consumer.fetch_watermarks(topic, self.partition, Duration::from_secs(3)).map_err(unavailable)?;
         let state = tip.body.partition.clone().unwrap_or_default();
-        let start = Some(state.claim.as_ref().map_or(state.offset, |claim| claim.offsets.0)).filter(|start| *start <= high).unwrap_or(low).max(low);
+        let start = Some(state.claim.as_ref().map_or(state.offset, |claim| claim.offsets.0))
+            .filter(|start| *start <= high)
+            .unwrap_or(low)
+            .max(low);
         let mut place = TopicPartitionList::new();
-        place.add_partition_offset(topic, self.partition, Offset::Offset(start)).and_then(|()| consumer.assign(&place)).map_err(unavailable)?;
+        place
+            .add_partition_offset(topic, self.partition, Offset::Offset(start))
+            .and_then(|()| consumer.assign(&place))
+            .map_err(unavailable)?;
         let mut next = start;
         loop {
             let state = tip.body.partition.clone().unwrap_or_default();
             let end = state.claim.as_ref().map(|claim| claim.offsets.1.min(high));
-            let since = state.claim.as_ref().map_or((state.offset > 0).then_some(tip.body.written), |claim| claim.since);
+            let since =
+                state.claim.as_ref().map_or((state.offset > 0).then_some(tip.body.written), |claim| claim.since);
             let mut gathering = Gathering::new(state.clone(), since);
             if next != state.offset {
                 gathering.reach(next);
@@ -201,19 +242,36 @@ impl Worker {
         }
     }
 
-    pub fn gauge(&self, family: &crate::metrics::By<1, prometheus_client::metrics::gauge::Gauge>) -> prometheus_client::metrics::gauge::Gauge {
+    pub fn gauge(
+        &self,
+        family: &crate::metrics::By<1, prometheus_client::metrics::gauge::Gauge>,
+    ) -> prometheus_client::metrics::gauge::Gauge {
         family.get_or_create(&[("partition", self.partition.to_string())]).clone()
     }
 
     /// Reads to the end of an open claim, or else until it is time to store or `goal` is reached.
-    fn gather(&mut self, consumer: &BaseConsumer, gathering: &mut Gathering, claim_end: Option<i64>, goal: Option<i64>) -> Result<(), Halt> {
+    fn gather(
+        &mut self,
+        consumer: &BaseConsumer,
+        gathering: &mut Gathering,
+        claim_end: Option<i64>,
+        goal: Option<i64>,
+    ) -> Result<(), Halt> {
         let (shared, began, stored) = (self.shared.clone(), Instant::now(), gathering.state.offset);
-        let (topic, interval, lag) = (&shared.connection.topic, shared.mandate().settings.flush_interval, self.gauge(&shared.metrics.archiver_lag_messages));
+        let (topic, interval, lag) = (
+            &shared.connection.topic,
+            shared.mandate().settings.flush_interval,
+            self.gauge(&shared.metrics.archiver_lag_messages),
+        );
         let (mut heard_at, mut measured_at) = (began, began);
         loop {
             let most = GATHER_BYTES.min(SHARED_GATHER_BYTES / shared.workers.load(Ordering::Relaxed).max(1));
-            let is_due = claim_end.is_none() && (gathering.bytes >= most || (goal.is_none() && began.elapsed() >= interval));
-            if is_due || self.stop.load(Ordering::Relaxed) || claim_end.or(goal).is_some_and(|end| gathering.state.offset >= end) {
+            let is_due =
+                claim_end.is_none() && (gathering.bytes >= most || (goal.is_none() && began.elapsed() >= interval));
+            if is_due
+                || self.stop.load(Ordering::Relaxed)
+                || claim_end.or(goal).is_some_and(|end| gathering.state.offset >= end)
+            {
                 return Ok(());
             }
             if measured_at.elapsed() > Duration::from_secs(5) {
@@ -223,7 +281,9 @@ impl Worker {
             }
             let message = match consumer.poll(POLL) {
                 Some(Ok(message)) => message,
-                _ if claim_end.or(goal).is_some() && heard_at.elapsed() > Duration::from_secs(10) => return Err(unavailable("no reply").into()),
+                _ if claim_end.or(goal).is_some() && heard_at.elapsed() > Duration::from_secs(10) => {
+                    return Err(unavailable("no reply").into());
+                }
                 Some(Err(error)) => {
                     tracing::warn!(%error, partition = self.partition, "Kafka reports a fault");
                     continue;
@@ -231,9 +291,20 @@ impl Worker {
                 _ => continue,
             };
             heard_at = Instant::now();
-            let batch = match envelope::open((topic, self.partition), message.payload().unwrap_or_default(), &shared.archive.keys) {
-                Some(batch) if batch.format > FORMAT => return Err(Halt::Paused(format!("an agent sends format {}; upgrade the archiver", batch.format))),
-                Some(batch) => batch.policy[..].try_into().ok().map(|digest| self.policy(Digest::from_bytes(digest))).transpose()?.map(|known| (batch, known)),
+            let batch = match envelope::open(
+                (topic, self.partition),
+                message.payload().unwrap_or_default(),
+                &shared.archive.keys,
+            ) {
+                Some(batch) if batch.format > FORMAT => {
+                    return Err(Halt::Paused(format!("an agent sends format {}; upgrade the archiver", batch.format)));
+                }
+                Some(batch) => batch.policy[..]
+                    .try_into()
+                    .ok()
+                    .map(|digest| self.policy(Digest::from_bytes(digest)))
+                    .transpose()?
+                    .map(|known| (batch, known)),
                 None => None,
             };
             gathering.add(message.offset(), batch);
@@ -244,8 +315,15 @@ impl Worker {
     fn store(&mut self, mut tip: Signed<Manifest>, gathering: Gathering) -> Result<Signed<Manifest>, Halt> {
         let (mandate, before) = (self.shared.mandate(), tip.body.partition.clone().unwrap_or_default());
         let (is_claimed, first) = (before.claim.is_some(), gathering.first.unwrap_or_default());
-        let (at, claim) = if is_claimed { (tip.body.written, tip.body.sequence) } else { (self.shared.archive.now().max(tip.body.written), tip.body.sequence + 1) };
-        let (since, policy) = (gathering.since, before.claim.as_ref().map_or_else(|| mandate.approved.policy.digest(), |claim| claim.policy));
+        let (at, claim) = if is_claimed {
+            (tip.body.written, tip.body.sequence)
+        } else {
+            (self.shared.archive.now().max(tip.body.written), tip.body.sequence + 1)
+        };
+        let (since, policy) = (
+            gathering.since,
+            before.claim.as_ref().map_or_else(|| mandate.approved.policy.digest(), |claim| claim.policy),
+        );
         let own = self.policy(policy)?;
         let Gathered { objects, reports, mut state, policies } = gathering.finish(&self.writer, at, &mandate, own)?;
         let objects = objects.into_iter().map(|(sealed, file, policy)| {
@@ -255,14 +333,24 @@ impl Worker {
         });
         let (objects, policies): (Vec<_>, Vec<_>) = (objects.collect(), policies.values().cloned().collect());
         if !is_claimed {
-            let claim = Claim { offsets: (first, state.offset), since, policy, paths: objects.iter().map(|(object, _)| object.path.clone()).collect() };
+            let claim = Claim {
+                offsets: (first, state.offset),
+                since,
+                policy,
+                paths: objects.iter().map(|(object, _)| object.path.clone()).collect(),
+            };
             let manifest = self.blank(Kind::Claim, &mandate, at, Partition { claim: Some(claim), ..before });
             tip = self.append(Some(&tip), manifest, &policies)?;
         }
-        let objects = objects.into_iter().map(|(object, file)| self.store_object(object, file, &tip.body)).collect::<Result<_, _>>()?;
+        let objects = objects
+            .into_iter()
+            .map(|(object, file)| self.store_object(object, file, &tip.body))
+            .collect::<Result<_, _>>()?;
         // A writer that has been silent for a whole retention has no rows left to repeat.
         let forgotten = after(at, -days(mandate.approved.policy.longest_retention_days()));
-        state.marks.retain(|_, mark| mark.sealed >= forgotten || reports.iter().any(|report| report.sealed == mark.sealed));
+        state
+            .marks
+            .retain(|_, mark| mark.sealed >= forgotten || reports.iter().any(|report| report.sealed == mark.sealed));
         let manifest = Manifest { objects, reports, ..self.blank(Kind::Data, &mandate, at, state) };
         self.append(Some(&tip), manifest, &policies)
     }
@@ -273,7 +361,12 @@ impl Worker {
             return Ok(object);
         }
         let (archive, rows) = (&self.shared.archive, RowSet::of(file.clone()).ok());
-        for version in self.wait(archive.versions(&object.path))?.iter().rev().filter(|version| version.size < 4 * object.size + (1 << 20)) {
+        for version in self
+            .wait(archive.versions(&object.path))?
+            .iter()
+            .rev()
+            .filter(|version| version.size < 4 * object.size + (1 << 20))
+        {
             let found = self.wait(archive.read(version, 0..version.size))?.unwrap_or_default();
             if found == file || RowSet::of(found.clone()).ok() == rows {
                 return Ok(Object { size: version.size, sha256: Digest::of(&found), ..object });

@@ -37,7 +37,8 @@ fn report_parts(report: Report, most: usize) -> Vec<Vec<u8>> {
         return vec![json];
     }
     let mut first = report;
-    let second = Report { sources: first.sources.split_off(first.sources.len() / 2), pauses: Vec::new(), ..first.clone() };
+    let second =
+        Report { sources: first.sources.split_off(first.sources.len() / 2), pauses: Vec::new(), ..first.clone() };
     [report_parts(first, most), report_parts(second, most)].concat()
 }
 
@@ -52,9 +53,13 @@ impl Publisher {
             return Ok(route);
         }
         let (producer, topic) = (self.producer.clone(), self.connection.topic.clone());
-        let count = tokio::task::spawn_blocking(move || partitions(producer.client(), &topic)).await.map_err(unavailable)??;
+        let count =
+            tokio::task::spawn_blocking(move || partitions(producer.client(), &topic)).await.map_err(unavailable)??;
         let hash = Digest::of(self.chain.writer.as_bytes());
-        let route = (i32::from(u16::from_be_bytes([hash.bytes()[0], hash.bytes()[1]])) % count, self.connection.message_bytes());
+        let route = (
+            i32::from(u16::from_be_bytes([hash.bytes()[0], hash.bytes()[1]])) % count,
+            self.connection.message_bytes(),
+        );
         let mut chain = self.chain.clone();
         chain.route = Some(route);
         spool.commit(|change| change.set_chain(&chain, None))?;
@@ -65,8 +70,10 @@ impl Publisher {
     /// The same for each attempt, so that a batch sent again has the same number and rows.
     fn batches(&self, spool: &Spool, id: u64, parcel: Parcel, most: usize) -> Result<Vec<Batch>, AgentError> {
         let Parcel { report, objects } = parcel;
-        let (writer, node, policy) = (self.chain.writer.clone(), report.node.clone(), report.policy.bytes().to_vec().into());
-        let blank = Batch { format: FORMAT, writer, node, sealed: report.sealed.as_microsecond(), policy, ..Batch::default() };
+        let (writer, node, policy) =
+            (self.chain.writer.clone(), report.node.clone(), report.policy.bytes().to_vec().into());
+        let blank =
+            Batch { format: FORMAT, writer, node, sealed: report.sealed.as_microsecond(), policy, ..Batch::default() };
         let mut batches = Vec::<Batch>::new();
         let mut add = |size: usize, fill: &mut dyn FnMut(&mut Batch)| {
             if batches.last().is_none_or(|last| !last.report.is_empty() || last.encoded_len() + size > most) {
@@ -78,7 +85,8 @@ impl Publisher {
             let (table, mut files) = (&sealed.rows.table, vec![spool.object(id, index, sealed)?]);
             // It was sealed for direct upload, before this agent was moved to Kafka.
             if sealed.size > most as u64 {
-                let parts = decode(files.remove(0)).ok().and_then(|rows| seal_within(table, &rows, most as u64 / 5 * 4).ok());
+                let parts =
+                    decode(files.remove(0)).ok().and_then(|rows| seal_within(table, &rows, most as u64 / 5 * 4).ok());
                 files.extend(parts.ok_or(SpoolError::Encoding)?.into_iter().map(|(_, file)| file));
             }
             for rows in files.into_iter().map(|parquet| Rows { table: table.clone(), parquet }) {

@@ -48,19 +48,26 @@ impl Maintainer {
         let indexes = in_use(indexes(&self.archive, ledger.committed(), &rollups).await?, &ledger, &rollups, now);
         let known: Vec<_> = ledger.committed().map(|(sequence, _)| sequence).collect();
         let (open_from, mut done) = (day_of(after(now, -SETTLING)), Vec::new());
-        let mut days: Vec<Date> = self.archive.folders("manifests/").await?.iter().filter_map(|day| day.parse().ok()).collect();
+        let mut days: Vec<Date> =
+            self.archive.folders("manifests/").await?.iter().filter_map(|day| day.parse().ok()).collect();
         days.retain(|day| through.map_or(*day < open_from, |through| *day <= through));
         progress.set_length(days.len() as u64);
         for day in progress.wrap_iter(days.into_iter()) {
-            let plans: Vec<_> = ledger.committed().filter(|(sequence, plan)| plan.day == day && indexes.contains_key(sequence)).collect();
+            let plans: Vec<_> = ledger
+                .committed()
+                .filter(|(sequence, plan)| plan.day == day && indexes.contains_key(sequence))
+                .collect();
             let is_done = |(_, writer, sequence): (&str, &str, u64)| {
-                ledger.has_expired(writer, sequence) || plans.iter().any(|(plan, _)| indexes[plan].covers(writer, sequence))
+                ledger.has_expired(writer, sequence)
+                    || plans.iter().any(|(plan, _)| indexes[plan].covers(writer, sequence))
             };
             let mut listing = self.archive.list(&format!("manifests/{day}/")).await?;
             listing.retain(|path, _| !place_of(path).is_some_and(is_done));
             let must_close = day < open_from && !plans.iter().any(|(_, plan)| plan.is_closed);
             if !listing.is_empty() || (must_close && !plans.is_empty()) {
-                let (is_closed, is_free) = (day < open_from, |ledger: &Ledger| ledger.committed().all(|(at, plan)| plan.day != day || known.contains(&at)));
+                let (is_closed, is_free) = (day < open_from, |ledger: &Ledger| {
+                    ledger.committed().all(|(at, plan)| plan.day != day || known.contains(&at))
+                });
                 done.extend(self.compact_day(&mut ledger, (day, is_closed, must_close), listing, is_free).await?);
             }
         }
@@ -87,10 +94,17 @@ impl Maintainer {
         if !manifests.is_empty() && manifests.iter().all(|manifest| manifest.body.expires <= self.archive.now()) {
             return Ok(None);
         }
-        let folders = manifests.iter().flat_map(|manifest| &manifest.body.objects).filter_map(|object| Some(object.rows.as_ref()?.folder()));
+        let folders = manifests
+            .iter()
+            .flat_map(|manifest| &manifest.body.objects)
+            .filter_map(|object| Some(object.rows.as_ref()?.folder()));
         let stored = self.archive.list_all(folders.collect::<std::collections::BTreeSet<_>>()).await?;
         let mut is_whole = |manifest: &Signed<Manifest>, bad: Option<&str>| {
-            let is_whole = manifest.body.objects.iter().all(|object| stored.contains_key(&object.path) && Some(&*object.path) != bad);
+            let is_whole = manifest
+                .body
+                .objects
+                .iter()
+                .all(|object| stored.contains_key(&object.path) && Some(&*object.path) != bad);
             left_out.extend((!is_whole).then(|| manifest.path.clone()));
             is_whole
         };
@@ -108,11 +122,26 @@ impl Maintainer {
         }
         let file = serde_json::to_vec(&Index::of(&manifests, left_out.clone())).expect("an index has only string keys");
         let earlier = ledger.committed().filter(|(_, plan)| plan.day == day).map(|(_, plan)| plan.index.expires);
-        let expires = manifests.iter().map(|manifest| manifest.body.expires).max().or(earlier.max()).unwrap_or(self.retention.until);
+        let expires = manifests
+            .iter()
+            .map(|manifest| manifest.body.expires)
+            .max()
+            .or(earlier.max())
+            .unwrap_or(self.retention.until);
         let sha256 = Digest::of(&file);
-        let index = Object { path: format!("rollups/{day}/index-{}.json", sha256.short()), size: file.len() as u64, sha256, expires, rows: None };
+        let index = Object {
+            path: format!("rollups/{day}/index-{}.json", sha256.short()),
+            size: file.len() as u64,
+            sha256,
+            expires,
+            rows: None,
+        };
         let plan = Plan { day, is_closed, index, rollups };
-        let Some(sequence) = self.append(ledger, |ledger| Ok(is_free(ledger).then(|| Action::Plan(plan.clone())))).await? else { return Ok(None) };
+        let Some(sequence) =
+            self.append(ledger, |ledger| Ok(is_free(ledger).then(|| Action::Plan(plan.clone())))).await?
+        else {
+            return Ok(None);
+        };
         let retention = |object: &Object| Retention { until: object.expires, ..self.retention };
         self.archive.create(&plan.index.path, file.into(), retention(&plan.index)).await?;
         files.rewind().map_err(failed)?;
@@ -121,7 +150,8 @@ impl Maintainer {
             files.read_exact(&mut file).map_err(failed)?;
             self.archive.create(&rollup.path, file.into(), retention(rollup)).await?;
         }
-        let committed = self.append(ledger, |ledger| Ok(is_free(ledger).then_some(Action::Commit { plan: sequence }))).await?;
+        let committed =
+            self.append(ledger, |ledger| Ok(is_free(ledger).then_some(Action::Commit { plan: sequence }))).await?;
         Ok(committed.map(|_| Compacted {
             day,
             manifests: manifests.len(),
@@ -133,8 +163,17 @@ impl Maintainer {
     }
 
     /// The rollups, and a temporary file of their bytes end to end. Or else the path of a source that fails its digest.
-    async fn roll_up(&self, day: Date, manifests: &[Signed<Manifest>], stored: &Listing) -> Result<Result<(Vec<Object>, std::fs::File), String>> {
-        let copies: BTreeMap<_, _> = manifests.iter().flat_map(|manifest| &manifest.body.policies).map(|copy| (&copy.path, copy.clone())).collect();
+    async fn roll_up(
+        &self,
+        day: Date,
+        manifests: &[Signed<Manifest>],
+        stored: &Listing,
+    ) -> Result<Result<(Vec<Object>, std::fs::File), String>> {
+        let copies: BTreeMap<_, _> = manifests
+            .iter()
+            .flat_map(|manifest| &manifest.body.policies)
+            .map(|copy| (&copy.path, copy.clone()))
+            .collect();
         let policies = self.archive.policies(&copies.into_values().collect::<Vec<_>>()).await?;
         let mut groups = BTreeMap::<Group, Vec<&Object>>::new();
         for object in manifests.iter().flat_map(|manifest| &manifest.body.objects) {
@@ -142,20 +181,31 @@ impl Maintainer {
         }
         let (mut rollups, mut files) = (Vec::new(), tempfile::tempfile().map_err(failed)?);
         for ((table, sink_day, _), mut sources) in groups {
-            let schemas = policies.values().flat_map(|policy| policy.schemas.values()).filter(|schema| schema.table() == table);
+            let schemas =
+                policies.values().flat_map(|policy| policy.schemas.values()).filter(|schema| schema.table() == table);
             let keys: Vec<_> = schemas.flat_map(|schema| schema.lookup.iter().chain(&schema.unique)).cloned().collect();
             let expires = sources.iter().map(|object| object.expires).max().unwrap_or_default();
             sources.sort_by_key(|object| object.rows.as_ref().map(|rows| rows.first));
-            let (mut fetched, mut batches, mut count) = (std::pin::pin!(self.archive.fetch_all(sources.clone(), stored)), Vec::new(), 0);
+            let (mut fetched, mut batches, mut count) =
+                (std::pin::pin!(self.archive.fetch_all(sources.clone(), stored)), Vec::new(), 0);
             for (index, source) in sources.iter().enumerate() {
-                let Some(rows) = fetched.try_next().await?.flatten().and_then(|file| decode(file).ok()) else { return Ok(Err(source.path.clone())) };
+                let Some(rows) = fetched.try_next().await?.flatten().and_then(|file| decode(file).ok()) else {
+                    return Ok(Err(source.path.clone()));
+                };
                 count += rows.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
                 batches.extend(rows);
                 if count >= ROLLUP_ROWS || index + 1 == sources.len() {
-                    let (sealed, file) = rollup::encode(&table, &std::mem::take(&mut batches), &keys).map_err(failed)?;
+                    let (sealed, file) =
+                        rollup::encode(&table, &std::mem::take(&mut batches), &keys).map_err(failed)?;
                     files.write_all(&file).map_err(failed)?;
                     let path = format!("rollups/{day}/{table}/sink_day={sink_day}/{}.parquet", sealed.sha256.short());
-                    rollups.push(Object { path, size: sealed.size, sha256: sealed.sha256, expires, rows: Some(sealed.rows) });
+                    rollups.push(Object {
+                        path,
+                        size: sealed.size,
+                        sha256: sealed.sha256,
+                        expires,
+                        rows: Some(sealed.rows),
+                    });
                     count = 0;
                 }
             }

@@ -47,7 +47,12 @@ impl Maintainer {
     }
 
     /// Returns the day at which another pass must go on, if more is due than one can hold.
-    async fn pass(&self, expired: &mut Expired, mut candidates: Candidates, progress: &ProgressBar) -> Result<Option<Date>> {
+    async fn pass(
+        &self,
+        expired: &mut Expired,
+        mut candidates: Candidates,
+        progress: &ProgressBar,
+    ) -> Result<Option<Date>> {
         let deletes = expired.deleted;
         let survey = Survey::take_with(self.archive.clone(), progress, async |day, survey| {
             // Rows that arrived after a hold was placed get the store's hold here.
@@ -59,14 +64,20 @@ impl Maintainer {
         });
         let survey = survey.await?;
         require_sound(&survey.ledger)?;
-        let skipped: Vec<_> = survey.outcome.findings.iter().filter(|finding| finding.problem != Problem::Overdue).cloned().collect();
+        let skipped: Vec<_> =
+            survey.outcome.findings.iter().filter(|finding| finding.problem != Problem::Overdue).cloned().collect();
         let (due, listing) = (candidates.due(&survey, &skipped), &candidates.days.listing);
         let paths = |objects: &[&Object]| objects.iter().map(|object| object.path.clone()).collect::<Vec<_>>();
         let manifests = due.chains.iter().copied().flatten().map(|link| link.manifest.path.clone()).collect();
         let stages = [paths(&due.data), paths(&due.others), manifests];
         // A plan deletes nothing, so a later pass can find the same again.
         let earlier: HashSet<_> = expired.paths.iter().collect();
-        for rows in due.data.iter().filter(|object| object.path.starts_with("tables/") && !earlier.contains(&object.path)).filter_map(|object| object.rows.as_ref()) {
+        for rows in due
+            .data
+            .iter()
+            .filter(|object| object.path.starts_with("tables/") && !earlier.contains(&object.path))
+            .filter_map(|object| object.rows.as_ref())
+        {
             *expired.rows.entry(rows.table.clone()).or_default() += rows.count;
         }
         expired.paths.extend(stages.concat());
@@ -85,10 +96,16 @@ impl Maintainer {
     async fn record(&self, survey: &Survey, listing: &Listing, due: &Due<'_>, skipped: &[Finding]) -> Result<()> {
         let (mut proof, mut tables) = (Proof::new(), BTreeMap::new());
         let ends = due.chains.iter().filter_map(|start| start.last());
-        let ends: Vec<_> = ends.filter(|end| survey.ledger.expired.get(end.place().0).is_none_or(|through| *through <= end.place().1)).collect();
+        let ends: Vec<_> = ends
+            .filter(|end| survey.ledger.expired.get(end.place().0).is_none_or(|through| *through <= end.place().1))
+            .collect();
         for end in &ends {
             for version in &listing[&end.manifest.path] {
-                let file = self.archive.read(version, 0..version.size).await?.filter(|file| Digest::of(file) == end.manifest.digest);
+                let file = self
+                    .archive
+                    .read(version, 0..version.size)
+                    .await?
+                    .filter(|file| Digest::of(file) == end.manifest.digest);
                 proof.extend(file.map(|file| (end.manifest.path.clone(), String::from_utf8_lossy(&file).into_owned())));
             }
         }
@@ -98,7 +115,8 @@ impl Maintainer {
         }
         let file = serde_json::to_vec(&proof).expect("a proof has only string keys");
         let (sha256, size, expires) = (Digest::of(&file), file.len() as u64, jiff::Timestamp::MAX);
-        let object = Object { path: format!("rollups/expiry/{}.json", sha256.short()), size, sha256, expires, rows: None };
+        let object =
+            Object { path: format!("rollups/expiry/{}.json", sha256.short()), size, sha256, expires, rows: None };
         let expiry = Expiry {
             except: skipped.iter().map(|finding| finding.path.clone()).collect(),
             chains: ends.iter().map(|end| (end.place().0.to_owned(), end.place().1)).collect(),
@@ -108,7 +126,9 @@ impl Maintainer {
         };
         let decide = |ledger: &Ledger| match ledger.next == survey.ledger.next && proof.len() == ends.len() {
             true => Ok(Some(Action::Expiry(expiry.clone()))),
-            false => Err(MaintainError::Refused("another maintainer changed the archive meanwhile; nothing was deleted, so run it again".into())),
+            false => Err(MaintainError::Refused(
+                "another maintainer changed the archive meanwhile; nothing was deleted, so run it again".into(),
+            )),
         };
         self.append(&mut Ledger::default(), decide).await?;
         if expiry.proof.is_some() {
@@ -124,7 +144,10 @@ impl Maintainer {
             versions.sort_by_key(|version| version.kind != VersionKind::DeleteMarker);
             async move {
                 for version in &versions {
-                    archive.delete(version).await.map_err(|error| StoreError::Setup(format!("{}: {error}", version.path)))?;
+                    archive
+                        .delete(version)
+                        .await
+                        .map_err(|error| StoreError::Setup(format!("{}: {error}", version.path)))?;
                 }
                 Ok(())
             }

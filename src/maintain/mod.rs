@@ -54,7 +54,9 @@ impl Maintainer {
                 Retention { mode: manifest.body.lock, until: after(archive.now(), length) }
             }
             None if Ledger::read(&archive).await?.records.is_empty() => {
-                return Err(MaintainError::Refused("no manifest is signed by a trusted key; check --archive and --key".into()));
+                return Err(MaintainError::Refused(
+                    "no manifest is signed by a trusted key; check --archive and --key".into(),
+                ));
             }
             None => Retention { mode: LockMode::None, until: archive.now() },
         };
@@ -63,14 +65,19 @@ impl Maintainer {
 
     /// Adds the record that `decide` asks for, if any, and returns its sequence. Whoever stores a sequence first has
     /// it, so after a lost race `decide` is asked again, with the winner's record in the ledger.
-    async fn append(&self, ledger: &mut Ledger, decide: impl Fn(&Ledger) -> Result<Option<Action>>) -> Result<Option<u64>> {
+    async fn append(
+        &self,
+        ledger: &mut Ledger,
+        decide: impl Fn(&Ledger) -> Result<Option<Action>>,
+    ) -> Result<Option<u64>> {
         loop {
             ledger.refresh(&self.archive).await?;
             let Some(action) = decide(ledger)? else { return Ok(None) };
             let (sequence, previous) = (ledger.next, ledger.records.last().map(|record| record.digest));
             let record = Record { format: FORMAT, sequence, previous, written: self.archive.now(), action };
             let path = Record::path(sequence);
-            let file = signed::sign(&path, &serde_json::to_vec(&record).expect("a record has only string keys"), &self.signer);
+            let file =
+                signed::sign(&path, &serde_json::to_vec(&record).expect("a record has only string keys"), &self.signer);
             let digest = crate::digest::Digest::of(&file);
             self.archive.create(&path, file.into(), self.retention).await?;
             // Read back, since a reply can be lost, and a retry then finds its own record.
@@ -79,7 +86,9 @@ impl Maintainer {
                 return Ok(Some(sequence));
             }
             if ledger.next == sequence {
-                return Err(MaintainError::Refused(format!("{path} was stored, but is not listed; check the right to list versions")));
+                return Err(MaintainError::Refused(format!(
+                    "{path} was stored, but is not listed; check the right to list versions"
+                )));
             }
         }
     }
@@ -88,7 +97,9 @@ impl Maintainer {
 /// A record that can't be read may be a hold, or a commit.
 fn require_sound(ledger: &Ledger) -> Result<()> {
     match ledger.findings.iter().find(|finding| !ledger.is_acknowledged(finding)) {
-        Some(finding) => Err(MaintainError::Refused(format!("{finding}; give every maintainer's --key, or acknowledge it"))),
+        Some(finding) => {
+            Err(MaintainError::Refused(format!("{finding}; give every maintainer's --key, or acknowledge it")))
+        }
         None => Ok(()),
     }
 }

@@ -24,10 +24,20 @@ pub(super) fn encode(table: &str, batches: &[RecordBatch], keys: &[String]) -> R
     let batches = batches.iter().map(|batch| widen(batch, &schema)).collect::<Result<Vec<_>, _>>()?;
     let is_scalar = |name: &&str| schema.field_with_name(name).is_ok_and(|field| !field.data_type().is_nested());
     let keys: Vec<_> = keys.iter().map(String::as_str).filter(is_scalar).collect();
-    let order: Vec<_> = keys.first().into_iter().chain(&["sink_time"]).map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
-    let converter = RowConverter::new(order.iter().map(|column| SortField::new(schema.field(*column).data_type().clone())).collect())?;
-    let sort_keys = batches.iter().map(|batch| converter.convert_columns(batch.project(&order)?.columns())).collect::<Result<Vec<_>, _>>()?;
-    let mut places: Vec<_> = batches.iter().enumerate().flat_map(|(index, batch)| (0..batch.num_rows()).map(move |row| (index, row))).collect();
+    let order: Vec<_> =
+        keys.first().into_iter().chain(&["sink_time"]).map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
+    let converter = RowConverter::new(
+        order.iter().map(|column| SortField::new(schema.field(*column).data_type().clone())).collect(),
+    )?;
+    let sort_keys = batches
+        .iter()
+        .map(|batch| converter.convert_columns(batch.project(&order)?.columns()))
+        .collect::<Result<Vec<_>, _>>()?;
+    let mut places: Vec<_> = batches
+        .iter()
+        .enumerate()
+        .flat_map(|(index, batch)| (0..batch.num_rows()).map(move |row| (index, row)))
+        .collect();
     places.sort_by_key(|(batch, row)| sort_keys[*batch].row(*row));
 
     let mut properties = encode::properties(3)
@@ -42,8 +52,12 @@ pub(super) fn encode(table: &str, batches: &[RecordBatch], keys: &[String]) -> R
             properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
         }
         properties = match keys.iter().position(|key| *key == name) {
-            Some(0) => properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::Page).set_column_dictionary_enabled(path.clone(), false),
-            None if name == "sink_time" => properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::Page),
+            Some(0) => properties
+                .set_column_statistics_enabled(path.clone(), EnabledStatistics::Page)
+                .set_column_dictionary_enabled(path.clone(), false),
+            None if name == "sink_time" => {
+                properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::Page)
+            }
             _ => properties,
         };
         if keys.contains(&name) {

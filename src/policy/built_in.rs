@@ -32,7 +32,10 @@ pub fn provenance() -> [Field; 11] {
         field("sink_file", file, "The log file or import. With sink_offset, the line's identity."),
         field("sink_offset", COUNT, "The line's first byte in the uncompressed file, or an imported record's number."),
         field("sink_policy", Kind::Sha256, "The digest of the policy that admitted the row."),
-        Field { list: names, ..field("sink_withheld", name(128), "Fields that failed their type, and forbidden keys that were present.") },
+        Field {
+            list: names,
+            ..field("sink_withheld", name(128), "Fields that failed their type, and forbidden keys that were present.")
+        },
         field("sink_unknown_fields", COUNT, "How many undeclared keys were dropped. Their names are not kept."),
     ]
 }
@@ -68,7 +71,11 @@ impl Policy {
             field("to_time", TIME, "The end of the interval."),
         ];
         [
-            table(REJECTIONS, "Lines that looked like audit records and were refused. Nothing of them is kept.", rejections),
+            table(
+                REJECTIONS,
+                "Lines that looked like audit records and were refused. Nothing of them is kept.",
+                rejections,
+            ),
             table(GAPS, "Intervals in which a source's records may have been missed.", gaps),
         ]
     }

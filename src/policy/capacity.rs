@@ -109,9 +109,8 @@ pub fn bits(field: &Field) -> u64 {
         Kind::Timestamp { .. } => 58.2,
         Kind::Count => 32.0,
         Kind::Float { .. } | Kind::Duration { .. } => 64.0,
-        text => Shape::of(text).map_or(0.0, |shape| {
-            Language::of(&shape).map_or(8.0 * shape.max_len as f64, |language| language.bits())
-        }),
+        text => Shape::of(text)
+            .map_or(0.0, |shape| Language::of(&shape).map_or(8.0 * shape.max_len as f64, |language| language.bits())),
     };
     let item = if field.pseudonym { item.min(PSEUDONYM_BITS) } else { item };
     // Shorter lists are further values, though never more than one bit's worth. The slack absorbs rounding.

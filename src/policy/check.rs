@@ -10,10 +10,42 @@ use super::shape::{MAX_LEN, Shape};
 
 /// A name with one of these words says content.
 const CONTENT_WORDS: &[&str] = &[
-    "answer", "apikey", "arg", "argument", "authorization", "bearer", "body", "comment", "completion", "content",
-    "cookie", "credential", "description", "excerpt", "header", "message", "msg", "note", "parameter", "passphrase",
-    "passwd", "password", "payload", "prompt", "pwd", "query", "question", "secret", "snippet", "sql", "stacktrace",
-    "statement", "summary", "text", "token", "transcript",
+    "answer",
+    "apikey",
+    "arg",
+    "argument",
+    "authorization",
+    "bearer",
+    "body",
+    "comment",
+    "completion",
+    "content",
+    "cookie",
+    "credential",
+    "description",
+    "excerpt",
+    "header",
+    "message",
+    "msg",
+    "note",
+    "parameter",
+    "passphrase",
+    "passwd",
+    "password",
+    "payload",
+    "prompt",
+    "pwd",
+    "query",
+    "question",
+    "secret",
+    "snippet",
+    "sql",
+    "stacktrace",
+    "statement",
+    "summary",
+    "text",
+    "token",
+    "transcript",
 ];
 
 /// These say content as a whole name, but not as a part of one: `error_code`, `response_model`.
@@ -55,7 +87,8 @@ impl Pipeline {
             }
             for field in &schema.fields {
                 let found = faults(field, &mut fits).into_iter();
-                problems.extend(found.map(|fix| file.problem(&["fields", &field.name], format!("{}: {fix}", field.name))));
+                problems
+                    .extend(found.map(|fix| file.problem(&["fields", &field.name], format!("{}: {fix}", field.name))));
             }
         }
         problems
@@ -68,7 +101,9 @@ fn faults<'a>(field: &'a Field, fits: &mut HashMap<&'a str, bool>) -> Vec<String
     if field.why.is_empty() {
         faults.push("add a `why` that tells a reviewer why the field is kept".to_owned());
     }
-    let (Kind::Pattern { pattern, max_len }, Some(shape)) = (&field.kind, Shape::of(&field.kind)) else { return faults };
+    let (Kind::Pattern { pattern, max_len }, Some(shape)) = (&field.kind, Shape::of(&field.kind)) else {
+        return faults;
+    };
     if !(1..=MAX_LEN).contains(max_len) {
         faults.push(format!("bound the pattern with a `max_len` from 1 to {MAX_LEN}"));
     }

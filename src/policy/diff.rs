@@ -117,7 +117,9 @@ impl Changes<'_> {
                 None => self.new_field(field),
             }
         }
-        for field in old.fields.iter().filter(|field| !new.fields.iter().any(|f| f.name.eq_ignore_ascii_case(&field.name))) {
+        for field in
+            old.fields.iter().filter(|field| !new.fields.iter().any(|f| f.name.eq_ignore_ascii_case(&field.name)))
+        {
             self.add(Effect::Narrows, format!("drops the field {}", field.name));
         }
         let neutral = [
@@ -127,7 +129,10 @@ impl Changes<'_> {
             ("snapshot", old.snapshot != new.snapshot),
             ("lookup", old.lookup != new.lookup),
         ];
-        neutral.iter().filter(|(_, differs)| *differs).for_each(|(key, _)| self.add(Effect::Neutral, format!("{key} changed")));
+        neutral
+            .iter()
+            .filter(|(_, differs)| *differs)
+            .for_each(|(key, _)| self.add(Effect::Neutral, format!("{key} changed")));
         if self.list.len() == count && old != new {
             self.add(Effect::Neutral, "keys were reordered");
         }
@@ -145,7 +150,10 @@ impl Changes<'_> {
 
     fn new_field(&mut self, field: &Field) {
         let personal = if field.personal { "personal " } else { "" };
-        self.add(Effect::Widens, format!("adds the {personal}field {} ({}): {}", field.name, field.values(), field.why));
+        self.add(
+            Effect::Widens,
+            format!("adds the {personal}field {} ({}): {}", field.name, field.values(), field.why),
+        );
     }
 
     fn field(&mut self, old: &Field, new: &Field) {
@@ -188,7 +196,8 @@ fn implies(narrow: &Schema, wide: &Schema) -> bool {
         (Test::Prefix(given), Test::Prefix(needed)) => given.starts_with(needed),
         _ => false,
     };
-    let holds = |needed: &Condition| narrow.conditions.iter().any(|c| c.key == needed.key && implied(&c.test, &needed.test));
+    let holds =
+        |needed: &Condition| narrow.conditions.iter().any(|c| c.key == needed.key && implied(&c.test, &needed.test));
     wide.conditions.iter().all(holds)
 }
 

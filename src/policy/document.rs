@@ -53,10 +53,21 @@ impl Document {
         let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
             let (file, message) = (self.path.clone(), error.render_with_formatter(&serde_saphyr::UserMessageFormatter));
-            let pasted = (1..).zip(self.text.lines()).find(|(_, line)| line.starts_with('\u{a0}') || line.contains(":\u{a0}") || line.contains("-\u{a0}"));
-            let is_cut = message.strip_prefix("unknown field `").and_then(|rest| rest.split_once('`')).is_some_and(|(key, _)| key.contains(' '));
+            let pasted = (1..)
+                .zip(self.text.lines())
+                .find(|(_, line)| line.starts_with('\u{a0}') || line.contains(":\u{a0}") || line.contains("-\u{a0}"));
+            let is_cut = message
+                .strip_prefix("unknown field `")
+                .and_then(|rest| rest.split_once('`'))
+                .is_some_and(|(key, _)| key.contains(' '));
             let fix = match () {
-                () if pasted.is_some() => return Problem { file, line: pasted.map(|(number, _)| number), message: "has a no-break space; replace it with a plain one".into() },
+                () if pasted.is_some() => {
+                    return Problem {
+                        file,
+                        line: pasted.map(|(number, _)| number),
+                        message: "has a no-break space; replace it with a plain one".into(),
+                    };
+                }
                 () if is_cut => "; between { and }, put text that has a comma in quotes",
                 () if message.contains("escape") => "; put a pattern in single quotes",
                 () => "",

@@ -94,9 +94,12 @@ impl NamedTypes {
         for path in super::load::yaml_files(folder)?.iter().filter(|path| is_patterns_file(path)) {
             let file = Document::read(path)?;
             for (name, named) in file.parse::<PatternsFile>()? {
-                let kind = pattern(named.pattern, named.max_len).map_err(|(key, fix)| file.problem(&[&name, key], fix))?;
+                let kind =
+                    pattern(named.pattern, named.max_len).map_err(|(key, fix)| file.problem(&[&name, key], fix))?;
                 if BUILT_IN.iter().any(|known| known.0 == name) || types.insert(name.clone(), kind).is_some() {
-                    return Err(file.problem(&[&name], format!("there is already a type named {name}; rename this one")));
+                    return Err(
+                        file.problem(&[&name], format!("there is already a type named {name}; rename this one"))
+                    );
                 }
             }
         }
@@ -115,7 +118,9 @@ pub(super) fn is_patterns_file(path: &Path) -> bool {
 fn pattern(pattern: String, max_len: usize) -> Result<Kind, Mistake> {
     match Shape::parse(&pattern, max_len) {
         Ok(_) => Ok(Kind::Pattern { pattern, max_len }),
-        Err(cause) => Err(("pattern", format!("correct the pattern, which is not a valid regular expression: {cause}"))),
+        Err(cause) => {
+            Err(("pattern", format!("correct the pattern, which is not a valid regular expression: {cause}")))
+        }
     }
 }
 
@@ -123,10 +128,16 @@ impl FieldEntry {
     pub(super) fn resolve(&self, name: &str, types: &NamedTypes) -> Result<Field, Mistake> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
         if name.is_empty() || name.len() > 128 || !name.chars().all(allowed) {
-            return Err(("", "name a column with up to 128 letters, digits and `_.-`, and give its key in `from`".into()));
+            return Err((
+                "",
+                "name a column with up to 128 letters, digits and `_.-`, and give its key in `from`".into(),
+            ));
         }
         if name.to_ascii_lowercase().starts_with("sink_") {
-            return Err(("", "`sink_` names are reserved for provenance; rename it, and give its key in `from`".into()));
+            return Err((
+                "",
+                "`sink_` names are reserved for provenance; rename it, and give its key in `from`".into(),
+            ));
         }
         let kind = self.kind(types)?;
         let is_string = Shape::of(&kind).is_some();

@@ -34,7 +34,14 @@ impl Pipeline {
             sources: Vec::new(),
             schemas: BTreeMap::new(),
         };
-        Self { path: path.to_owned(), policy, settings: Settings::default(), files: BTreeMap::new(), layers: Vec::new(), inputs: Vec::new() }
+        Self {
+            path: path.to_owned(),
+            policy,
+            settings: Settings::default(),
+            files: BTreeMap::new(),
+            layers: Vec::new(),
+            inputs: Vec::new(),
+        }
     }
 
     pub fn load(path: &Path) -> Result<Self, Problem> {
@@ -110,7 +117,9 @@ impl Pipeline {
                     let fix = format!("no schema is named {name}{near}; add {name}.yaml to {}", folder.display());
                     return Err(problem(item, fix));
                 }
-                (None, None) => return Err(problem(item, "say where schemas are kept, as in `schemas: ../schemas`".into())),
+                (None, None) => {
+                    return Err(problem(item, "say where schemas are kept, as in `schemas: ../schemas`".into()));
+                }
             }
         }
         self.policy.sources.push(source);
@@ -138,7 +147,8 @@ fn read_layers(path: &Path) -> Result<Vec<(Document, PipelineFile)>, Problem> {
         let layer: PipelineFile = file.parse()?;
         let base = match &layer.extends {
             Some(_) if layers.len() == MAX_EXTENDS => {
-                let fix = format!("pipelines extend each other in a circle, or over {MAX_EXTENDS} deep; remove one link");
+                let fix =
+                    format!("pipelines extend each other in a circle, or over {MAX_EXTENDS} deep; remove one link");
                 return Err(file.problem(&["extends"], fix));
             }
             Some(base) => Some(Document::read(&file.resolve(base)).map_err(|cause| file.problem(&["extends"], cause))?),
@@ -155,7 +165,8 @@ pub fn yaml_files(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
     let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.map_err(|error| Problem::in_file(folder, format!("cannot be listed: {error}")))?;
     let visible = entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
-    let mut paths: Vec<_> = visible.map(|entry| entry.path()).filter(|p| p.extension() == Some("yaml".as_ref())).collect();
+    let mut paths: Vec<_> =
+        visible.map(|entry| entry.path()).filter(|p| p.extension() == Some("yaml".as_ref())).collect();
     paths.sort();
     Ok(paths)
 }

@@ -106,7 +106,9 @@ impl Pipeline {
     }
 
     pub fn pass_review(&self) -> Result<(), ApprovalError> {
-        Some(self.review()).filter(|problems| !problems.is_empty()).map_or(Ok(()), |all| Err(ApprovalError::Review(all)))
+        Some(self.review())
+            .filter(|problems| !problems.is_empty())
+            .map_or(Ok(()), |all| Err(ApprovalError::Review(all)))
     }
 
     /// The policy, if the lock pins it as it stands and, where signers are given, one of them signed it.
@@ -117,7 +119,9 @@ impl Pipeline {
             // A fault in a file is the more useful thing to hear of, since it would stop the approval too.
             self.pass_review()?;
             return Err(match lock {
-                Some(lock) => ApprovalError::Changed { pipeline, lock: path, changes: diff(&lock.policy, &self.policy) },
+                Some(lock) => {
+                    ApprovalError::Changed { pipeline, lock: path, changes: diff(&lock.policy, &self.policy) }
+                }
                 None => ApprovalError::Missing { pipeline },
             });
         };

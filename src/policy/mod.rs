@@ -24,7 +24,8 @@ pub use field_entry::PatternsFile;
 pub use load::{Pipeline, named_patterns, yaml_files};
 pub use lock::{ApprovalError, Approved, Lock};
 pub use model::{
-    Condition, Emitter, Field, KeyPath, Kind, List, LockMode, OnViolation, Policy, Scalar, Schema, Source, Test, Unit, table_name,
+    Condition, Emitter, Field, KeyPath, Kind, List, LockMode, OnViolation, Policy, Scalar, Schema, Source, Test, Unit,
+    table_name,
 };
 pub use pipeline_file::PipelineFile;
 pub use schema_file::{Examples, Refusal, SchemaFile};

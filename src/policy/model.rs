@@ -69,9 +69,17 @@ pub struct Source {
 #[serde(rename_all = "snake_case")]
 pub enum Emitter {
     /// Each part is a glob.
-    Pods { namespace: String, pod: String, container: String, stream: String },
+    Pods {
+        namespace: String,
+        pod: String,
+        container: String,
+        stream: String,
+    },
     /// `rotated` holds globs for the names that the file takes when it is rotated.
-    Files { path: String, rotated: Vec<String> },
+    Files {
+        path: String,
+        rotated: Vec<String>,
+    },
     Import,
 }
 
@@ -237,18 +245,33 @@ impl Field {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Bool,
-    Int { min: i64, max: i64, quoted: bool },
-    Float { quoted: bool },
+    Int {
+        min: i64,
+        max: i64,
+        quoted: bool,
+    },
+    Float {
+        quoted: bool,
+    },
     /// With a unit, a number counts from the Unix epoch.
-    Timestamp { unit: Option<Unit> },
-    Duration { unit: Unit },
+    Timestamp {
+        unit: Option<Unit>,
+    },
+    Duration {
+        unit: Unit,
+    },
     /// The length of an array, whose items are never looked at.
     Count,
-    Enum { values: Vec<String> },
+    Enum {
+        values: Vec<String>,
+    },
     Uuid,
     Sha256,
     Ip,
-    Pattern { pattern: String, max_len: usize },
+    Pattern {
+        pattern: String,
+        max_len: usize,
+    },
 }
 
 impl Kind {

@@ -131,7 +131,9 @@ impl SourceEntry {
 
 fn glob(text: &str) -> Result<String, String> {
     match Glob::new(text) {
-        Ok(_) if text.is_empty() || text.contains('/') => Err(format!("`{text}` can match nothing; give one name or glob")),
+        Ok(_) if text.is_empty() || text.contains('/') => {
+            Err(format!("`{text}` can match nothing; give one name or glob"))
+        }
         Ok(_) => Ok(text.to_owned()),
         Err(error) => Err(format!("correct the glob `{text}`: {}", error.kind())),
     }

@@ -57,7 +57,10 @@ pub struct SchemaFile {
 
 /// A literal key, or a list of keys that leads into nested objects.
 #[derive(Clone, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a key, or a list of keys such as [actor, id]; quote a key that looks like a number")]
+#[serde(
+    untagged,
+    expecting = "expected a key, or a list of keys such as [actor, id]; quote a key that looks like a number"
+)]
 pub(super) enum Key {
     One(String),
     Path(Vec<String>),
@@ -121,7 +124,9 @@ impl SchemaFile {
         }
         conditions.sort_by(|a, b| a.key.cmp(&b.key));
         let fields = self.fields.iter().map(|(name, entry)| {
-            entry.resolve(name, types).map_err(|(key, fix)| file.problem(&["fields", name, key], format!("{name}: {fix}")))
+            entry
+                .resolve(name, types)
+                .map_err(|(key, fix)| file.problem(&["fields", name, key], format!("{name}: {fix}")))
         });
         let paths = |list: &str, keys: &[Key]| -> Result<Vec<KeyPath>, Problem> {
             keys.iter().map(|key| key.path().map_err(|fix| file.problem(&[list], fix))).collect()
@@ -150,8 +155,12 @@ impl SchemaFile {
     fn check_name(&self, file: &Document) -> Result<(), Problem> {
         let name = &self.name;
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c);
-        let fix = if !name.starts_with(|c: char| c.is_ascii_lowercase()) || !name.chars().all(allowed) || name.len() > 128 {
-            "a name has up to 128 lower-case letters, digits, dots, hyphens and underscores, and starts with a letter".into()
+        let fix = if !name.starts_with(|c: char| c.is_ascii_lowercase())
+            || !name.chars().all(allowed)
+            || name.len() > 128
+        {
+            "a name has up to 128 lower-case letters, digits, dots, hyphens and underscores, and starts with a letter"
+                .into()
         } else if super::table_name(name).starts_with("auditsink_") {
             "names that start with `auditsink` are reserved; choose another".into()
         } else if file.path.file_stem() != Some(name.as_ref()) {
@@ -168,7 +177,9 @@ impl SchemaFile {
         match &self.marker {
             None => Ok(conditions.iter().find(names_schema).map(|condition| condition.key.clone())),
             Some(Marker::Enabled(false)) => Ok(None),
-            Some(Marker::Key(key)) if conditions.iter().any(|c| key.path().as_ref() == Ok(&c.key)) => key.path().map(Some),
+            Some(Marker::Key(key)) if conditions.iter().any(|c| key.path().as_ref() == Ok(&c.key)) => {
+                key.path().map(Some)
+            }
             Some(_) => Err("`marker` must be one of the `match` keys, or false".into()),
         }
     }

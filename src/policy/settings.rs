@@ -112,7 +112,8 @@ impl Settings {
     pub(super) fn apply(&mut self, pipeline: &PipelineFile, file: &Document) -> Result<(), Problem> {
         let agent = &pipeline.agent;
         if let Some(url) = &pipeline.archive.url {
-            self.archive = Some(if url.contains("://") { url.clone() } else { file.resolve(url).display().to_string() });
+            self.archive =
+                Some(if url.contains("://") { url.clone() } else { file.resolve(url).display().to_string() });
         }
         let path = |path: &Option<PathBuf>| path.as_ref().map(|path| file.resolve(path));
         self.pod_logs = path(&agent.pod_logs).unwrap_or_else(|| self.pod_logs.clone());

@@ -94,7 +94,8 @@ mod tests {
 
     #[test]
     fn patterns_that_admit_sentences_are_prose() {
-        for pattern in [".*", ".+", "[^\"]+", r"\S+", r"[\w ]+", "[ -~]+", r"[a-z]+(\s[a-z]+)*", r"(?u)\w+", "[a-z\t]+"] {
+        for pattern in [".*", ".+", "[^\"]+", r"\S+", r"[\w ]+", "[ -~]+", r"[a-z]+(\s[a-z]+)*", r"(?u)\w+", "[a-z\t]+"]
+        {
             assert!(Shape::parse(pattern, 64).unwrap().can_hold_prose(), "{pattern}");
         }
     }
@@ -109,6 +110,9 @@ mod tests {
     #[test]
     fn a_pattern_covers_the_whole_value() {
         let language = crate::policy::Language::of(&Shape::parse("a|b", 8).unwrap()).unwrap();
-        assert_eq!(["a", "b", "ab", "a\n", "xb"].map(|text| language.admits(text.as_bytes())), [true, true, false, false, false]);
+        assert_eq!(
+            ["a", "b", "ab", "a\n", "xb"].map(|text| language.admits(text.as_bytes())),
+            [true, true, false, false, false]
+        );
     }
 }

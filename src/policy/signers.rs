@@ -27,7 +27,8 @@ pub fn sign(policy: &[u8], key: &Path) -> Result<String, Problem> {
     let failed = |cause: String| Problem::in_file(key, format!("could not sign with this key: {cause}"));
     let mut command = Command::new("ssh-keygen");
     command.args(["-q", "-Y", "sign", "-n", NAMESPACE, "-f"]).arg(key).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut child = command.spawn().map_err(|error| failed(format!("ssh-keygen: {error}; install OpenSSH 8.1 or later")))?;
+    let mut child =
+        command.spawn().map_err(|error| failed(format!("ssh-keygen: {error}; install OpenSSH 8.1 or later")))?;
     // If ssh-keygen gives up before reading, its exit status says more than the broken pipe.
     let _ = child.stdin.take().expect("stdin is piped").write_all(policy);
     match child.wait_with_output() {

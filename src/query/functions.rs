@@ -33,7 +33,8 @@ fn function<const N: usize, T, A: Array + FromIterator<Option<T>> + 'static>(
 }
 
 fn public_key(jwk: &str) -> Option<VerifyingKey> {
-    let jwk: serde_json::Value = serde_json::from_str(jwk).ok().filter(|jwk: &serde_json::Value| jwk["kty"] == "EC" && jwk["crv"] == "P-256")?;
+    let jwk: serde_json::Value =
+        serde_json::from_str(jwk).ok().filter(|jwk: &serde_json::Value| jwk["kty"] == "EC" && jwk["crv"] == "P-256")?;
     let coordinate = |name| URL_SAFE_NO_PAD.decode(jwk.get(name)?.as_str()?).ok();
     VerifyingKey::from_sec1_bytes(&[vec![4], coordinate("x")?, coordinate("y")?].concat()).ok()
 }
@@ -52,7 +53,9 @@ pub fn all(key: Option<PseudonymKey>, is_needed: bool) -> [ScalarUDF; 4] {
     };
     [
         function::<1, _, StringArray>("pseudonym", DataType::Utf8, pseudonym),
-        function::<1, _, StringArray>("json_string", DataType::Utf8, |[text]| Ok(Some(serde_json::Value::from(text).to_string()))),
+        function::<1, _, StringArray>("json_string", DataType::Utf8, |[text]| {
+            Ok(Some(serde_json::Value::from(text).to_string()))
+        }),
         function::<1, _, StringArray>("base64url", DataType::Utf8, |[text]| Ok(Some(URL_SAFE_NO_PAD.encode(text)))),
         function::<3, _, BooleanArray>("es256_verify", DataType::Boolean, es256_verify),
     ]

@@ -51,7 +51,11 @@ struct Source {
 
 impl Source {
     fn note_mismatch(&self, problem: Problem, path: &str) -> String {
-        let detail = if problem == Problem::Missing { "a manifest names it, and it is gone" } else { "its bytes do not match the digest that was signed" };
+        let detail = if problem == Problem::Missing {
+            "a manifest names it, and it is gone"
+        } else {
+            "its bytes do not match the digest that was signed"
+        };
         let finding = Finding::new(problem, path, detail);
         self.mismatches.lock().expect("no holder panics").insert(finding.clone());
         finding.to_string()
@@ -71,7 +75,9 @@ pub struct Session {
 fn with_distinct_names(rows: DataFrame) -> Result<DataFrame> {
     let columns = rows.schema().columns();
     let is_shared = |column: &Column| columns.iter().filter(|other| other.name == column.name).count() > 1;
-    let named = |column: &Column| Expr::from(column.clone()).alias(if is_shared(column) { column.flat_name() } else { column.name.clone() });
+    let named = |column: &Column| {
+        Expr::from(column.clone()).alias(if is_shared(column) { column.flat_name() } else { column.name.clone() })
+    };
     if columns.iter().any(is_shared) { rows.select(columns.iter().map(named)) } else { Ok(rows) }
 }
 
@@ -88,11 +94,20 @@ impl Session {
             let partitions = config.target_partitions().max(16);
             config = config.with_target_partitions(partitions);
         }
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(options.memory))).build_arc()?;
+        let runtime =
+            RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(options.memory))).build_arc()?;
         let (context, tables) = (SessionContext::new_with_config_rt(config, runtime), crate::catalog::tables(policies));
         let has_pseudonyms = tables.values().flat_map(|schema| &schema.fields).any(|field| field.pseudonym);
-        functions::all(options.pseudonyms, has_pseudonyms).into_iter().for_each(|function| context.register_udf(function));
-        let source = Source { catalog, verifies: options.verifies, cites: options.cites, scans: Mutex::default(), mismatches: Mutex::default() };
+        functions::all(options.pseudonyms, has_pseudonyms)
+            .into_iter()
+            .for_each(|function| context.register_udf(function));
+        let source = Source {
+            catalog,
+            verifies: options.verifies,
+            cites: options.cites,
+            scans: Mutex::default(),
+            mismatches: Mutex::default(),
+        };
         Ok(Self { context, source: Arc::new(source), tables, kept: BTreeSet::new() })
     }
 
@@ -106,7 +121,12 @@ impl Session {
 
     /// Signs that a result lacks rows, or would have had false ones.
     pub fn findings(&self) -> Vec<Finding> {
-        self.catalog().findings.iter().chain(self.source.mismatches.lock().expect("no holder panics").iter()).cloned().collect()
+        self.catalog()
+            .findings
+            .iter()
+            .chain(self.source.mismatches.lock().expect("no holder panics").iter())
+            .cloned()
+            .collect()
     }
 
     /// Each table that has been scanned, with the times asked for.
@@ -118,7 +138,9 @@ impl Session {
     pub fn holes(&self, scans: &[(String, Window)]) -> (Vec<Hole>, Vec<Hole>) {
         let ends = scans.iter().flat_map(|(_, window)| [window.from, window.to]).flatten();
         let (gaps, silences) = crate::coverage::holes(self.catalog(), ends.clone().min(), ends.max());
-        let matters = |hole: &Hole| scans.iter().any(|(table, window)| hole.affects(table) && hole.overlaps(window.from, window.to));
+        let matters = |hole: &Hole| {
+            scans.iter().any(|(table, window)| hole.affects(table) && hole.overlaps(window.from, window.to))
+        };
         (gaps.into_iter().filter(matters).collect(), silences.into_iter().filter(matters).collect())
     }
 
@@ -138,7 +160,9 @@ impl Session {
             }
             None if name == TABLES => self.context.read_batch(views::tables(&self.tables, self.catalog())?)?,
             None if name == COLUMNS => self.context.read_batch(views::columns(&self.tables)?)?,
-            None if name == PERSONAL => Box::pin(self.plan(&views::personal(&self.tables, self.source.cites), &Parameters::new())).await?.0,
+            None if name == PERSONAL => {
+                Box::pin(self.plan(&views::personal(&self.tables, self.source.cites), &Parameters::new())).await?.0
+            }
             None => {
                 let known = self.tables.keys().chain(&self.kept).map(String::as_str).chain([TABLES, COLUMNS, PERSONAL]);
                 let near = crate::policy::suggest(&crate::policy::table_name(&name.to_lowercase()), known);
@@ -157,7 +181,11 @@ impl Session {
             self.set_up(name).await.map_err(|error| statement::at_table(error, &statement, name))?;
         }
         let plan = state.statement_to_plan(statement).await?;
-        SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false).verify_plan(&plan)?;
+        SQLOptions::new()
+            .with_allow_ddl(false)
+            .with_allow_dml(false)
+            .with_allow_statements(false)
+            .verify_plan(&plan)?;
         Ok((with_distinct_names(DataFrame::new(state, self.with_known_values(plan).await?))?, names))
     }
 
@@ -166,7 +194,8 @@ impl Session {
         let is_cheap = |plan: &LogicalPlan| {
             let mut is_cheap = true;
             plan.apply_with_subqueries(|node| {
-                is_cheap &= !node.contains_outer_reference() && !matches!(node, LogicalPlan::TableScan(scan) if !self.kept.contains(scan.table_name.table()));
+                is_cheap &= !node.contains_outer_reference()
+                    && !matches!(node, LogicalPlan::TableScan(scan) if !self.kept.contains(scan.table_name.table()));
                 Ok(TreeNodeRecursion::Continue)
             })
             .map(|_| is_cheap)
@@ -174,7 +203,11 @@ impl Session {
         let (mut subqueries, mut values) = (Vec::new(), HashMap::new());
         plan.apply_with_subqueries(|node| match node {
             LogicalPlan::Filter(filter) => filter.predicate.apply(|expression| {
-                subqueries.extend(if let Expr::ScalarSubquery(inner) = expression { Some(inner.subquery.clone()) } else { None });
+                subqueries.extend(if let Expr::ScalarSubquery(inner) = expression {
+                    Some(inner.subquery.clone())
+                } else {
+                    None
+                });
                 Ok(TreeNodeRecursion::Continue)
             }),
             _ => Ok(TreeNodeRecursion::Continue),
@@ -191,7 +224,9 @@ impl Session {
             }
         }
         let replace = |expression| match &expression {
-            Expr::ScalarSubquery(inner) if values.contains_key(&inner.subquery) => Ok(Transformed::yes(lit(values[&inner.subquery].clone()))),
+            Expr::ScalarSubquery(inner) if values.contains_key(&inner.subquery) => {
+                Ok(Transformed::yes(lit(values[&inner.subquery].clone())))
+            }
             _ => Ok(Transformed::no(expression)),
         };
         let replaced = plan.transform_down_with_subqueries(|node| match node {

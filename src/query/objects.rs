@@ -74,7 +74,8 @@ impl Stored {
                 return Ok(version.clone());
             }
         }
-        let (version, bytes) = archive.find(object, &self.versions).await.map_err(failed)?.ok_or_else(|| self.mismatch())?;
+        let (version, bytes) =
+            archive.find(object, &self.versions).await.map_err(failed)?.ok_or_else(|| self.mismatch())?;
         *whole = Some(bytes);
         Ok(version)
     }
@@ -101,7 +102,9 @@ impl AsyncFileReader for Reader {
                 *whole = Some(stored.read(version, 0..size).await?);
             }
             match whole {
-                Some(whole) => Ok(ranges.iter().map(|range| whole.slice(range.start as usize..range.end as usize)).collect()),
+                Some(whole) => {
+                    Ok(ranges.iter().map(|range| whole.slice(range.start as usize..range.end as usize)).collect())
+                }
                 None => {
                     let gap = if stored.source.catalog.archive.store.is_remote() { 1 << 20 } else { 16 << 10 };
                     object_store::coalesce_ranges(&ranges, |range| stored.read(version, range), gap).await
@@ -111,8 +114,15 @@ impl AsyncFileReader for Reader {
         .boxed()
     }
 
-    fn get_metadata<'a>(&'a mut self, options: Option<&'a ArrowReaderOptions>) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
+    fn get_metadata<'a>(
+        &'a mut self,
+        options: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
         let (reader, size) = (ParquetMetaDataReader::new().with_arrow_reader_options(options), self.stored.object.size);
-        reader.with_prefetch_hint(Some(FOOTER)).load_and_finish(self, size).map(|metadata| metadata.map(Arc::new)).boxed()
+        reader
+            .with_prefetch_hint(Some(FOOTER))
+            .load_and_finish(self, size)
+            .map(|metadata| metadata.map(Arc::new))
+            .boxed()
     }
 }

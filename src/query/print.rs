@@ -29,19 +29,29 @@ pub enum Format {
 
 fn texts(column: &ArrayRef) -> Result<Vec<Option<String>>, ArrowError> {
     let (formatter, nulls) = (ArrayFormatter::try_new(column, &FormatOptions::new())?, column.logical_nulls());
-    let text = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| formatter.value(row).try_to_string()).transpose();
+    let text = |row| {
+        nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| formatter.value(row).try_to_string()).transpose()
+    };
     (0..column.len()).map(text).collect()
 }
 
 /// A spreadsheet would run text that starts like a formula.
 fn inert(text: String) -> String {
-    if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r', '\n']) { format!("'{text}") } else { text }
+    if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r', '\n']) {
+        format!("'{text}")
+    } else {
+        text
+    }
 }
 
 fn for_spreadsheets(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, column)| {
         let is_text = !(column.data_type().is_primitive() || *column.data_type() == DataType::Boolean);
-        let column = if is_text { Arc::new(StringArray::from_iter(texts(column)?.into_iter().map(|text| text.map(inert)))) } else { column.clone() };
+        let column = if is_text {
+            Arc::new(StringArray::from_iter(texts(column)?.into_iter().map(|text| text.map(inert))))
+        } else {
+            column.clone()
+        };
         Ok((inert(field.name().clone()), column))
     });
     RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>, ArrowError>>()?)
@@ -64,26 +74,34 @@ pub async fn print(mut rows: SendableRecordBatchStream, format: Format, mut out:
             writeln!(out)?;
         }
         Format::Jsonl => write_all!(json_writer().build::<_, LineDelimited>(&mut out)),
-        Format::Parquet => write_all!(ArrowWriter::try_new(&mut out, schema, Some(crate::archive::encode::properties(3).build()))?),
+        Format::Parquet => {
+            write_all!(ArrowWriter::try_new(&mut out, schema, Some(crate::archive::encode::properties(3).build()))?)
+        }
         Format::Csv => {
             let mut batch = Some(RecordBatch::new_empty(schema));
             let mut has_header = true;
             while let Some(next) = batch {
                 // Through a buffer, since the CSV writer panics if its sink fails.
-                let mut writer = arrow_csv::WriterBuilder::new().with_header(std::mem::take(&mut has_header)).build(Vec::new());
+                let mut writer =
+                    arrow_csv::WriterBuilder::new().with_header(std::mem::take(&mut has_header)).build(Vec::new());
                 writer.write(&for_spreadsheets(&next)?)?;
                 out.write_all(&writer.into_inner())?;
                 batch = rows.try_next().await?;
             }
         }
         Format::Table => {
-            let (header, mut page): (Vec<_>, Vec<Vec<String>>) = (schema.fields().iter().map(|field| field.name().as_str()).collect(), Vec::new());
+            let (header, mut page): (Vec<_>, Vec<Vec<String>>) =
+                (schema.fields().iter().map(|field| field.name().as_str()).collect(), Vec::new());
             while let Some(batch) = rows.try_next().await? {
                 if page.len() >= TABLE_ROWS {
                     writeln!(out, "{}", table(&header, page.drain(..)))?;
                 }
                 let mut columns = batch.columns().iter().map(texts).collect::<Result<Vec<_>, _>>()?;
-                page.extend((0..batch.num_rows()).map(|row| columns.iter_mut().map(|column| column[row].take().unwrap_or("NULL".into())).collect()));
+                page.extend(
+                    (0..batch.num_rows()).map(|row| {
+                        columns.iter_mut().map(|column| column[row].take().unwrap_or("NULL".into())).collect()
+                    }),
+                );
             }
             writeln!(out, "{}", table(&header, page))?;
         }

@@ -68,7 +68,9 @@ impl Window {
                 "sink_day" => DAY_MICROS,
                 _ => continue,
             };
-            let plus = |micros| time_of(value).map(|time| crate::clock::after(time, jiff::SignedDuration::from_micros(micros)));
+            let plus = |micros| {
+                time_of(value).map(|time| crate::clock::after(time, jiff::SignedDuration::from_micros(micros)))
+            };
             let (from, to) = match op {
                 Operator::Eq => (plus(0), plus(length - 1)),
                 Operator::Gt => (plus(length), None),
@@ -97,8 +99,13 @@ impl Scan {
             _ => Field::clone(field),
         };
         let stored: Fields = crate::admit::columns_of(&schema.fields).fields().iter().map(plain).collect();
-        let added = [("sink_day", DataType::Date32), ("sink_object", DataType::Utf8View), ("sink_expires", time_type())];
-        let added: Fields = added.into_iter().take(if source.cites { 3 } else { 1 }).map(|(name, kind)| Field::new(name, kind, false)).collect();
+        let added =
+            [("sink_day", DataType::Date32), ("sink_object", DataType::Utf8View), ("sink_expires", time_type())];
+        let added: Fields = added
+            .into_iter()
+            .take(if source.cites { 3 } else { 1 })
+            .map(|(name, kind)| Field::new(name, kind, false))
+            .collect();
         let columns = TableSchema::builder(Arc::new(Columns::new(stored))).with_table_partition_cols(added).build();
         Self { source, table: schema.table(), columns }
     }
@@ -106,9 +113,11 @@ impl Scan {
     async fn files(&self, window: Window) -> Result<Vec<PartitionedFile>> {
         let catalog = &self.source.catalog;
         let objects = catalog.entries.iter().filter_map(|entry| Some((&entry.object, entry.object.rows.as_ref()?)));
-        let objects: Vec<(&Object, &Rows)> = objects.filter(|(_, rows)| rows.table == self.table && window.holds(rows)).collect();
+        let objects: Vec<(&Object, &Rows)> =
+            objects.filter(|(_, rows)| rows.table == self.table && window.holds(rows)).collect();
         let unlisted = objects.iter().filter(|(object, _)| !catalog.listing.contains_key(&object.path));
-        let folders: BTreeSet<_> = unlisted.filter_map(|(object, _)| Some(format!("{}/", object.path.rsplit_once('/')?.0))).collect();
+        let folders: BTreeSet<_> =
+            unlisted.filter_map(|(object, _)| Some(format!("{}/", object.path.rsplit_once('/')?.0))).collect();
         let listing = catalog.archive.list_all(folders).await.map_err(|error| exec_datafusion_err!("{error}"))?;
         let mut files = Vec::new();
         for (object, rows) in objects {
@@ -117,7 +126,9 @@ impl Scan {
                 _ if is_known(Problem::Changed) => continue,
                 Some(versions) => versions.clone(),
                 None if catalog.ledger.excuses(object, catalog.now) || is_known(Problem::Missing) => continue,
-                None => return Err(exec_datafusion_err!("{}", self.source.note_mismatch(Problem::Missing, &object.path))),
+                None => {
+                    return Err(exec_datafusion_err!("{}", self.source.note_mismatch(Problem::Missing, &object.path)));
+                }
             };
             let mut values = vec![
                 ScalarValue::Date32(Some(rows.first.as_microsecond().div_euclid(DAY_MICROS) as i32)),
@@ -125,8 +136,13 @@ impl Scan {
                 ScalarValue::TimestampMicrosecond(Some(object.expires.as_microsecond()), Some("UTC".into())),
             ];
             values.truncate(self.columns.table_partition_cols().len());
-            let stored = Stored { source: self.source.clone(), object: object.clone(), versions, chosen: Default::default() };
-            files.push(PartitionedFile::new(&object.path, object.size).with_partition_values(values).with_extension(Arc::new(stored)));
+            let stored =
+                Stored { source: self.source.clone(), object: object.clone(), versions, chosen: Default::default() };
+            files.push(
+                PartitionedFile::new(&object.path, object.size)
+                    .with_partition_values(values)
+                    .with_extension(Arc::new(stored)),
+            );
         }
         Ok(files)
     }
@@ -146,12 +162,21 @@ impl TableProvider for Scan {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
-    async fn scan(&self, state: &dyn Session, projection: Option<&[usize]>, filters: &[Expr], limit: Option<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&[usize]>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let window = Window::of(filters);
         self.source.scans.lock().expect("no holder panics").push((self.table.clone(), window));
         let groups = FileGroup::new(self.files(window).await?).split_files(state.config().target_partitions());
-        let options = TableParquetOptions { global: state.config_options().execution.parquet.clone(), ..Default::default() };
-        let source = ParquetSource::new(self.columns.clone()).with_table_parquet_options(options).with_parquet_file_reader_factory(Arc::new(Readers));
+        let options =
+            TableParquetOptions { global: state.config_options().execution.parquet.clone(), ..Default::default() };
+        let source = ParquetSource::new(self.columns.clone())
+            .with_table_parquet_options(options)
+            .with_parquet_file_reader_factory(Arc::new(Readers));
         // The store that this URL names is never asked for anything: `Readers` does all the reading.
         let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
             .with_file_groups(if groups.is_empty() { vec![FileGroup::default()] } else { groups })

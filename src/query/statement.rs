@@ -26,7 +26,8 @@ impl Parameter {
     fn node(&self) -> Result<Expr> {
         let value = Expr::value(self.value.clone().map_or(Value::Null, Value::SingleQuotedString));
         let Some(arrow_type) = self.arrow_type else { return Ok(value) };
-        let mut cast = Parser::new(&GenericDialect).try_with_sql(&format!("arrow_cast(null, '{arrow_type}')"))?.parse_expr()?;
+        let mut cast =
+            Parser::new(&GenericDialect).try_with_sql(&format!("arrow_cast(null, '{arrow_type}')"))?.parse_expr()?;
         let _ = visit_expressions_mut(&mut cast, |node| {
             if matches!(node, Expr::Value(null) if null.value == Value::Null) {
                 *node = value.clone();
@@ -57,8 +58,12 @@ impl VisitorMut for Prepare {
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
         for item in &mut select.projection {
-            if let SelectItem::UnnamedExpr(expr @ Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. })) = &*item {
-                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: ast::Ident::with_quote('"', &name[1..]) };
+            if let SelectItem::UnnamedExpr(
+                expr @ Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }),
+            ) = &*item
+            {
+                *item =
+                    SelectItem::ExprWithAlias { expr: expr.clone(), alias: ast::Ident::with_quote('"', &name[1..]) };
             }
         }
         ControlFlow::Continue(())
@@ -67,8 +72,13 @@ impl VisitorMut for Prepare {
 
 pub fn parse(sql: &str, parameters: &Parameters) -> Result<Statement> {
     let mut statements = Parser::parse_sql(&GenericDialect, sql)?;
-    let (Some(mut statement), None) = (statements.pop(), statements.pop()) else { return plan_err!("give exactly one SQL statement") };
-    if !matches!(statement, ast::Statement::Query(_) | ast::Statement::Explain { .. } | ast::Statement::ExplainTable { .. }) {
+    let (Some(mut statement), None) = (statements.pop(), statements.pop()) else {
+        return plan_err!("give exactly one SQL statement");
+    };
+    if !matches!(
+        statement,
+        ast::Statement::Query(_) | ast::Statement::Explain { .. } | ast::Statement::ExplainTable { .. }
+    ) {
         return plan_err!("only SELECT, EXPLAIN and DESCRIBE can run; with no SQL, `query` lists the tables");
     }
     if statement.visit(&mut Prepare { depth: 0 }).is_break() {
@@ -77,8 +87,11 @@ pub fn parse(sql: &str, parameters: &Parameters) -> Result<Statement> {
         return plan_err!("an expression has over {MAX_DEPTH} terms or levels; use IN for a list of values");
     }
     let bound = visit_expressions_mut(&mut statement, |node| {
-        let Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = node else { return ControlFlow::Continue(()) };
-        match parameters.get(&name[1..]).map_or_else(|| plan_err!("the parameter {name} has no value"), Parameter::node) {
+        let Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = node else {
+            return ControlFlow::Continue(());
+        };
+        match parameters.get(&name[1..]).map_or_else(|| plan_err!("the parameter {name} has no value"), Parameter::node)
+        {
             Ok(value) => *node = value,
             Err(error) => return ControlFlow::Break(error),
         }
@@ -90,7 +103,13 @@ pub fn parse(sql: &str, parameters: &Parameters) -> Result<Statement> {
 /// Marks where the statement names a table.
 pub fn at_table(error: DataFusionError, statement: &Statement, name: &str) -> DataFusionError {
     let Statement::Statement(statement) = statement else { return error };
-    let is_it = |table: &ast::ObjectName| if table.to_string().replace('"', "") == name { ControlFlow::Break(ast::Spanned::span(table)) } else { ControlFlow::Continue(()) };
+    let is_it = |table: &ast::ObjectName| {
+        if table.to_string().replace('"', "") == name {
+            ControlFlow::Break(ast::Spanned::span(table))
+        } else {
+            ControlFlow::Continue(())
+        }
+    };
     let span = ast::visit_relations(&**statement, is_it).break_value().and_then(Span::try_from_sqlparser_span);
     error.with_diagnostic(Diagnostic::new_error("", span))
 }
@@ -110,7 +129,10 @@ pub fn explain(error: &DataFusionError, sql: &str) -> String {
         let (line, column) = message.rsplit_once("at Line: ")?.1.split_once(", Column: ")?;
         Some((line.parse().ok()?, column.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().ok()?))
     };
-    let place = diagnostic.and_then(|diagnostic| diagnostic.span).map(|span| (span.start.line as usize, span.start.column as usize)).or_else(in_text);
+    let place = diagnostic
+        .and_then(|diagnostic| diagnostic.span)
+        .map(|span| (span.start.line as usize, span.start.column as usize))
+        .or_else(in_text);
     let pointer = place.and_then(|(line, column): (usize, usize)| {
         let text = crate::rows::printable(&sql.lines().nth(line.checked_sub(1)?)?.replace('\t', " "));
         Some(format!("\n{line:>4} | {text}\n     | {:>column$}", "^"))

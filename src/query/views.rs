@@ -43,13 +43,15 @@ pub fn files_read_twice<'a>(reports: &'a [Report], table: &str) -> BTreeSet<&'a 
 /// began with, on a path that an earlier writer of its node had read.
 fn files_found_again<'a>(reports: &'a [Report], table: &str) -> Vec<&'a str> {
     let tallies = reports.iter().flat_map(|report| report.sources.iter().map(move |tally| (report, tally)));
-    let is_read = |tally: &Tally| matches!(tally.origin, Origin::File { .. }) && !tally.ranges.is_empty() && feeds(tally, table);
+    let is_read =
+        |tally: &Tally| matches!(tally.origin, Origin::File { .. }) && !tally.ranges.is_empty() && feeds(tally, table);
     let mut tallies: Vec<_> = tallies.filter(|(_, tally)| is_read(tally)).collect();
     tallies.sort_by_key(|(report, _)| report.since);
     let (mut firsts, mut starts) = (BTreeMap::new(), BTreeMap::new());
     tallies.retain(|(report, tally)| {
         let began = *starts.entry((&report.writer, &tally.origin)).or_insert(report.since);
-        *firsts.entry((&report.node, &tally.origin)).or_insert(&report.writer) != &report.writer && report.since.duration_since(began) < BACKLOG
+        *firsts.entry((&report.node, &tally.origin)).or_insert(&report.writer) != &report.writer
+            && report.since.duration_since(began) < BACKLOG
     });
     tallies.iter().flat_map(|(_, tally)| tally.ranges.keys()).map(String::as_str).collect()
 }
@@ -78,26 +80,37 @@ fn first_of_each(rows: DataFrame, key: &[&str], order: Vec<SortExpr>) -> Result<
 pub fn without_duplicates(mut rows: DataFrame, schema: &Schema, reports: &[Report]) -> Result<DataFrame> {
     let files = if schema.name == GAPS { BTreeSet::new() } else { files_read_twice(reports, &schema.table()) };
     // Of an import's copies, the latest counts: it shows that the snapshot still stood then.
-    let order = || ["sink_time", "sink_offset", "sink_file"].map(|name| ident(name).sort(!schema.snapshot, false)).to_vec();
+    let order =
+        || ["sink_time", "sink_offset", "sink_file"].map(|name| ident(name).sort(!schema.snapshot, false)).to_vec();
     let line = ["sink_file", "sink_offset"];
     if files.len() > MAX_LISTED_FILES {
         rows = first_of_each(rows, &line, order())?;
     } else if !files.is_empty() {
         let is_suspect = is_among(files);
-        rows = first_of_each(rows.clone().filter(is_suspect.clone())?, &line, order())?.union(rows.filter(!is_suspect)?)?;
+        rows = first_of_each(rows.clone().filter(is_suspect.clone())?, &line, order())?
+            .union(rows.filter(!is_suspect)?)?;
     }
     let again = if schema.name == GAPS { Vec::new() } else { files_found_again(reports, &schema.table()) };
     if !again.is_empty() {
         let (is_again, path) = (is_among(again), split_part(ident("sink_file"), lit("#"), lit(1_i64)));
-        let key = [ident("sink_node"), path, ident("sink_offset")].into_iter().chain(schema.fields.iter().map(|field| ident(&field.name)));
+        let key = [ident("sink_node"), path, ident("sink_offset")]
+            .into_iter()
+            .chain(schema.fields.iter().map(|field| ident(&field.name)));
         rows = first_by(rows, key.collect(), [vec![is_again.clone().sort(true, false)], order()].concat(), !is_again)?;
     }
-    if schema.unique.is_empty() { Ok(rows) } else { first_of_each(rows, &Vec::from_iter(schema.unique.iter().map(String::as_str)), order()) }
+    if schema.unique.is_empty() {
+        Ok(rows)
+    } else {
+        first_of_each(rows, &Vec::from_iter(schema.unique.iter().map(String::as_str)), order())
+    }
 }
 
 pub fn columns(tables: &BTreeMap<String, Schema>) -> Result<RecordBatch> {
     let added = provenance();
-    let all: Vec<_> = tables.iter().flat_map(|(table, schema)| schema.fields.iter().chain(&added).map(move |field| (table, field))).collect();
+    let all: Vec<_> = tables
+        .iter()
+        .flat_map(|(table, schema)| schema.fields.iter().chain(&added).map(move |field| (table, field)))
+        .collect();
     let texts = |texts: Vec<String>| Arc::new(StringArray::from(texts)) as ArrayRef;
     Ok(RecordBatch::try_from_iter([
         ("table_name", texts(all.iter().map(|(table, _)| (*table).clone()).collect())),
@@ -110,19 +123,28 @@ pub fn columns(tables: &BTreeMap<String, Schema>) -> Result<RecordBatch> {
 
 /// SQL for one row for each personal value. Table and field names are plain words, as loading a policy checks.
 pub fn personal(tables: &BTreeMap<String, Schema>, cites: bool) -> String {
-    let added = if cites { "sink_time, sink_file, sink_offset, sink_object, sink_expires" } else { "sink_time, sink_file, sink_offset" };
+    let added = if cites {
+        "sink_time, sink_file, sink_offset, sink_object, sink_expires"
+    } else {
+        "sink_time, sink_file, sink_offset"
+    };
     let select = |table: &str, name: &str, value: &str, is_pseudonym: bool| {
         let (table_name, column_name) = (table.replace('\'', "''"), name.replace('\'', "''"));
-        let (value, table) = (value.replace("{}", &format!("\"{}\"", name.replace('"', "\"\""))), table.replace('"', "\"\""));
+        let (value, table) =
+            (value.replace("{}", &format!("\"{}\"", name.replace('"', "\"\""))), table.replace('"', "\"\""));
         format!(
             "select '{table_name}' as table_name, '{column_name}' as column_name, cast(v as varchar) as value, \
              {is_pseudonym} as is_pseudonym, {added} from (select {value} as v, {added} from \"{table}\") where v is not null"
         )
     };
-    let fields = tables.iter().flat_map(|(table, schema)| schema.fields.iter().filter(|field| field.personal).map(move |field| (table, field)));
+    let fields = tables.iter().flat_map(|(table, schema)| {
+        schema.fields.iter().filter(|field| field.personal).map(move |field| (table, field))
+    });
     let selects = fields.map(|(table, field)| {
         let value = match field.list.as_ref().map(|list| (list.keep_joined, &list.separator)) {
-            Some((true, Some(separator))) => format!("unnest(string_to_array({{}}, '{}'))", separator.replace('\'', "''")),
+            Some((true, Some(separator))) => {
+                format!("unnest(string_to_array({{}}, '{}'))", separator.replace('\'', "''"))
+            }
             Some(_) => "unnest({})".to_owned(),
             None => "{}".to_owned(),
         };
@@ -134,10 +156,17 @@ pub fn personal(tables: &BTreeMap<String, Schema>, cites: bool) -> String {
 
 /// The counts are the manifests', so they include duplicates and what has expired.
 pub fn tables(tables: &BTreeMap<String, Schema>, catalog: &Catalog) -> Result<RecordBatch> {
-    let stored = |table| catalog.entries.iter().filter_map(|entry| entry.object.rows.as_ref()).filter(move |rows| rows.table == table);
+    let stored = |table| {
+        catalog.entries.iter().filter_map(|entry| entry.object.rows.as_ref()).filter(move |rows| rows.table == table)
+    };
     Ok(RecordBatch::try_from_iter([
         ("table_name", Arc::new(StringArray::from_iter_values(tables.keys())) as ArrayRef),
-        ("stored_rows", Arc::new(Int64Array::from_iter_values(tables.keys().map(|table| stored(table.as_str()).map(|rows| rows.count as i64).sum())))),
+        (
+            "stored_rows",
+            Arc::new(Int64Array::from_iter_values(
+                tables.keys().map(|table| stored(table.as_str()).map(|rows| rows.count as i64).sum()),
+            )),
+        ),
         ("description", Arc::new(StringArray::from_iter_values(tables.values().map(|schema| schema.purpose.trim())))),
     ])?)
 }

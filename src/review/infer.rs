@@ -43,16 +43,29 @@ impl Sample {
         let text = text.trim_start_matches('\u{feff}');
         match serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<Value>, _>>() {
             Ok(documents) => documents.iter().for_each(|document| self.add(document)),
-            Err(_) => text.lines().filter_map(|line| serde_json::from_str(&line[line.find('{')?..]).ok()).for_each(|record| self.add(&record)),
+            Err(_) => text
+                .lines()
+                .filter_map(|line| serde_json::from_str(&line[line.find('{')?..]).ok())
+                .for_each(|record| self.add(&record)),
         }
     }
 
     fn add(&mut self, record: &Value) {
-        let is = |key: &str, wanted: &str| record.get(key).is_some_and(|value| value == wanted || serde_json::from_str::<Value>(wanted).is_ok_and(|w| w == *value));
+        let is = |key: &str, wanted: &str| {
+            record.get(key).is_some_and(|value| {
+                value == wanted || serde_json::from_str::<Value>(wanted).is_ok_and(|w| w == *value)
+            })
+        };
         match record {
             Value::Array(records) => records.iter().for_each(|record| self.add(record)),
-            Value::Object(docker) if docker.contains_key("stream") && docker.get("log").is_some_and(Value::is_string) => {
-                docker["log"].as_str().and_then(|line| serde_json::from_str(line).ok()).into_iter().for_each(|record| self.add(&record));
+            Value::Object(docker)
+                if docker.contains_key("stream") && docker.get("log").is_some_and(Value::is_string) =>
+            {
+                docker["log"]
+                    .as_str()
+                    .and_then(|line| serde_json::from_str(line).ok())
+                    .into_iter()
+                    .for_each(|record| self.add(&record));
             }
             Value::Object(_) if self.conditions.iter().all(|(key, wanted)| is(key, wanted)) => {
                 self.matched = self.conditions.iter().map(|(key, _)| (key.clone(), record[key].clone())).collect();
@@ -97,15 +110,29 @@ impl Sample {
                 forbidden.extend((!is_parent).then(|| key.to_string()));
                 continue;
             };
-            let mut column: String = path.join("_").chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).take(60).collect();
-            while fields.keys().any(|other: &String| other.eq_ignore_ascii_case(&column)) || !column.starts_with(|c: char| c.is_ascii_alphabetic()) || column.starts_with("sink_") {
+            let mut column: String =
+                path.join("_").chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).take(60).collect();
+            while fields.keys().any(|other: &String| other.eq_ignore_ascii_case(&column))
+                || !column.starts_with(|c: char| c.is_ascii_alphabetic())
+                || column.starts_with("sink_")
+            {
                 column.insert_str(0, "x_");
             }
-            entry += &seen.longest_list.map(|most| format!(", list: {{max_items: {}}}", (2 * most).next_power_of_two().clamp(4, 256))).unwrap_or_default();
+            entry += &seen
+                .longest_list
+                .map(|most| format!(", list: {{max_items: {}}}", (2 * most).next_power_of_two().clamp(4, 256)))
+                .unwrap_or_default();
             let from = if *path == [column.as_str()] { String::new() } else { format!("from: {key}, ") };
-            fields.extend((!is_parent).then(|| (column, format!("{{{from}{entry}, why: \"\"}}  # in {} of {}", seen.count, self.records))));
+            fields.extend(
+                (!is_parent).then(|| {
+                    (column, format!("{{{from}{entry}, why: \"\"}}  # in {} of {}", seen.count, self.records))
+                }),
+            );
         }
-        let mut text = format!("# A draft from {} records. Give it a purpose and each field a why, and mark what is personal.\n", self.records);
+        let mut text = format!(
+            "# A draft from {} records. Give it a purpose and each field a why, and mark what is personal.\n",
+            self.records
+        );
         let _ = write!(text, "name: {name}\npurpose: \"\"\nmatch: {}\nfields:\n", json!(matched));
         fields.iter().for_each(|(column, entry)| _ = writeln!(text, "  {column}: {entry}"));
         text + &format!("forbid: [{}]\n", forbidden.join(", "))
@@ -125,7 +152,8 @@ fn kind(key: &str, values: &[Value], count: usize, named: &[(&String, Shape)], s
     };
     texts.retain(|text| !text.is_empty());
     let all = |test: &dyn Fn(&str) -> bool| !texts.is_empty() && texts.iter().all(|text| test(text));
-    let fits = |shape: &Shape| Language::of(shape).is_some_and(|language| all(&|text| language.admits(text.as_bytes())));
+    let fits =
+        |shape: &Shape| Language::of(shape).is_some_and(|language| all(&|text| language.admits(text.as_bytes())));
     let formats = [("uuid", Kind::Uuid), ("sha256", Kind::Sha256), ("ip", Kind::Ip)];
     if let Some((name, _)) = formats.iter().find(|(_, kind)| Shape::of(kind).is_some_and(|shape| fits(&shape))) {
         return Some(format!("type: {name}"));
@@ -139,15 +167,21 @@ fn kind(key: &str, values: &[Value], count: usize, named: &[(&String, Shape)], s
     if all(&|text| duration(text.as_bytes()).is_some()) {
         return Some("type: duration, unit: ns".into());
     }
-    if says_content(key) || texts.iter().any(|text| text.len() > LONGEST_NAME || !text.bytes().all(|byte| byte.is_ascii_graphic())) {
+    if says_content(key)
+        || texts.iter().any(|text| text.len() > LONGEST_NAME || !text.bytes().all(|byte| byte.is_ascii_graphic()))
+    {
         return None;
     }
     if shows_values && (1..=MAX_ENUM).contains(&texts.len()) && count >= 3 * texts.len() {
         return Some(format!("type: enum, values: {}", json!(texts)));
     }
     // A named pattern that a plain word fits says little, and its name would mislead.
-    let is_telling = |shape: &Shape| Language::of(shape).is_some_and(|language| !["word", "WORD", "Word"].iter().any(|word| language.admits(word.as_bytes())));
-    let fitting = named.iter().filter(|(_, shape)| fits(shape) && is_telling(shape)).min_by_key(|(_, shape)| shape.max_len);
+    let is_telling = |shape: &Shape| {
+        Language::of(shape)
+            .is_some_and(|language| !["word", "WORD", "Word"].iter().any(|word| language.admits(word.as_bytes())))
+    };
+    let fitting =
+        named.iter().filter(|(_, shape)| fits(shape) && is_telling(shape)).min_by_key(|(_, shape)| shape.max_len);
     if let Some((name, _)) = fitting {
         return Some(format!("type: {name}"));
     }

@@ -87,6 +87,15 @@ impl Report {
         let schemas: Vec<_> = policy.schemas.values().map(table).collect();
         let widest = widest_first(schemas.iter().flat_map(|schema| schema.fields.clone()).collect());
         let (built_in, provenance) = (policy.built_in_tables().iter().map(table).collect(), columns("", &provenance()));
-        Self { pipeline, digest: policy.digest(), is_approved, lock: policy.lock, schemas, built_in, provenance, widest }
+        Self {
+            pipeline,
+            digest: policy.digest(),
+            is_approved,
+            lock: policy.lock,
+            schemas,
+            built_in,
+            provenance,
+            widest,
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use redb::backends::FileBackend;
 
 use super::{Result, Spool, SpoolError};
-use crate::archive::keys::{KeyError, PRIVATE_FILE, Role, Signer, TrustedKeys, PUBLIC_FILE};
+use crate::archive::keys::{KeyError, PRIVATE_FILE, PUBLIC_FILE, Role, Signer, TrustedKeys};
 
 const SPOOL: &str = "spool.redb";
 /// Exists once the spool does, so that a spool that has vanished isn't taken for a first start.
@@ -83,7 +83,11 @@ impl StateDirectory {
     }
 
     fn touch(&self, name: &str) -> Result<()> {
-        if self.path.join(name).exists() { Ok(()) } else { File::create(self.path.join(name)).map_err(Into::into).and_then(|_| self.sync()) }
+        if self.path.join(name).exists() {
+            Ok(())
+        } else {
+            File::create(self.path.join(name)).map_err(Into::into).and_then(|_| self.sync())
+        }
     }
 
     fn sync(&self) -> Result<()> {

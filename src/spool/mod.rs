@@ -13,7 +13,9 @@ use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use bytes::Bytes;
 use jiff::Timestamp;
 use jiff::civil::Date;
-use redb::{Database, Durability, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction};
+use redb::{
+    Database, Durability, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -110,7 +112,10 @@ fn weight(json: &[u8], parcel: &Parcel) -> u64 {
 impl Spool {
     /// Checks every page, so that damage shows now and not halfway through an upload.
     pub fn open(backend: impl redb::StorageBackend) -> Result<Self> {
-        let database = Database::builder().set_cache_size(1 << 20).set_check_integrity_on_open(true).create_with_backend(backend)?;
+        let database = Database::builder()
+            .set_cache_size(1 << 20)
+            .set_check_integrity_on_open(true)
+            .create_with_backend(backend)?;
         let transaction = database.begin_write()?;
         let (mut unsealed, mut sealed, mut next_row, mut next_parcel) = (0, 0, 0, 0);
         {
@@ -179,7 +184,9 @@ impl Spool {
 
     pub fn object(&self, parcel: u64, index: usize, sealed: &Sealed) -> Result<Bytes> {
         let (mut bytes, index) = (Vec::with_capacity(sealed.size as usize), index as u32);
-        for entry in self.database.begin_read()?.open_table(BLOBS)?.range((parcel, index, 0)..=(parcel, index, u32::MAX))? {
+        for entry in
+            self.database.begin_read()?.open_table(BLOBS)?.range((parcel, index, 0)..=(parcel, index, u32::MAX))?
+        {
             bytes.extend_from_slice(entry?.1.value());
         }
         if bytes.len() as u64 == sealed.size { Ok(bytes.into()) } else { Err(SpoolError::Damaged) }
@@ -299,7 +306,9 @@ impl Change<'_> {
         let (id, mut objects) = (self.spool.next_parcel.fetch_add(1, Ordering::Relaxed), Vec::new());
         let mut blobs = self.transaction.open_table(BLOBS)?;
         for ((table, _), rows) in groups {
-            for (sealed, bytes) in encode::seal_within(&table, &rows, limit.0.unwrap_or(u64::MAX)).map_err(|_| SpoolError::Encoding)? {
+            for (sealed, bytes) in
+                encode::seal_within(&table, &rows, limit.0.unwrap_or(u64::MAX)).map_err(|_| SpoolError::Encoding)?
+            {
                 for (number, chunk) in (0..).zip(bytes.chunks(CHUNK)) {
                     blobs.insert((id, objects.len() as u32, number), chunk)?;
                 }

@@ -60,7 +60,9 @@ fn number(value: &Value) -> i64 {
 
 impl Gcs {
     pub fn new(bucket: Bucket) -> Result<Self> {
-        let setup = |error: &(dyn std::error::Error + 'static)| StoreError::Setup(format!("cannot use GCS: {}", super::causes(error)));
+        let setup = |error: &(dyn std::error::Error + 'static)| {
+            StoreError::Setup(format!("cannot use GCS: {}", super::causes(error)))
+        };
         let emulator = std::env::var("STORAGE_EMULATOR_HOST").ok().filter(|host| !host.is_empty());
         let (endpoint, credentials) = match emulator {
             Some(host) => (if host.contains("://") { host } else { format!("http://{host}") }, None),
@@ -69,7 +71,8 @@ impl Gcs {
                 ("https://storage.googleapis.com".to_owned(), Some(store.map_err(|e| setup(&e))?.credentials().clone()))
             }
         };
-        let client = reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(120));
+        let client =
+            reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(120));
         Ok(Self {
             client: client.build().map_err(|error| setup(&error))?,
             endpoint: endpoint.parse().map_err(|error| setup(&error as &url::ParseError))?,
@@ -98,14 +101,21 @@ impl Gcs {
 
     /// `None` for the `expected` status. Google's advice is to retry 408, 429 and 5xx, and every request here can
     /// safely be repeated.
-    async fn send(&self, action: &str, request: RequestBuilder, expected: Option<StatusCode>) -> Result<Option<Response>> {
+    async fn send(
+        &self,
+        action: &str,
+        request: RequestBuilder,
+        expected: Option<StatusCode>,
+    ) -> Result<Option<Response>> {
         let mut cause = String::new();
         for attempt in 0..ATTEMPTS {
             tokio::time::sleep(Duration::from_millis(100 * (4u64.pow(attempt) - 1) / 3)).await;
             let mut request = request.try_clone().expect("no body is a stream");
             if let Some(credentials) = &self.credentials {
                 let token = credentials.get_credential().await;
-                request = request.bearer_auth(&token.map_err(|e| StoreError::Denied(self.failure(action, &super::causes(&e))))?.bearer);
+                request = request.bearer_auth(
+                    &token.map_err(|e| StoreError::Denied(self.failure(action, &super::causes(&e))))?.bearer,
+                );
             }
             let reply = match request.send().await {
                 Ok(reply) => reply,
@@ -142,8 +152,14 @@ impl Gcs {
     async fn pages<T>(&self, prefix: &str, delimiter: Option<&str>, pick: impl Fn(Page) -> Vec<T>) -> Result<Vec<T>> {
         let (key, mut token, mut picked) = (self.bucket.key(prefix), None, Vec::new());
         loop {
-            let query = [("prefix", Some(&*key)), ("versions", Some("true")), ("delimiter", delimiter), ("pageToken", token.as_deref())];
-            let mut page: Page = self.fetch("list objects", self.request(Method::GET, &[], &["o"]).query(&query)).await?;
+            let query = [
+                ("prefix", Some(&*key)),
+                ("versions", Some("true")),
+                ("delimiter", delimiter),
+                ("pageToken", token.as_deref()),
+            ];
+            let mut page: Page =
+                self.fetch("list objects", self.request(Method::GET, &[], &["o"]).query(&query)).await?;
             token = page.next_page_token.take().filter(|token| !token.is_empty());
             picked.extend(pick(page));
             if token.is_none() {
@@ -206,7 +222,8 @@ impl Store for Gcs {
             is_current: item.time_deleted.is_none(),
             kind: VersionKind::Object,
         };
-        let versions = self.pages(prefix, None, |page| page.items.into_iter().map(version).filter(&*keep).collect()).await?;
+        let versions =
+            self.pages(prefix, None, |page| page.items.into_iter().map(version).filter(&*keep).collect()).await?;
         // GCS lists the oldest generation first.
         Ok(versions.into_iter().rev().collect())
     }
@@ -220,9 +237,16 @@ impl Store for Gcs {
         if range.is_empty() {
             return Ok(Some(Bytes::new()));
         }
-        let request = self.at(Method::GET, version).query(&[("alt", "media")]).header("Range", super::range_header(&range));
-        let Some(reply) = self.send("read an object", request, Some(StatusCode::NOT_FOUND)).await? else { return Ok(None) };
-        reply.bytes().await.map(Some).map_err(|e| StoreError::Unavailable(self.failure("read an object", &super::causes(&e))))
+        let request =
+            self.at(Method::GET, version).query(&[("alt", "media")]).header("Range", super::range_header(&range));
+        let Some(reply) = self.send("read an object", request, Some(StatusCode::NOT_FOUND)).await? else {
+            return Ok(None);
+        };
+        reply
+            .bytes()
+            .await
+            .map(Some)
+            .map_err(|e| StoreError::Unavailable(self.failure("read an object", &super::causes(&e))))
     }
 
     async fn delete(&self, version: &Version) -> Result<()> {
@@ -244,11 +268,13 @@ impl Store for Gcs {
         let mut rules = settings["lifecycle"]["rule"].as_array().into_iter().flatten();
         if rules.any(|rule| rule["action"]["type"] == "Delete" && reaches(rule)) {
             let problem = "a lifecycle rule deletes objects, which `verify` will take for tampering".to_owned();
-            hazards.push(Hazard { problem, fix: "keep the rule away from the archive, and schedule `auditsink expire`" });
+            hazards
+                .push(Hazard { problem, fix: "keep the rule away from the archive, and schedule `auditsink expire`" });
         }
         if let seconds @ 1.. = number(&settings["softDeletePolicy"]["retentionDurationSeconds"]) {
             let problem = format!("soft delete keeps objects for {} days after they expire", seconds / 86_400);
-            hazards.push(Hazard { problem, fix: "run `gcloud storage buckets update --clear-soft-delete` on the bucket" });
+            hazards
+                .push(Hazard { problem, fix: "run `gcloud storage buckets update --clear-soft-delete` on the bucket" });
         }
         Ok(hazards)
     }

@@ -26,7 +26,11 @@ impl Local {
         Self { root: root.into() }
     }
 
-    async fn with<T: Send + 'static>(&self, path: &str, work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static) -> Result<T> {
+    async fn with<T: Send + 'static>(
+        &self,
+        path: &str,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
         let path = self.root.join(path);
         let task = tokio::task::spawn_blocking(move || {
             work(&path).map_err(|error| StoreError::Unavailable(format!("{}: {error}", path.display())))
@@ -57,7 +61,9 @@ fn create(path: &Path, bytes: &[u8]) -> io::Result<Created> {
         file.set_permissions(Permissions::from_mode(0o444))?;
         file.sync_all()
     };
-    let linked = match rustix::fs::open(folder, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR).map(File::from) {
+    let linked = match rustix::fs::open(folder, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR)
+        .map(File::from)
+    {
         Ok(file) => fill(&file).and_then(|()| {
             let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
             Ok(rustix::fs::linkat(CWD, unnamed, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
@@ -73,7 +79,9 @@ fn create(path: &Path, bytes: &[u8]) -> io::Result<Created> {
         Err(error) => Err(error.into()),
     };
     File::open(folder)?.sync_all()?;
-    linked.map(|()| Created::New).or_else(|e| if e.kind() == ErrorKind::AlreadyExists { Ok(Created::Exists) } else { Err(e) })
+    linked
+        .map(|()| Created::New)
+        .or_else(|e| if e.kind() == ErrorKind::AlreadyExists { Ok(Created::Exists) } else { Err(e) })
 }
 
 #[async_trait]
@@ -97,9 +105,14 @@ impl Store for Local {
             let is_wanted = |entry: &walkdir::DirEntry| entry.depth() == 0 || path_of(entry).starts_with(&prefix);
             for entry in walkdir::WalkDir::new(folder).into_iter().filter_entry(is_wanted) {
                 let found = entry.and_then(|entry| Ok((entry.metadata()?, entry))).map_err(io::Error::from);
-                if let Some((about, entry)) = unless_missing(found)?.filter(|(about, e)| !about.is_dir() && e.depth() > 0) {
+                if let Some((about, entry)) =
+                    unless_missing(found)?.filter(|(about, e)| !about.is_dir() && e.depth() > 0)
+                {
                     let kind = if about.is_file() { VersionKind::Object } else { VersionKind::Special };
-                    versions.extend(Some(Version { path: path_of(&entry), id: None, size: about.len(), is_current: true, kind }).filter(&*keep));
+                    versions.extend(
+                        Some(Version { path: path_of(&entry), id: None, size: about.len(), is_current: true, kind })
+                            .filter(&*keep),
+                    );
                 }
             }
             Ok(versions)

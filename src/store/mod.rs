@@ -133,7 +133,9 @@ pub async fn open(url: &str) -> Result<Arc<dyn Store>> {
         "file" => Ok(Arc::new(local::Local::new(rest))),
         "s3" if !bucket.is_empty() => Ok(Arc::new(s3::S3::new(place).await?)),
         "gs" if !bucket.is_empty() => Ok(Arc::new(gcs::Gcs::new(place)?)),
-        _ => Err(StoreError::Setup(format!("`{url}` is no archive; give a directory, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX"))),
+        _ => Err(StoreError::Setup(format!(
+            "`{url}` is no archive; give a directory, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX"
+        ))),
     }
 }
 
@@ -145,7 +147,13 @@ pub fn identity(url: &str) -> String {
     }
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let resolve = |base: &std::path::Path| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?));
-    path.ancestors().find_map(resolve).unwrap_or(path.clone()).components().collect::<std::path::PathBuf>().display().to_string()
+    path.ancestors()
+        .find_map(resolve)
+        .unwrap_or(path.clone())
+        .components()
+        .collect::<std::path::PathBuf>()
+        .display()
+        .to_string()
 }
 
 struct Bucket {

@@ -59,11 +59,14 @@ impl S3 {
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(5))
             .operation_attempt_timeout(Duration::from_secs(120));
-        let shared = aws_config::from_env().timeout_config(timeouts.build()).retry_config(RetryConfig::standard()).load().await;
+        let shared =
+            aws_config::from_env().timeout_config(timeouts.build()).retry_config(RetryConfig::standard()).load().await;
         let endpoint = variable("AWS_ENDPOINT_URL_S3").or_else(|| shared.endpoint_url().map(str::to_owned));
         let allows_http = variable("AWS_ALLOW_HTTP").is_some_and(|value| value.eq_ignore_ascii_case("true"));
         if endpoint.as_ref().is_some_and(|url| url.to_ascii_lowercase().starts_with("http:")) && !allows_http {
-            return Err(StoreError::Setup("the S3 endpoint is plain HTTP; use HTTPS, or set AWS_ALLOW_HTTP=true".into()));
+            return Err(StoreError::Setup(
+                "the S3 endpoint is plain HTTP; use HTTPS, or set AWS_ALLOW_HTTP=true".into(),
+            ));
         }
         let skew = Skew::default();
         let config = aws_sdk_s3::config::Builder::from(&shared)
@@ -97,18 +100,23 @@ impl S3 {
         let (mut versions, mut folders) = (Vec::new(), Vec::new());
         loop {
             let page = request.clone().send().await.map_err(|error| self.failure("list versions", error))?;
-            let version = |key: Option<&str>, id: Option<&str>, size: Option<i64>, is_latest: Option<bool>, kind| Version {
-                path: self.bucket.path(key.unwrap_or_default()),
-                id: id.map(str::to_owned),
-                size: size.unwrap_or(0) as u64,
-                is_current: is_latest.unwrap_or(true),
-                kind,
-            };
+            let version =
+                |key: Option<&str>, id: Option<&str>, size: Option<i64>, is_latest: Option<bool>, kind| Version {
+                    path: self.bucket.path(key.unwrap_or_default()),
+                    id: id.map(str::to_owned),
+                    size: size.unwrap_or(0) as u64,
+                    is_current: is_latest.unwrap_or(true),
+                    kind,
+                };
             let (objects, markers) = (page.versions().iter(), page.delete_markers().iter());
-            let objects = objects.map(|v| version(v.key(), v.version_id(), v.size(), v.is_latest(), VersionKind::Object));
-            let markers = markers.map(|m| version(m.key(), m.version_id(), None, m.is_latest(), VersionKind::DeleteMarker));
+            let objects =
+                objects.map(|v| version(v.key(), v.version_id(), v.size(), v.is_latest(), VersionKind::Object));
+            let markers =
+                markers.map(|m| version(m.key(), m.version_id(), None, m.is_latest(), VersionKind::DeleteMarker));
             versions.extend(objects.chain(markers).filter(|version| keep.as_ref().is_some_and(|keep| keep(version))));
-            folders.extend(page.common_prefixes().iter().filter_map(|p| Some(self.bucket.folder_name(prefix, p.prefix()?))));
+            folders.extend(
+                page.common_prefixes().iter().filter_map(|p| Some(self.bucket.folder_name(prefix, p.prefix()?))),
+            );
             if page.is_truncated() != Some(true) {
                 return Ok((versions, folders));
             }
@@ -120,7 +128,12 @@ impl S3 {
 /// Points a request at one version.
 macro_rules! at {
     ($store:ident . $request:ident, $version:ident) => {
-        $store.client.$request().bucket(&$store.bucket.name).key($store.bucket.key(&$version.path)).set_version_id($version.id.clone())
+        $store
+            .client
+            .$request()
+            .bucket(&$store.bucket.name)
+            .key($store.bucket.key(&$version.path))
+            .set_version_id($version.id.clone())
     };
 }
 
@@ -128,15 +141,22 @@ macro_rules! at {
 impl Store for S3 {
     async fn check_lock(&self, mode: LockMode, _: SignedDuration) -> Result<()> {
         let is_enabled = match self.client.get_object_lock_configuration().bucket(&self.bucket.name).send().await {
-            Ok(reply) => reply.object_lock_configuration.and_then(|c| c.object_lock_enabled) == Some(ObjectLockEnabled::Enabled),
-            Err(error) if error.code() == Some("ObjectLockConfigurationNotFoundError") || status(&error) == 501 => false,
+            Ok(reply) => {
+                reply.object_lock_configuration.and_then(|c| c.object_lock_enabled) == Some(ObjectLockEnabled::Enabled)
+            }
+            Err(error) if error.code() == Some("ObjectLockConfigurationNotFoundError") || status(&error) == 501 => {
+                false
+            }
             // Without locks, the request only fetches the store's time.
             Err(error) if mode == LockMode::None && status(&error) != 0 => false,
             Err(error) => return Err(self.failure("read the Object Lock settings", error)),
         };
         match is_enabled || mode == LockMode::None {
             true => Ok(()),
-            false => Err(StoreError::CannotLock(format!("the bucket {} does not have Object Lock enabled", self.bucket.name))),
+            false => Err(StoreError::CannotLock(format!(
+                "the bucket {} does not have Object Lock enabled",
+                self.bucket.name
+            ))),
         }
     }
 
@@ -151,13 +171,14 @@ impl Store for S3 {
             LockMode::Compliance => Some(ObjectLockMode::Compliance),
         };
         let until = mode.as_ref().map(|_| DateTime::from_secs(self.skew.lock_end(retention).as_second()));
-        let request = (self.client.put_object().bucket(&self.bucket.name).key(self.bucket.key(path)).body(bytes.into()))
-            .if_none_match("*")
-            .checksum_sha256(BASE64_STANDARD.encode(digest.bytes()))
-            .set_object_lock_mode(mode)
-            .set_object_lock_retain_until_date(until)
-            .set_server_side_encryption(self.kms_key.as_ref().map(|_| ServerSideEncryption::AwsKms))
-            .set_ssekms_key_id(self.kms_key.clone());
+        let request =
+            (self.client.put_object().bucket(&self.bucket.name).key(self.bucket.key(path)).body(bytes.into()))
+                .if_none_match("*")
+                .checksum_sha256(BASE64_STANDARD.encode(digest.bytes()))
+                .set_object_lock_mode(mode)
+                .set_object_lock_retain_until_date(until)
+                .set_server_side_encryption(self.kms_key.as_ref().map(|_| ServerSideEncryption::AwsKms))
+                .set_ssekms_key_id(self.kms_key.clone());
         match request.send().await {
             Ok(_) => Ok(Created::New),
             // Not 409, which S3 sends when another write to the key is in flight and may yet fail.
@@ -181,7 +202,9 @@ impl Store for S3 {
         match at!(self.get_object, version).range(super::range_header(&range)).send().await {
             Ok(reply) => match reply.body.collect().await {
                 Ok(body) => Ok(Some(body.into_bytes())),
-                Err(error) => Err(StoreError::Unavailable(format!("cannot read {}: {}", version.path, super::causes(&error)))),
+                Err(error) => {
+                    Err(StoreError::Unavailable(format!("cannot read {}: {}", version.path, super::causes(&error))))
+                }
             },
             Err(error) if status(&error) == 404 => Ok(None),
             Err(error) => Err(self.failure("read an object", error)),
@@ -201,7 +224,11 @@ impl Store for S3 {
 
     async fn hold(&self, version: &Version, is_on: bool) -> Result<bool> {
         let state = if is_on { ObjectLockLegalHoldStatus::On } else { ObjectLockLegalHoldStatus::Off };
-        match at!(self.put_object_legal_hold, version).legal_hold(ObjectLockLegalHold::builder().status(state).build()).send().await {
+        match at!(self.put_object_legal_hold, version)
+            .legal_hold(ObjectLockLegalHold::builder().status(state).build())
+            .send()
+            .await
+        {
             Ok(_) => Ok(true),
             // What a bucket without Object Lock answers.
             Err(error) if error.code() == Some("InvalidRequest") => Ok(false),
@@ -218,14 +245,23 @@ impl Store for S3 {
         let mut hazards = Vec::new();
         for rule in rules.iter().filter(|rule| rule.status == ExpirationStatus::Enabled) {
             #[expect(deprecated, reason = "buckets still hold rules in the older form")]
-            let prefix = rule.filter().and_then(|f| f.prefix().or(f.and().and_then(|and| and.prefix()))).or(rule.prefix());
+            let prefix =
+                rule.filter().and_then(|f| f.prefix().or(f.and().and_then(|and| and.prefix()))).or(rule.prefix());
             let expires = rule.expiration().is_some_and(|when| when.days.is_some() || when.date.is_some());
             let cold = [TransitionStorageClass::Glacier, TransitionStorageClass::DeepArchive];
-            let freezes = rule.transitions().iter().filter_map(|step| step.storage_class()).any(|class| cold.contains(class));
+            let freezes =
+                rule.transitions().iter().filter_map(|step| step.storage_class()).any(|class| cold.contains(class));
             if (expires || freezes) && self.bucket.is_reached_by(prefix.unwrap_or_default()) {
-                let effect = if expires { "hides objects behind delete markers" } else { "makes objects unreadable until restored" };
+                let effect = if expires {
+                    "hides objects behind delete markers"
+                } else {
+                    "makes objects unreadable until restored"
+                };
                 let problem = format!("the lifecycle rule `{}` {effect}", rule.id().unwrap_or_default());
-                hazards.push(Hazard { problem, fix: "keep the rule away from the archive, and schedule `auditsink expire`" });
+                hazards.push(Hazard {
+                    problem,
+                    fix: "keep the rule away from the archive, and schedule `auditsink expire`",
+                });
             }
         }
         Ok(hazards)

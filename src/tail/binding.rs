@@ -85,9 +85,12 @@ impl Bindings {
     /// Whether any of a container's logs, or a followed file, is there.
     pub(super) fn exists(&self, origin: &Origin) -> bool {
         match origin {
-            Origin::Pod { namespace, pod, uid, container: Some(container) } => {
-                self.pod_logs.join(format!("{namespace}_{pod}_{uid}")).join(container).read_dir().is_ok_and(|mut files| files.next().is_some())
-            }
+            Origin::Pod { namespace, pod, uid, container: Some(container) } => self
+                .pod_logs
+                .join(format!("{namespace}_{pod}_{uid}"))
+                .join(container)
+                .read_dir()
+                .is_ok_and(|mut files| files.next().is_some()),
             Origin::File { path } => std::path::Path::new(path).exists(),
             _ => false,
         }

@@ -109,7 +109,9 @@ impl Discovery {
     }
 
     pub fn root_fault(&self) -> Option<String> {
-        self.faults.get(&self.bindings.pod_logs).map(|error| format!("cannot list {}: {error}", self.bindings.pod_logs.display()))
+        self.faults
+            .get(&self.bindings.pod_logs)
+            .map(|error| format!("cannot list {}: {error}", self.bindings.pod_logs.display()))
     }
 
     pub(super) fn must_poll(&self) -> bool {
@@ -183,7 +185,9 @@ impl Discovery {
 
     fn watch(&mut self, folder: &Path, spot: &Spot, container: Option<&str>, holds_logs: bool) {
         match self.notify.watch(folder, holds_logs) {
-            Some(watch) => drop(self.watches.entry(watch).or_default().insert((spot.clone(), container.map(Into::into)))),
+            Some(watch) => {
+                drop(self.watches.entry(watch).or_default().insert((spot.clone(), container.map(Into::into))))
+            }
             None => drop(self.unwatched.insert(spot.clone())),
         }
     }
@@ -270,7 +274,10 @@ impl Discovery {
     ) -> bool {
         let outcome = list().and_then(|mut names| {
             let elsewhere: BTreeSet<_> = names.iter().map(|name| found::folder_of(&name.path)).collect();
-            elsewhere.into_iter().filter(|folder| *folder != path).for_each(|folder| self.watch(folder, spot, None, true));
+            elsewhere
+                .into_iter()
+                .filter(|folder| *folder != path)
+                .for_each(|folder| self.watch(folder, spot, None, true));
             let is_same = seen.names.as_ref() == Some(&names) && !seen.is_blind;
             Ok(if is_same { None } else { Some((found::open_all(&mut names, &list)?, names)) })
         });
@@ -284,7 +291,11 @@ impl Discovery {
                 }
                 // The kubelet deletes a pod's files at once, and its folders up to a minute later.
                 let has_ended = files.is_empty() && matches!(origin, Origin::Pod { .. });
-                self.sightings.push(if has_ended { Sighting::Gone(origin.clone()) } else { Sighting::Files(origin.clone(), files) });
+                self.sightings.push(if has_ended {
+                    Sighting::Gone(origin.clone())
+                } else {
+                    Sighting::Files(origin.clone(), files)
+                });
             }
             Err(()) if seen.is_blind => {}
             Err(()) => {

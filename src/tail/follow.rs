@@ -94,7 +94,9 @@ impl Follower {
         for file in std::mem::take(&mut self.waiting) {
             let is_closed = self.gone_since.is_some() || Some(file.name.restart) < self.cursor.last_restart;
             match file.about() {
-                Ok(about) if about.len() > 0 && (!file.name.is_gz || file.name.stamp.is_some()) => self.place(file, round.now),
+                Ok(about) if about.len() > 0 && (!file.name.is_gz || file.name.stamp.is_some()) => {
+                    self.place(file, round.now)
+                }
                 Ok(about) if about.nlink() > 0 || (file.name.is_live && !is_closed) => self.waiting.push(file),
                 _ => {}
             }

@@ -91,12 +91,18 @@ pub(super) fn list_followed(followed: &Followed) -> io::Result<Vec<Name>> {
     // Names say nothing of age here: logrotate counts up, and lumberjack uses dates.
     let mut names = siblings(&followed.path, |entry, suffix| {
         let name = entry.file_name();
-        let is_other_archive = [".bz2", ".xz", ".zst", ".zip", ".tmp"].iter().any(|x| name.to_string_lossy().ends_with(x));
+        let is_other_archive =
+            [".bz2", ".xz", ".zst", ".zip", ".tmp"].iter().any(|x| name.to_string_lossy().ends_with(x));
         match suffix {
             Some("") => Some(Name::new(entry, 0, None, None)),
             _ if is_other_archive || !followed.rotated.iter().any(|glob| glob.is_match(&name)) => None,
             _ => entry.metadata().ok().map(|file| {
-                Name::new(entry, 0, Some(file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec())), None)
+                Name::new(
+                    entry,
+                    0,
+                    Some(file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec())),
+                    None,
+                )
             }),
         }
     })?;
@@ -111,7 +117,10 @@ fn siblings(file: &Path, pick: impl Fn(&std::fs::DirEntry, Option<&str>) -> Opti
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?.collect::<io::Result<Vec<_>>>()?,
     };
-    Ok(entries.iter().filter_map(|entry| pick(entry, entry.file_name().to_string_lossy().strip_prefix(&*own))).collect())
+    Ok(entries
+        .iter()
+        .filter_map(|entry| pick(entry, entry.file_name().to_string_lossy().strip_prefix(&*own)))
+        .collect())
 }
 
 pub(super) fn folder_of(file: &Path) -> &Path {
@@ -128,7 +137,8 @@ pub(super) fn open_all(names: &mut Vec<Name>, list: impl Fn() -> io::Result<Vec<
                 found.push(file);
             }
         }
-        let again = list().or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(Vec::new()) } else { Err(error) })?;
+        let again =
+            list().or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(Vec::new()) } else { Err(error) })?;
         if std::mem::replace(names, again) == *names {
             break;
         }
@@ -145,7 +155,9 @@ impl Found {
         let (about, file) = match opened.and_then(|file| Ok((file.metadata()?, file))) {
             Ok((about, file)) if about.is_file() => (about, file),
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            Err(error) if !matches!(Errno::from_io_error(&error), Some(Errno::LOOP | Errno::NXIO)) => return Err(error),
+            Err(error) if !matches!(Errno::from_io_error(&error), Some(Errno::LOOP | Errno::NXIO)) => {
+                return Err(error);
+            }
             _ => {
                 tracing::warn!(path = %name.path.display(), "skipping an entry that is not a regular file");
                 return Ok(None);

@@ -92,17 +92,26 @@ impl Follower {
     pub(super) fn place(&mut self, file: Found, now: Now) {
         let (is_framed, name) = (self.is_framed(), file.name.clone());
         let logs = &mut self.cursor.logs;
-        if let Some(log) = logs.iter_mut().find(|log| name.stamp.is_some() && (log.restart, &log.stamp) == (name.restart, &name.stamp)) {
+        if let Some(log) =
+            logs.iter_mut().find(|log| name.stamp.is_some() && (log.restart, &log.stamp) == (name.restart, &name.stamp))
+        {
             return log.attach(file, now.steady);
         }
         let head = Head::of(&file, is_framed);
         let is_renamed = |log: &Log| {
             let may_move = if is_framed { log.stamp.is_none() || name.is_live } else { !name.is_live };
-            may_move && !log.is_listed && log.restart == name.restart && log.mark.fits(&head) && (log.open.is_none() || name.is_gz)
+            may_move
+                && !log.is_listed
+                && log.restart == name.restart
+                && log.mark.fits(&head)
+                && (log.open.is_none() || name.is_gz)
         };
         let is_copied = |log: &Log| {
             let is_source = |open: &Found| !open.name.is_gz && (name.is_gz || open.name.is_live) && head.starts(open);
-            name.stamp.is_none() && !name.is_live && log.restart == name.restart && log.open.as_ref().is_some_and(is_source)
+            name.stamp.is_none()
+                && !name.is_live
+                && log.restart == name.restart
+                && log.open.as_ref().is_some_and(is_source)
         };
         let is_unreadable = is_framed && name.is_gz && name.stamp.is_some();
         let is_closed = !name.is_live || self.gone_since.is_some() || Some(name.restart) < self.cursor.last_restart;

@@ -114,8 +114,12 @@ impl Head {
             }
             source.take(FIRST_LINE_BYTES).read_until(b'\n', &mut line)
         });
-        let first = frame::parse(line.trim_ascii_end(), &mut Vec::new()).and_then(|frame| frame::time(&line[frame.time]));
-        Self { bytes, first, is_whole: first.is_some() || line.ends_with(b"\n") || line.len() as u64 == FIRST_LINE_BYTES }
+        let first = frame::parse(line.trim_ascii_end()).and_then(|frame| frame::time(&line[frame.time]));
+        Self {
+            bytes,
+            first,
+            is_whole: first.is_some() || line.ends_with(b"\n") || line.len() as u64 == FIRST_LINE_BYTES,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -179,7 +183,13 @@ impl Log {
     }
 
     /// The text of one stream's frames in a part of this file.
-    pub fn read_again(&self, stream: usize, (from, to): (u64, u64), limit: usize, text: &mut Vec<u8>) -> io::Result<()> {
+    pub fn read_again(
+        &self,
+        stream: usize,
+        (from, to): (u64, u64),
+        limit: usize,
+        text: &mut Vec<u8>,
+    ) -> io::Result<()> {
         let file = self.open.as_ref().ok_or(io::ErrorKind::NotFound)?;
         let mut source = io::BufReader::with_capacity(64 << 10, file.read_from(from)?.take(to - from));
         let (mut line, mut decoded) = (Vec::new(), Vec::new());
@@ -189,8 +199,8 @@ impl Log {
                 source.skip_until(b'\n')?;
             }
             let line_only = whole.unwrap_or(&line);
-            if let Some(frame) = frame::parse(line_only, &mut decoded).filter(|frame| frame.stream == stream) {
-                text.extend_from_slice(frame.text(line_only, &decoded));
+            if let Some(frame) = frame::parse(line_only).filter(|frame| frame.stream == stream) {
+                text.extend_from_slice(frame.text(line_only, &mut decoded).unwrap_or_default());
             }
             line.clear();
         }

@@ -73,7 +73,17 @@ impl Tail {
         }
         let read_rate = NonZeroU32::new(u32::try_from(settings.read_rate / 1024).unwrap_or(u32::MAX));
         let max_files = settings.kubelet_max_files;
-        Ok(Self { followers, bindings, earlier, is_surveyed: false, next: 0, is_draining: false, counted: 0, max_files, read_rate })
+        Ok(Self {
+            followers,
+            bindings,
+            earlier,
+            is_surveyed: false,
+            next: 0,
+            is_draining: false,
+            counted: 0,
+            max_files,
+            read_rate,
+        })
     }
 
     /// Discovery must be given the same bindings.
@@ -137,7 +147,9 @@ impl Tail {
                 let was_away = was_blind || (!is_surveyed && was_bound && !is_known);
                 follower.take_listing(files, was_away.then_some(max_files), reader, now);
             }
-            Sighting::Blind(origin) => self.open(&origin, now).into_iter().for_each(|follower| follower.is_blind = true),
+            Sighting::Blind(origin) => {
+                self.open(&origin, now).into_iter().for_each(|follower| follower.is_blind = true)
+            }
             Sighting::Gone(origin) => {
                 let Some(follower) = self.followers.get_mut(&origin).filter(|f| f.binding.is_some()) else { return };
                 (follower.gone_since, follower.progress) = (Some(now.steady), Progress::Behind);
@@ -200,12 +212,18 @@ impl Tail {
     }
 
     pub fn progress(&self) -> Progress {
-        self.followers.values().filter(|f| f.binding.is_some()).map(|follower| follower.progress).max().unwrap_or_default()
+        self.followers
+            .values()
+            .filter(|f| f.binding.is_some())
+            .map(|follower| follower.progress)
+            .max()
+            .unwrap_or_default()
     }
 
     /// Measures what is unread, and gives up deleted files, the largest hoard first, until `max_deleted` holds.
     pub fn measure(&mut self, max_deleted: u64, reader: &mut Reader, now: Now) -> Backlog {
-        let mut open: Vec<_> = self.followers.values_mut().filter(|f| f.binding.is_some()).map(|f| (f.measure(), f)).collect();
+        let mut open: Vec<_> =
+            self.followers.values_mut().filter(|f| f.binding.is_some()).map(|f| (f.measure(), f)).collect();
         while open.iter().map(|(deleted, _)| deleted).sum::<u64>() > max_deleted {
             let Some((deleted, follower)) = open.iter_mut().max_by_key(|(deleted, _)| *deleted) else { break };
             *deleted = if follower.abandon(reader, now) { follower.measure() } else { 0 };
@@ -239,7 +257,8 @@ impl Tail {
         let dirty = self.followers.values_mut().filter_map(|f| std::mem::take(&mut f.is_dirty).then_some(&*f));
         let position = |follower: &Follower| {
             let is_needed = follower.tally.open || !follower.cursor.logs.is_empty();
-            let cursor = is_needed.then(|| serde_json::value::to_raw_value(&follower.cursor).expect("it has only string keys"));
+            let cursor =
+                is_needed.then(|| serde_json::value::to_raw_value(&follower.cursor).expect("it has only string keys"));
             Position { tally: follower.tally.clone(), cursor }
         };
         dirty.map(position).collect()

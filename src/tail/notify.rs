@@ -39,7 +39,8 @@ impl Notify {
         let queue = || inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC);
         let mut notify = Self { queues: None, is_short: false };
         if watches {
-            notify.queues = queue().and_then(|first| Ok((first, queue()?))).map_err(|error| notify.fall_short(error)).ok();
+            notify.queues =
+                queue().and_then(|first| Ok((first, queue()?))).map_err(|error| notify.fall_short(error)).ok();
         }
         notify
     }
@@ -113,7 +114,8 @@ impl Watcher {
             let (mut surveyed, mut grew) = (Instant::now(), Instant::now());
             loop {
                 let rest = GROWTH_EVERY.saturating_sub(grew.elapsed());
-                let idle = if discovery.must_poll() { POLL_EVERY } else { SURVEY_EVERY.saturating_sub(surveyed.elapsed()) };
+                let idle =
+                    if discovery.must_poll() { POLL_EVERY } else { SURVEY_EVERY.saturating_sub(surveyed.elapsed()) };
                 let timeout = if rest.is_zero() { idle } else { rest.min(idle) };
                 let (has_order, has_grown) = discovery.notify.wait(&rung, timeout, rest.is_zero());
                 if has_order && !rung.read(&mut [0]).is_ok_and(|count| count > 0) {

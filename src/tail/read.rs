@@ -31,7 +31,8 @@ impl Reader {
 
     /// Records a gap that starts after the last line read.
     pub(super) fn gap(&mut self, tally: &mut Tally, file: Option<(&str, u64)>, reason: GapReason, to: Timestamp) {
-        let gap = Gap { reason, from: tally.read_to.map(|from| from.min(to)), to: tally.read_to.map_or(to, |t| t.max(to)) };
+        let gap =
+            Gap { reason, from: tally.read_to.map(|from| from.min(to)), to: tally.read_to.map_or(to, |t| t.max(to)) };
         let log = LogId { origin: tally.origin.clone(), file: file.map(|(id, _)| id.to_owned()) };
         tracing::warn!(source = %tally.origin, %reason, "records may have been missed; recording a gap");
         self.admitter.gap(&Arc::new(log), file.map_or(0, |(_, offset)| offset), &gap);
@@ -59,7 +60,8 @@ impl Pass<'_> {
     /// Reads until the budget is spent or the file ends, and tells whether it ended. A last line with no newline
     /// waits for the rest, unless the file `is_final`.
     pub fn read(&mut self, size: u64, is_final: bool, budget: &mut u64) -> io::Result<bool> {
-        let (mut buffer, mut decoded) = (std::mem::take(&mut self.reader.buffer), std::mem::take(&mut self.reader.decoded));
+        let (mut buffer, mut decoded) =
+            (std::mem::take(&mut self.reader.buffer), std::mem::take(&mut self.reader.decoded));
         let start = self.log.offset;
         let outcome = self.read_with(&mut buffer, &mut decoded, size, is_final, start.saturating_add(*budget));
         if self.log.offset > start {
@@ -74,7 +76,14 @@ impl Pass<'_> {
         outcome
     }
 
-    fn read_with(&mut self, buffer: &mut Vec<u8>, decoded: &mut Vec<u8>, size: u64, is_final: bool, stop: u64) -> io::Result<bool> {
+    fn read_with(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        decoded: &mut Vec<u8>,
+        size: u64,
+        is_final: bool,
+        stop: u64,
+    ) -> io::Result<bool> {
         let file = self.log.open.as_ref().ok_or(io::ErrorKind::NotFound)?;
         let is_gz = file.name.is_gz;
         let (mut source, carried) = match self.log.unzip.take() {
@@ -135,7 +144,7 @@ impl Pass<'_> {
 
     fn time_of(&self, line: &[u8], is_framed: bool) -> Option<Timestamp> {
         match is_framed {
-            true => frame::parse(line, &mut Vec::new()).and_then(|frame| frame::time(&line[frame.time])),
+            true => frame::parse(line).and_then(|frame| frame::time(&line[frame.time])),
             false => (!line.is_empty()).then_some(self.now),
         }
     }
@@ -159,11 +168,18 @@ impl Pass<'_> {
     }
 
     #[inline(always)]
-    fn frame(&mut self, buffer: &[u8], range: Range<usize>, is_framed: bool, scans: &mut [Scan; 2], decoded: &mut Vec<u8>) {
+    fn frame(
+        &mut self,
+        buffer: &[u8],
+        range: Range<usize>,
+        is_framed: bool,
+        scans: &mut [Scan; 2],
+        decoded: &mut Vec<u8>,
+    ) {
         let line = &buffer[range.clone()];
         let offset = self.log.offset + range.start as u64;
-        let plain = Frame { stream: 0, is_partial: false, time: 0..0, text: Some(0) };
-        let Some(frame) = (if is_framed { frame::parse(line, decoded) } else { Some(plain) }) else {
+        let plain = Frame { stream: 0, is_partial: false, time: 0..0, text: 0..line.len(), is_quoted: false };
+        let Some(frame) = (if is_framed { frame::parse(line) } else { Some(plain) }) else {
             return self.unframed(line, offset);
         };
         let Some(gate) = self.gates[frame.stream] else {
@@ -173,11 +189,20 @@ impl Pass<'_> {
             return self.join(frame, line, decoded, offset);
         }
         let admitter = &mut self.reader.admitter;
-        let may_matter = match frame.text {
-            Some(at) => admitter.may_matter(gate, &mut scans[frame.stream], RawLine::new(buffer), range.start + at..range.end),
-            None => admitter.may_matter_alone(gate, RawLine::new(decoded)),
+        let may_matter = match frame.is_quoted {
+            false => admitter.may_matter(
+                gate,
+                &mut scans[frame.stream],
+                RawLine::new(buffer),
+                range.start + frame.text.start..range.end,
+            ),
+            true => admitter.may_matter_quoted(gate, RawLine::new(&line[frame.text.clone()])),
         };
-        if may_matter { self.admit(gate, &line[frame.time.clone()], frame.text(line, decoded), offset) } else { self.tally.add_noise(1) }
+        match may_matter.then(|| frame.text(line, decoded)) {
+            None => self.tally.add_noise(1),
+            Some(Some(text)) => self.admit(gate, &line[frame.time], text, offset),
+            Some(None) => self.unframed(line, offset),
+        }
     }
 
     #[inline(never)]
@@ -191,17 +216,20 @@ impl Pass<'_> {
     fn unframed(&mut self, line: &[u8], offset: u64) {
         let admitter = &mut self.reader.admitter;
         let place = Place { log: &self.name, offset, time: self.tally.read_to.unwrap_or(self.now) };
-        let verdict = match self.gates.iter().flatten().any(|gate| admitter.may_matter_alone(*gate, RawLine::new(line))) {
-            true if line.len() > admitter.max_line() => admitter.reject(Reason::TooLong, place),
-            true => admitter.reject(Reason::Unframed, place),
-            false => Verdict::Noise,
-        };
+        let verdict =
+            match self.gates.iter().flatten().any(|gate| admitter.may_matter_quoted(*gate, RawLine::new(line))) {
+                true if line.len() > admitter.max_line() => admitter.reject(Reason::TooLong, place),
+                true => admitter.reject(Reason::Unframed, place),
+                false => Verdict::Noise,
+            };
         admitter.count(verdict, place.time, self.tally);
     }
 
     #[cold]
-    fn join(&mut self, frame: Frame, line: &[u8], decoded: &[u8], offset: u64) {
-        let (text, end) = (frame.text(line, decoded), offset + line.len() as u64 + 1);
+    fn join(&mut self, frame: Frame, line: &[u8], decoded: &mut Vec<u8>, offset: u64) {
+        let (Some(text), end) = (frame.text(line, decoded), offset + line.len() as u64 + 1) else {
+            return self.unframed(line, offset);
+        };
         let run = self.log.runs[frame.stream].get_or_insert_with(|| {
             let time = frame::time(&line[frame.time.clone()]).unwrap_or(self.now);
             Run { time, length: 0, spans: Vec::new(), text: Vec::new() }
@@ -239,7 +267,11 @@ impl Pass<'_> {
             return self.reader.gap(self.tally, Some((&file, offset)), GapReason::DeletedUnread, self.now);
         }
         let is_here = file == self.log.id;
-        let log = if is_here { self.name.clone() } else { Arc::new(LogId { origin: self.name.origin.clone(), file: Some(file) }) };
+        let log = if is_here {
+            self.name.clone()
+        } else {
+            Arc::new(LogId { origin: self.name.origin.clone(), file: Some(file) })
+        };
         let (admitter, place) = (&mut self.reader.admitter, Place { log: &log, offset, time: run.time });
         let verdict = match RawLine::new(&run.text) {
             _ if is_too_long => admitter.reject(Reason::TooLong, place),

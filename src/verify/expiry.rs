@@ -17,8 +17,14 @@ const GRACE_DAYS: u32 = 2;
 impl Survey {
     pub(super) fn check_retention(&mut self, day: &Day) {
         let (held, due) = (day.held(&self.ledger.holds), after(self.now, -days(GRACE_DAYS)));
-        for object in day.data().filter(|object| object.expires < due && day.listing.contains_key(&object.path) && !held.contains(&*object.path)) {
-            self.find(Problem::Overdue, &object.path, "it is past its retention and not held; run `auditsink expire --delete`");
+        for object in day.data().filter(|object| {
+            object.expires < due && day.listing.contains_key(&object.path) && !held.contains(&*object.path)
+        }) {
+            self.find(
+                Problem::Overdue,
+                &object.path,
+                "it is past its retention and not held; run `auditsink expire --delete`",
+            );
         }
         for Link { manifest: Signed { path, body, .. }, .. } in &day.links {
             let expires = body.objects.iter().map(|object| object.expires).fold(body.expires, Ord::max);
@@ -38,7 +44,9 @@ impl Survey {
                 None if spans().any(|span| (span.first..=span.last).contains(through)) => continue,
                 None => "an expiry record removes it, without its writer's signed word that it had expired",
                 Some(last) if last.body.expires > self.now => "an expiry record removes it before its time",
-                Some(last) if next.is_some_and(|next| next.previous != Some(last.digest)) => "the expiry record's copy of it is not the one that the chain holds",
+                Some(last) if next.is_some_and(|next| next.previous != Some(last.digest)) => {
+                    "the expiry record's copy of it is not the one that the chain holds"
+                }
                 Some(_) => continue,
             };
             self.outcome.findings.push(Finding::in_chain(Problem::EarlyExpiry, writer, *through, detail));

@@ -96,7 +96,11 @@ impl Survey {
     }
 
     /// `visit` is given each day once it has been checked, oldest first.
-    pub async fn take_with(archive: Archive, progress: &ProgressBar, mut visit: impl AsyncFnMut(Day, &Self) -> Result<()>) -> Result<Self> {
+    pub async fn take_with(
+        archive: Archive,
+        progress: &ProgressBar,
+        mut visit: impl AsyncFnMut(Day, &Self) -> Result<()>,
+    ) -> Result<Self> {
         // A manifest is stored before its objects, so whatever this finds is named by something that is read later.
         let unexplained = Arc::<Unexplained>::default();
         let (all, bar) = (unexplained.clone(), progress.clone());
@@ -106,20 +110,38 @@ impl Survey {
         };
         archive.list_where("", Arc::new(note)).await?;
         let (ledger, now) = (Ledger::read(&archive).await?, archive.now());
-        let (mut days, (outcome, chains, absent, index_starts)) = (Days::of(&archive, &ledger).await?, Default::default());
-        let mut survey = Self { archive, ledger, now, outcome, chains, unexplained, absent, index_starts, progress: progress.clone() };
+        let (mut days, (outcome, chains, absent, index_starts)) =
+            (Days::of(&archive, &ledger).await?, Default::default());
+        let mut survey = Self {
+            archive,
+            ledger,
+            now,
+            outcome,
+            chains,
+            unexplained,
+            absent,
+            index_starts,
+            progress: progress.clone(),
+        };
         while let Some(mut day) = days.next(&survey.ledger).await? {
             day.links.retain(|link| survey.add_link(link));
             for link in &day.links {
                 survey.explain(&day.listing[&link.manifest.path], Some(&link.version));
             }
-            day.findings.iter().filter(|finding| finding.problem == Problem::Untrusted).for_each(|finding| survey.explain(&day.listing[&finding.path], None));
+            day.findings
+                .iter()
+                .filter(|finding| finding.problem == Problem::Untrusted)
+                .for_each(|finding| survey.explain(&day.listing[&finding.path], None));
             for (plan, index) in &day.indexes {
                 let wrong = day.findings.iter().filter(|finding| finding.path == day.plans[plan].0.index.path);
-                survey.index_starts.extend(wrong.flat_map(|finding| index.spans.iter().map(|span| (finding.path.clone(), span.writer.clone(), span.first))));
+                survey.index_starts.extend(wrong.flat_map(|finding| {
+                    index.spans.iter().map(|span| (finding.path.clone(), span.writer.clone(), span.first))
+                }));
             }
             survey.outcome.findings.append(&mut day.findings);
-            day.approvals.iter().for_each(|(policy, signer)| _ = survey.outcome.approvals.entry(*policy).or_default().insert(signer.clone()));
+            day.approvals.iter().for_each(|(policy, signer)| {
+                _ = survey.outcome.approvals.entry(*policy).or_default().insert(signer.clone())
+            });
             survey.check_objects(&day).await?;
             survey.check_retention(&day);
             visit(day, &survey).await?;
@@ -153,15 +175,21 @@ impl Survey {
                 _ if version.kind == VersionKind::DeleteMarker => "a delete marker hides it from plain readers",
                 _ => "it has another version than the one that was signed",
             };
-            self.outcome.findings.push(Finding { version: version.id.clone(), ..Finding::new(Problem::Covered, &version.path, detail) });
+            self.outcome
+                .findings
+                .push(Finding { version: version.id.clone(), ..Finding::new(Problem::Covered, &version.path, detail) });
         }
     }
 
     /// False if it is left for the next run: a listing can pass a manifest just before it is stored, and see the next.
     fn add_link(&mut self, Link { manifest, version, .. }: &Link) -> bool {
         let (span, head) = (Span::of(manifest), Head { sequence: manifest.body.sequence, digest: manifest.digest });
-        let due = self.chains.get(&span.writer).and_then(|chain| chain.tip).map_or(0, |tip| tip.sequence.saturating_add(1));
-        if span.first > due && !self.ledger.has_expired(&span.writer, span.first - 1) && !self.unexplained.has(&manifest.path, version) {
+        let due =
+            self.chains.get(&span.writer).and_then(|chain| chain.tip).map_or(0, |tip| tip.sequence.saturating_add(1));
+        if span.first > due
+            && !self.ledger.has_expired(&span.writer, span.first - 1)
+            && !self.unexplained.has(&manifest.path, version)
+        {
             return false;
         }
         let chain = self.chains.entry(span.writer.clone()).or_default();
@@ -179,7 +207,11 @@ impl Survey {
         let mut spans: Vec<_> = self.chains.values().flat_map(|chain| chain.spans.iter().cloned()).collect();
         self.outcome.findings.extend(breaks(&mut spans, &self.ledger.expired).into_iter().map(|(.., found)| found));
         if spans.is_empty() && self.ledger.expired.is_empty() {
-            self.find(Problem::Empty, "manifests/", "no manifest is signed by a trusted key; check --archive and --key");
+            self.find(
+                Problem::Empty,
+                "manifests/",
+                "no manifest is signed by a trusted key; check --archive and --key",
+            );
         }
         for (writer, head) in &self.archive.heads.heads {
             let is_there = match writer.as_str() {
@@ -195,30 +227,50 @@ impl Survey {
 
     async fn check_strays(&mut self) -> Result<()> {
         self.outcome.findings.extend(self.ledger.findings.iter().cloned());
-        let signed: BTreeMap<_, _> = self.ledger.versions.iter().map(|version| (version.path.clone(), version.id.clone())).collect();
+        let signed: BTreeMap<_, _> =
+            self.ledger.versions.iter().map(|version| (version.path.clone(), version.id.clone())).collect();
         self.archive.list(FOLDER).await?.iter().for_each(|(path, versions)| self.explain(versions, signed.get(path)));
         let left = self.unexplained.clone();
         if left.hashes.lock().expect("no holder panics").is_empty() {
             return Ok(());
         }
         let claimed: HashSet<_> = self.chains.values().flat_map(|chain| &chain.claimed).collect();
-        let probe = Object { path: PROBE.0.into(), size: PROBE.1.len() as u64, sha256: Digest::of(PROBE.1), expires: self.now, rows: None };
-        for version in self.archive.list_where("", Arc::new(move |version| left.has(&version.path, &version.id))).await? {
+        let probe = Object {
+            path: PROBE.0.into(),
+            size: PROBE.1.len() as u64,
+            sha256: Digest::of(PROBE.1),
+            expires: self.now,
+            rows: None,
+        };
+        for version in
+            self.archive.list_where("", Arc::new(move |version| left.has(&version.path, &version.id))).await?
+        {
             let Version { path, id, kind, .. } = version.clone();
             if claimed.contains(&path) {
                 self.outcome.unfinished.push(path);
-            } else if path != probe.path || (kind != VersionKind::DeleteMarker && self.archive.find(&probe, &[version]).await?.is_none()) {
-                self.outcome.findings.push(Finding { version: id, ..Finding::new(Problem::Unnamed, &path, "no trusted manifest names it") });
+            } else if path != probe.path
+                || (kind != VersionKind::DeleteMarker && self.archive.find(&probe, &[version]).await?.is_none())
+            {
+                self.outcome.findings.push(Finding {
+                    version: id,
+                    ..Finding::new(Problem::Unnamed, &path, "no trusted manifest names it")
+                });
             }
         }
         Ok(())
     }
 
     fn conclude(&mut self) {
-        (self.outcome.writers, self.outcome.manifests) = (self.chains.len(), self.outcome.manifests + self.ledger.records.len());
+        (self.outcome.writers, self.outcome.manifests) =
+            (self.chains.len(), self.outcome.manifests + self.ledger.records.len());
         let mut findings = std::mem::take(&mut self.outcome.findings);
         // An index whose manifests are expiring may already have lost some. Readers don't use it.
-        let expiring: HashSet<_> = self.index_starts.iter().filter(|(_, writer, first)| self.ledger.has_expired(writer, *first)).map(|(path, ..)| path).collect();
+        let expiring: HashSet<_> = self
+            .index_starts
+            .iter()
+            .filter(|(_, writer, first)| self.ledger.has_expired(writer, *first))
+            .map(|(path, ..)| path)
+            .collect();
         findings.retain(|finding| finding.problem != Problem::WrongIndex || !expiring.contains(&finding.path));
         findings.sort();
         findings.dedup();
@@ -242,7 +294,12 @@ impl Survey {
     pub fn heads(&self) -> Heads {
         let mut heads = Heads::default();
         heads.heads.extend(self.chains.iter().filter_map(|(writer, chain)| Some((writer.clone(), chain.tip?))));
-        heads.heads.extend(self.ledger.records.last().map(|record| (MAINTAINER.to_owned(), Head { sequence: record.body.sequence, digest: record.digest })));
+        heads.heads.extend(
+            self.ledger
+                .records
+                .last()
+                .map(|record| (MAINTAINER.to_owned(), Head { sequence: record.body.sequence, digest: record.digest })),
+        );
         heads
     }
 }

@@ -27,12 +27,18 @@ fn rows_in(object: &Object, file: Bytes) -> Option<RowSet> {
 
 impl Survey {
     pub(super) async fn check_objects(&mut self, day: &Day) -> Result<()> {
-        let rolled_up: HashSet<_> = day.groups().flat_map(|(_, group)| group.concat()).map(|object| &object.path).collect();
+        let rolled_up: HashSet<_> =
+            day.groups().flat_map(|(_, group)| group.concat()).map(|object| &object.path).collect();
         let named: Vec<_> = day.named().filter_map(|object| Some((object, day.listing.get(&object.path)?))).collect();
         let tasks = named.iter().map(|(object, versions)| {
             let (archive, needs_rows) = (self.archive.clone(), rolled_up.contains(&object.path));
             let (object, versions) = (Object::clone(object), Vec::clone(versions));
-            async move { Ok(archive.find(&object, &versions).await?.map(|(version, file)| (version, needs_rows.then(|| rows_in(&object, file)).flatten()))) }
+            async move {
+                Ok(archive
+                    .find(&object, &versions)
+                    .await?
+                    .map(|(version, file)| (version, needs_rows.then(|| rows_in(&object, file)).flatten())))
+            }
         });
         let (mut found, mut rows) = (std::pin::pin!(self.archive.each(tasks.collect())), HashMap::new());
         for (object, versions) in named {
@@ -49,7 +55,9 @@ impl Survey {
             }
         }
         for (sequence, (plan, is_committed)) in &day.plans {
-            plan.named().filter(|object| *is_committed && !rows.contains_key(&*object.path)).for_each(|object| self.note_absent(object, (MAINTAINER, *sequence), true, day));
+            plan.named()
+                .filter(|object| *is_committed && !rows.contains_key(&*object.path))
+                .for_each(|object| self.note_absent(object, (MAINTAINER, *sequence), true, day));
         }
         self.check_rollups(day, &rows);
         Ok(())
@@ -57,7 +65,9 @@ impl Survey {
 
     fn note(&mut self, object: &Object, versions: &[Version], signed: Option<Version>) {
         // Chains share a day's policy, and it counts once.
-        if let Some(Version { path, id, .. }) = &signed && (object.rows.is_some() || self.unexplained.has(path, id)) {
+        if let Some(Version { path, id, .. }) = &signed
+            && (object.rows.is_some() || self.unexplained.has(path, id))
+        {
             let rows = object.rows.as_ref().filter(|_| path.starts_with("tables/")).map_or(0, |rows| rows.count);
             self.outcome.objects += 1;
             self.outcome.bytes += object.size;
@@ -77,16 +87,21 @@ impl Survey {
     /// Looks for each again, since an upload or an expiry may have been under way.
     pub(super) async fn check_absent(&mut self) -> Result<()> {
         let absent = std::mem::take(&mut self.absent);
-        let listing = self.archive.list_all(absent.keys().map(|(path, _)| path.clone()).collect::<HashSet<_>>()).await?;
+        let listing =
+            self.archive.list_all(absent.keys().map(|(path, _)| path.clone()).collect::<HashSet<_>>()).await?;
         for ((path, writer), Absent { object, sequences: (first, last), is_confirmed }) in absent {
             let versions = listing.get(&path).map_or(&[][..], Vec::as_slice);
             // Whatever its date, a policy is needed for as long as a manifest names it.
             let is_needed = path.starts_with("policies/") && !self.ledger.has_expired(&writer, last);
             match self.archive.find(&object, versions).await? {
                 Some((version, _)) => self.note(&object, versions, Some(version)),
-                None if versions.iter().any(|version| version.kind != VersionKind::DeleteMarker) => self.find(Problem::Changed, &path, "its bytes do not match the digest that was signed"),
+                None if versions.iter().any(|version| version.kind != VersionKind::DeleteMarker) => {
+                    self.find(Problem::Changed, &path, "its bytes do not match the digest that was signed")
+                }
                 None if self.is_expiring(&object) && !is_needed => self.outcome.expired += 1,
-                None if is_confirmed || !self.is_tip((&writer, first)) => self.find(Problem::Missing, &path, "it was stored, is gone, and no expiry record explains that"),
+                None if is_confirmed || !self.is_tip((&writer, first)) => {
+                    self.find(Problem::Missing, &path, "it was stored, is gone, and no expiry record explains that")
+                }
                 None => self.outcome.unfinished.push(path),
             }
         }
@@ -95,13 +110,22 @@ impl Survey {
 
     /// `rows` has each object that is as it was signed, with what [`rows_in`] found.
     fn check_rollups(&mut self, day: &Day, rows: &HashMap<&str, Option<RowSet>>) {
-        let rows_of = |objects: &[&Object]| objects.iter().try_fold(RowSet::default(), |all, object| Some(all + rows[&*object.path]?));
+        let rows_of = |objects: &[&Object]| {
+            objects.iter().try_fold(RowSet::default(), |all, object| Some(all + rows[&*object.path]?))
+        };
         let last_expiry = |objects: &[&Object]| objects.iter().map(|object| object.expires).max();
         for (plan, [sources, rollups]) in day.groups() {
             // What is missing or changed has its own finding, or has expired.
             let is_whole = sources.iter().chain(&rollups).all(|object| rows.contains_key(&*object.path));
-            if is_whole && (rows_of(&sources).is_none_or(|expected| Some(expected) != rows_of(&rollups)) || last_expiry(&sources) != last_expiry(&rollups)) {
-                self.find(Problem::WrongRollup, &rollups.first().unwrap_or(&&plan.index).path, "its rows or its expiry differ from its sources'");
+            if is_whole
+                && (rows_of(&sources).is_none_or(|expected| Some(expected) != rows_of(&rollups))
+                    || last_expiry(&sources) != last_expiry(&rollups))
+            {
+                self.find(
+                    Problem::WrongRollup,
+                    &rollups.first().unwrap_or(&&plan.index).path,
+                    "its rows or its expiry differ from its sources'",
+                );
             }
         }
     }

@@ -16,7 +16,8 @@ use auditsink::provenance::{LogId, Origin, Place};
 use prost::Message;
 
 static SHOP: LazyLock<Pipeline> = LazyLock::new(|| Pipeline::load("tests/fixtures/shop/shop.yaml".as_ref()).unwrap());
-static SHIPPED: LazyLock<Pipeline> = LazyLock::new(|| Pipeline::load("pipelines/fgentic-extended.yaml".as_ref()).unwrap());
+static SHIPPED: LazyLock<Pipeline> =
+    LazyLock::new(|| Pipeline::load("pipelines/fgentic-extended.yaml".as_ref()).unwrap());
 static KEYS: LazyLock<(Signer, TrustedKeys)> = LazyLock::new(|| {
     let (signer, mut keys) = (Signer::generate(Role::Writer), TrustedKeys::default());
     keys.add(&signer);
@@ -31,8 +32,10 @@ fn framing(bytes: &[u8]) {
     let (rotated, live) = bytes.split_at(bytes.iter().position(|byte| *byte == 0x1e).unwrap_or(0));
     std::fs::write(folder.join("0.log.20270101-000000"), rotated).unwrap();
     std::fs::write(folder.join("0.log"), live.strip_prefix(b"\x1e").unwrap_or(live)).unwrap();
-    let settings = auditsink::policy::Settings { pod_logs: ROOT.path().into(), max_line: 1 << 10, ..SHOP.settings.clone() };
-    let mandate = Mandate { approved: Approved { policy: SHOP.policy.clone(), approval: None }, settings, pseudonyms: None };
+    let settings =
+        auditsink::policy::Settings { pod_logs: ROOT.path().into(), max_line: 1 << 10, ..SHOP.settings.clone() };
+    let mandate =
+        Mandate { approved: Approved { policy: SHOP.policy.clone(), approval: None }, settings, pseudonyms: None };
     for tally in auditsink::agent::dry_run::dry_run(&mandate, false).unwrap().sources {
         assert_eq!(tally.lines, tally.noise + tally.rejected + tally.admitted.values().sum::<u64>());
         assert!(tally.lines <= bytes.split(|byte| *byte == b'\n').count() as u64 + 1);
@@ -47,7 +50,10 @@ fn admission(bytes: &[u8]) {
         for source in &SHIPPED.policy.sources {
             let gate = admitter.gate(&source.admit);
             let verdict = admitter.admit(gate, line, Place { log: &log, offset: 0, time: Default::default() });
-            assert!(verdict == Verdict::Noise || admitter.may_matter_alone(gate, line), "the scan would have missed it");
+            assert!(
+                verdict == Verdict::Noise || admitter.may_matter_alone(gate, line),
+                "the scan would have missed it"
+            );
         }
         admitter.take().iter().for_each(|batch| drop(auditsink::rows::to_json(batch.rows())));
         drop(admitter.import("kagent.task.v1", line, Default::default(), true));
@@ -61,7 +67,10 @@ fn manifest(bytes: &[u8]) {
     drop((serde_json::from_slice::<Record>(bytes), serde_json::from_slice::<Index>(bytes)));
     if let Ok(manifest) = signed::open::<Manifest>("path", &signed::sign("path", bytes, signer), Role::Writer, keys) {
         Index::of([&manifest], Vec::new());
-        assert_eq!(serde_json::from_slice::<Manifest>(&serde_json::to_vec(&manifest.body).unwrap()).unwrap(), manifest.body);
+        assert_eq!(
+            serde_json::from_slice::<Manifest>(&serde_json::to_vec(&manifest.body).unwrap()).unwrap(),
+            manifest.body
+        );
     }
 }
 
@@ -69,7 +78,9 @@ fn manifest(bytes: &[u8]) {
 fn envelope(bytes: &[u8]) {
     static KNOWN: LazyLock<Known> = LazyLock::new(|| Known::new(SHOP.policy.clone()));
     assert!(envelope::open(("auditsink", 0), bytes, &KEYS.1).is_none());
-    let batch = envelope::Envelope::decode(bytes).and_then(|envelope| envelope::Batch::decode(envelope.batch)).unwrap_or_default();
+    let batch = envelope::Envelope::decode(bytes)
+        .and_then(|envelope| envelope::Batch::decode(envelope.batch))
+        .unwrap_or_default();
     for rows in &batch.rows {
         for (_, batch) in KNOWN.decode(rows).unwrap_or_default() {
             auditsink::archive::encode::seal(&rows.table, &[batch]).unwrap();

@@ -20,7 +20,11 @@ fn judge(line: &str) -> Fate {
 }
 
 fn stored(withheld: &[&str], unknown: u64) -> Fate {
-    Fate::Stored { schema: "shop.refund.v1".into(), withheld: withheld.iter().map(|name| name.to_string()).collect(), unknown }
+    Fate::Stored {
+        schema: "shop.refund.v1".into(),
+        withheld: withheld.iter().map(|name| name.to_string()).collect(),
+        unknown,
+    }
 }
 
 fn row(policy: &Policy, key: Option<&PseudonymKey>, line: &str) -> Row {
@@ -33,7 +37,16 @@ fn row(policy: &Policy, key: Option<&PseudonymKey>, line: &str) -> Row {
 #[test]
 fn a_line_with_no_marker_at_the_top_level_is_noise() {
     let (nested, quoted) = (format!(r#"{{"inner":{}}}"#, refund(1)), json!({"msg": refund(1)}).to_string());
-    for line in ["", "plain text", &noise(), &nested, &quoted, &format!("INFO {}", refund(1)), &format!("[{}]", refund(1)), r#"{"cut"#] {
+    for line in [
+        "",
+        "plain text",
+        &noise(),
+        &nested,
+        &quoted,
+        &format!("INFO {}", refund(1)),
+        &format!("[{}]", refund(1)),
+        r#"{"cut"#,
+    ] {
         assert_eq!(judge(line), Fate::Noise, "{line}");
     }
 }

@@ -16,8 +16,15 @@ fn no_content_reaches_the_state_the_archive_or_the_log() {
     assert!(!site.path("state").exists() && !site.path("archive").exists());
     site.run("run shop.yaml --dry-run --show-unknown-keys").exits(0).says(SECRET);
     site.run("run shop.yaml --once").exits(0).keeps_the_secret();
-    assert!(["state", "archive"].iter().flat_map(|folder| site.files(folder)).all(|file| !holds_secret(&std::fs::read(file).unwrap())));
-    assert!(!holds_secret(serde_json::json!([site.rows(REFUNDS), site.rows(crate::rig::REJECTIONS)]).to_string().as_bytes()));
+    assert!(
+        ["state", "archive"]
+            .iter()
+            .flat_map(|folder| site.files(folder))
+            .all(|file| !holds_secret(&std::fs::read(file).unwrap()))
+    );
+    assert!(!holds_secret(
+        serde_json::json!([site.rows(REFUNDS), site.rows(crate::rig::REJECTIONS)]).to_string().as_bytes()
+    ));
     assert_eq!(numbers(&site.rows(REFUNDS), "n"), [1]);
 }
 
@@ -81,6 +88,11 @@ fn every_command_has_an_example_and_completions() {
         let help = site.run(&command).exits(0).says(if command == "help" { "demo" } else { "Example" }).out;
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
         let names = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
-        pending.extend(names.filter(|name| *name != "help").inspect(|name| assert!(completions.contains(name))).map(|name| format!("{command} {name}")));
+        pending.extend(
+            names
+                .filter(|name| *name != "help")
+                .inspect(|name| assert!(completions.contains(name)))
+                .map(|name| format!("{command} {name}")),
+        );
     }
 }

@@ -8,7 +8,11 @@ use jiff::SignedDuration;
 use crate::rig::{Node, Site, noise, refund, refund_with};
 
 fn silences(coverage: &Coverage) -> Vec<(&str, i64, bool)> {
-    coverage.silences.iter().map(|hole| (hole.reason.as_str(), hole.to.duration_since(hole.from.unwrap()).as_secs(), hole.tolerated)).collect()
+    coverage
+        .silences
+        .iter()
+        .map(|hole| (hole.reason.as_str(), hole.to.duration_since(hole.from.unwrap()).as_secs(), hole.tolerated))
+        .collect()
 }
 
 #[test]
@@ -23,7 +27,10 @@ fn the_counts_reconcile_and_survive_compaction() {
     node.stop();
     let before = node.coverage();
     let tally = &before.nodes[0].sources[0].tally;
-    assert_eq!((tally.lines, tally.noise, tally.rejected, tally.admitted["shop_refund_v1"], tally.withheld["shop_refund_v1"]), (4, 1, 1, 2, 1));
+    assert_eq!(
+        (tally.lines, tally.noise, tally.rejected, tally.admitted["shop_refund_v1"], tally.withheld["shop_refund_v1"]),
+        (4, 1, 1, 2, 1)
+    );
     assert!(before.ok && before.silences.is_empty());
     node.days_pass(2);
     node.compact();
@@ -56,7 +63,10 @@ fn a_chain_that_ends_and_a_node_with_none_are_silences() {
         node.try_upload().unwrap();
         stops.then(|| node.stop());
         let to = node.clock.tick() + SignedDuration::from_secs(300);
-        let coverage = Coverage::of(&node.catalog(), &Question { to: Some(to), expected_nodes: vec!["node-2".into()], ..Question::default() });
+        let coverage = Coverage::of(
+            &node.catalog(),
+            &Question { to: Some(to), expected_nodes: vec!["node-2".into()], ..Question::default() },
+        );
         assert_eq!(silences(&coverage), [(reason, 300, false), ("no_chain", 300, false)]);
     }
 }
@@ -70,7 +80,10 @@ fn a_container_that_logs_without_records_is_flagged() {
     pods[0].refunds(1..2);
     pods[1].print(noise());
     node.once();
-    let coverage = Coverage::of(&node.catalog(), &Question { quiet_after: Some(SignedDuration::from_hours(1)), ..Question::default() });
+    let coverage = Coverage::of(
+        &node.catalog(),
+        &Question { quiet_after: Some(SignedDuration::from_hours(1)), ..Question::default() },
+    );
     assert_eq!(coverage.nodes[0].sources.iter().map(|source| source.quiet).collect::<Vec<_>>(), [false, true]);
 }
 
@@ -95,5 +108,8 @@ fn a_reader_is_told_of_times_before_and_after_the_archive() {
     let (start, hour) = (node.coverage().from, SignedDuration::from_hours(1));
     node.days_pass(1);
     let (_, silences) = auditsink::coverage::holes(&node.catalog(), Some(start - hour), Some(start + hour));
-    assert_eq!(Vec::from_iter(silences.iter().map(|hole| (&*hole.reason, hole.tolerated))), [("after_last_manifest", false), ("before_first_manifest", false)]);
+    assert_eq!(
+        Vec::from_iter(silences.iter().map(|hole| (&*hole.reason, hole.tolerated))),
+        [("after_last_manifest", false), ("before_first_manifest", false)]
+    );
 }

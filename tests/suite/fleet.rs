@@ -30,7 +30,10 @@ impl Fleet {
     }
 
     fn agent(&self, node: &str) -> String {
-        format!("run shop.yaml --kafka {} --node {node} --pod-logs {node} --state state-{node} --flush-interval 200ms", self.cluster.bootstrap_servers())
+        format!(
+            "run shop.yaml --kafka {} --node {node} --pod-logs {node} --state state-{node} --flush-interval 200ms",
+            self.cluster.bootstrap_servers()
+        )
     }
 
     fn archiver(&self) -> String {
@@ -52,9 +55,14 @@ impl Fleet {
     fn messages(&self) -> Vec<Vec<u8>> {
         let consumer: BaseConsumer = self.client().set("group.id", "test").create().unwrap();
         let mut place = rdkafka::TopicPartitionList::new();
-        place.add_partition_offset("auditsink", 0, rdkafka::Offset::Beginning).and_then(|()| consumer.assign(&place)).unwrap();
+        place
+            .add_partition_offset("auditsink", 0, rdkafka::Offset::Beginning)
+            .and_then(|()| consumer.assign(&place))
+            .unwrap();
         let (low, high) = consumer.fetch_watermarks("auditsink", 0, Duration::from_secs(30)).unwrap();
-        (low..high).map(|_| consumer.poll(Duration::from_secs(30)).unwrap().unwrap().payload().unwrap().to_vec()).collect()
+        (low..high)
+            .map(|_| consumer.poll(Duration::from_secs(30)).unwrap().unwrap().payload().unwrap().to_vec())
+            .collect()
     }
 
     fn send<'a>(&self, messages: impl IntoIterator<Item = &'a [u8]>) {
@@ -93,7 +101,10 @@ fn every_record_is_stored_once_through_kills_pauses_and_lost_brokers() {
     fleet.site.wait_for(|| fleet.site.rows(REFUNDS).len() == 30);
     for (index, command) in commands.iter().enumerate() {
         let (broker, paused) = (index as i32 % 3 + 1, (index + 1) % commands.len());
-        let errors = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT, RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND];
+        let errors = [
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT,
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+        ];
         fleet.cluster.request_errors(RDKafkaApiKey::Produce, &errors);
         print();
         processes[index] = None;
@@ -110,7 +121,10 @@ fn every_record_is_stored_once_through_kills_pauses_and_lost_brokers() {
     processes.into_iter().flatten().for_each(|process| assert_eq!(process.stop(), Some(0)));
     fleet.expect(0..total, &[]);
     assert!(fleet.site.rows(REFUNDS).iter().all(|row| row["sink_node"] == row["sink_pod"]));
-    assert_eq!(fleet.site.run("coverage --format json --tolerate 10m").exits(0).json()["tables"][REFUNDS]["admitted"], total);
+    assert_eq!(
+        fleet.site.run("coverage --format json --tolerate 10m").exits(0).json()["tables"][REFUNDS]["admitted"],
+        total
+    );
 }
 
 #[test]

@@ -36,7 +36,11 @@ fn a_file_is_followed_through_rename_and_gzip_once_only() {
         std::fs::rename(&path, &renamed).unwrap();
         print(&renamed, 3..5);
         print(&path, 5..7);
-        if stops { node.once() } else { node.settle() }
+        if stops {
+            node.once()
+        } else {
+            node.settle()
+        }
         std::fs::write(path.with_added_extension("2.gz"), gzip(&std::fs::read(&renamed).unwrap())).unwrap();
         std::fs::remove_file(renamed).unwrap();
         stops.then(|| node.start());

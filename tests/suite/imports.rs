@@ -11,7 +11,12 @@ fn the_same_records_in_any_form_are_stored_once() {
     let site = Site::new();
     let orders = [1, 2].map(|n| json!({"n": n, "state": "open", "items": [SECRET, SECRET]}));
     let (document, each) = (json!({"data": orders}), orders.each_ref().map(|order| json!({"data": order})));
-    let forms = [format!("{document}"), format!("\u{feff}{document:#}\n").replace('\n', "\r\n"), format!("{}", json!(each)), format!("{}\r\n\r\n{}", each[0], each[1])];
+    let forms = [
+        format!("{document}"),
+        format!("\u{feff}{document:#}\n").replace('\n', "\r\n"),
+        format!("{}", json!(each)),
+        format!("{}\r\n\r\n{}", each[0], each[1]),
+    ];
     let is_new = forms.map(|form| site.feed(IMPORT, form).exits(0).keeps_the_secret().json()["is_new"] == true);
     assert_eq!(is_new, [true, false, false, false]);
     let rows = site.rows("shop_order_v1");
@@ -23,8 +28,14 @@ fn the_same_records_in_any_form_are_stored_once() {
 fn a_failed_import_stores_nothing_and_names_the_record_without_quoting_it() {
     let site = Site::new();
     let good = r#"{"data":{"n":1}}"#;
-    site.feed(IMPORT, format!("{good}\n{{\"data\":{{\"n\":\"{SECRET}\"}}}}")).exits(1).says("record 2, at line 2").keeps_the_secret();
-    site.feed(IMPORT, format!("{good}\n\n{{\"data\":{SECRET}}}")).exits(2).says("record 2, at line 3").keeps_the_secret();
+    site.feed(IMPORT, format!("{good}\n{{\"data\":{{\"n\":\"{SECRET}\"}}}}"))
+        .exits(1)
+        .says("record 2, at line 2")
+        .keeps_the_secret();
+    site.feed(IMPORT, format!("{good}\n\n{{\"data\":{SECRET}}}"))
+        .exits(2)
+        .says("record 2, at line 3")
+        .keeps_the_secret();
     site.feed(IMPORT, format!(r#"{{"error":"{SECRET}"}}"#)).exits(2).says("`data`").keeps_the_secret();
     site.feed(IMPORT, "\n").exits(2).says("empty");
     site.feed(IMPORT, good.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).exits(2).says("UTF-8");

@@ -30,8 +30,20 @@ fn provenance_comes_from_the_runtime() {
     let time = pod.print(refund_with(1, r#","sink_pod":"forged""#));
     node.expect([1], &[]);
     let row = &node.store.rows(REFUNDS)[0];
-    let columns = ["sink_node", "sink_namespace", "sink_pod", "sink_pod_uid", "sink_container", "sink_file", "sink_offset", "sink_unknown_fields"];
-    assert_eq!(json!(columns.map(|name| &row[name])), json!(["node-1", "shop", "a", "uid-a", "api", format!("uid-a/api/0/{first}"), offset, 1]));
+    let columns = [
+        "sink_node",
+        "sink_namespace",
+        "sink_pod",
+        "sink_pod_uid",
+        "sink_container",
+        "sink_file",
+        "sink_offset",
+        "sink_unknown_fields",
+    ];
+    assert_eq!(
+        json!(columns.map(|name| &row[name])),
+        json!(["node-1", "shop", "a", "uid-a", "api", format!("uid-a/api/0/{first}"), offset, 1])
+    );
     assert_eq!(row["sink_time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap(), time);
 }
 
@@ -77,7 +89,11 @@ fn a_file_and_its_gzip_copy_are_read_once() {
         pod.refunds(0..5);
         pod.rotate();
         let plain = pod.compress().unwrap();
-        if is_running { node.settle() } else { node.once() }
+        if is_running {
+            node.settle()
+        } else {
+            node.once()
+        }
         std::fs::remove_file(plain).unwrap();
         pod.refunds(5..8);
         (!is_running).then(|| node.start());
@@ -132,7 +148,8 @@ fn a_reused_inode_is_a_new_file() {
     pod.refunds(0..3);
     node.stop();
     // The first file lives on as a copy, and its inode holds the next.
-    std::fs::write(pod.live().with_added_extension("20270101-000000.gz"), gzip(&std::fs::read(pod.live()).unwrap())).unwrap();
+    std::fs::write(pod.live().with_added_extension("20270101-000000.gz"), gzip(&std::fs::read(pod.live()).unwrap()))
+        .unwrap();
     std::fs::write(pod.live(), "").unwrap();
     pod.refunds(3..9);
     node.start();
@@ -198,11 +215,16 @@ fn a_frame_that_is_half_written_waits_for_its_end() {
 #[test]
 fn times_have_any_fraction_and_offset_and_pick_the_day() {
     let (mut node, mut pod) = running();
-    for (n, time) in (0..).zip(["2026-12-31T23:59:59Z", "2027-01-01T01:59:59.9+02:00", "2026-12-31T19:00:00.123456789-05:00"]) {
+    for (n, time) in
+        (0..).zip(["2026-12-31T23:59:59Z", "2027-01-01T01:59:59.9+02:00", "2026-12-31T19:00:00.123456789-05:00"])
+    {
         pod.write(format!("{time} stdout F {}\n", refund(n)));
     }
     node.expect(0..3, &[]);
-    assert_eq!(texts(&node.store.rows(REFUNDS), "sink_time"), ["2026-12-31T23:59:59Z", "2026-12-31T23:59:59.900Z", "2027-01-01T00:00:00.123456Z"]);
+    assert_eq!(
+        texts(&node.store.rows(REFUNDS), "sink_time"),
+        ["2026-12-31T23:59:59Z", "2026-12-31T23:59:59.900Z", "2027-01-01T00:00:00.123456Z"]
+    );
     assert_eq!(node.store.paths("tables/shop_refund_v1/sink_day=2026-12-31/").len(), 1);
 }
 
@@ -211,7 +233,12 @@ fn nuls_and_invalid_utf8_in_a_line_cost_no_other() {
     let (mut node, mut pod) = running();
     pod.print(b"\0\0\xff\xfe binary");
     pod.print(refund_with(1, ",\"msg\":\"\0\""));
-    pod.print(refund_with(2, r#","outcome":"@""#).bytes().map(|byte| if byte == b'@' { 0xff } else { byte }).collect::<Vec<_>>());
+    pod.print(
+        refund_with(2, r#","outcome":"@""#)
+            .bytes()
+            .map(|byte| if byte == b'@' { 0xff } else { byte })
+            .collect::<Vec<_>>(),
+    );
     node.expect([2], &[]);
     assert_eq!(node.store.rows(REFUNDS)[0]["sink_withheld"], json!(["outcome"]));
     assert_eq!(texts(&node.store.rows(REJECTIONS), "reason"), ["malformed"]);
@@ -262,7 +289,11 @@ fn a_pod_or_file_deleted_while_the_agent_is_down_is_a_gap() {
         pod.rotate();
         std::fs::remove_file(&pod.rotated()[0]).unwrap();
     };
-    for delete in [delete_file, |pod: &mut Container| pod.delete(), |pod: &mut Container| std::fs::remove_file(pod.live()).unwrap()] {
+    for delete in [
+        delete_file,
+        |pod: &mut Container| pod.delete(),
+        |pod: &mut Container| std::fs::remove_file(pod.live()).unwrap(),
+    ] {
         let (mut node, mut pod) = running();
         pod.refunds(0..2);
         node.stop();
@@ -302,7 +333,9 @@ fn deleted_files_beyond_the_cap_are_abandoned_as_a_gap() {
 fn dockers_files_behind_symlinks_give_the_same_rows() {
     let mut node = Node::new();
     let (pod, target) = (node.container("a"), node.folder.path().join("abc-json.log"));
-    let frame = |text: &str, second: u32| format!("{}\n", json!({"log": text, "stream": "stdout", "time": format!("2027-01-01T12:00:0{second}Z")}));
+    let frame = |text: &str, second: u32| {
+        format!("{}\n", json!({"log": text, "stream": "stdout", "time": format!("2027-01-01T12:00:0{second}Z")}))
+    };
     let line = refund(1) + "\n";
     std::fs::write(target.with_added_extension("1"), frame(&(refund(0) + "\n"), 0) + &frame(&line[..20], 1)).unwrap();
     std::fs::write(&target, frame(&line[20..], 2) + &frame(&(noise() + "\n"), 3)).unwrap();
@@ -312,8 +345,11 @@ fn dockers_files_behind_symlinks_give_the_same_rows() {
     node.settle();
     std::fs::rename(target.with_added_extension("1"), target.with_added_extension("2")).unwrap();
     std::fs::rename(&target, target.with_added_extension("1")).unwrap();
-    std::fs::write(&target, frame(&(refund(2) + "\n"), 4)).unwrap();
+    let (escaped, whole) =
+        (refund(2).replace("audit_schema", r"audit\u005fschema") + "\n", frame(&(refund(3) + "\n"), 5));
+    std::fs::write(&target, frame(&escaped, 4) + &whole[..20] + &whole).unwrap();
     node.expect(0..3, &[]);
+    assert_eq!(texts(&node.store.rows(REJECTIONS), "reason"), ["unframed"]);
 }
 
 #[test]
@@ -375,5 +411,8 @@ fn a_changed_policy_takes_effect_between_two_lines() {
     pod.refunds(2..3);
     node.expect(0..3, &[]);
     let digest = node.mandate.approved.policy.digest().to_string();
-    assert_eq!(node.store.rows(REFUNDS).iter().map(|row| row["sink_policy"] == digest).collect::<Vec<_>>(), [false, false, true]);
+    assert_eq!(
+        node.store.rows(REFUNDS).iter().map(|row| row["sink_policy"] == digest).collect::<Vec<_>>(),
+        [false, false, true]
+    );
 }

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use crate::rig::{Node, block_on, login};
 
-const COUNTS: &str = "select (select count(*) from shop_refund_v1) as refunds, (select count(*) from shop_login_v1) as logins";
+const COUNTS: &str =
+    "select (select count(*) from shop_refund_v1) as refunds, (select count(*) from shop_login_v1) as logins";
 
 /// On each of January 1 and 2: two refunds, kept for 90 days, and a login, kept for 30.
 fn written() -> Node {
@@ -101,7 +102,10 @@ fn what_fails_verification_is_skipped_until_it_is_acknowledged() {
     let changed = node.store.paths("tables/shop_login_v1/").remove(0);
     node.store.objects().insert(changed.clone(), "changed".into());
     node.days_pass(40);
-    assert_eq!((expire(&node, true).skipped.len(), node.store.paths("tables/shop_login_v1/")), (1, vec![changed.clone()]));
+    assert_eq!(
+        (expire(&node, true).skipped.len(), node.store.paths("tables/shop_login_v1/")),
+        (1, vec![changed.clone()])
+    );
     block_on(node.maintainer().acknowledge(&[changed], "Known", &ProgressBar::hidden())).unwrap();
     let outcome = node.verify().outcome;
     let acknowledged: Vec<_> = outcome.acknowledged.iter().map(|known| known.finding.problem).collect();
@@ -131,12 +135,21 @@ fn compaction_and_expiry_can_be_killed_at_any_step_and_run_again() {
     for step in 1.. {
         node.store = original.copy();
         node.store.fuse.restart(step);
-        let has_finished = block_on(node.maintainer().expire(true, &ProgressBar::hidden())).is_ok_and(|expired| expired.failed.is_empty());
+        let has_finished = block_on(node.maintainer().expire(true, &ProgressBar::hidden()))
+            .is_ok_and(|expired| expired.failed.is_empty());
         node.store.fuse.restart(0);
-        assert!(problems(&node).iter().all(|problem| *problem == Problem::Overdue), "step {step}: {:?}", node.verify().outcome.findings);
+        assert!(
+            problems(&node).iter().all(|problem| *problem == Problem::Overdue),
+            "step {step}: {:?}",
+            node.verify().outcome.findings
+        );
         expire(&node, true);
         assert_eq!(node.verify().outcome.findings, [], "step {step}");
-        assert_eq!(node.store.paths("").iter().filter(|path| path.contains("2027-01")).collect::<Vec<_>>(), [""; 0], "step {step}");
+        assert_eq!(
+            node.store.paths("").iter().filter(|path| path.contains("2027-01")).collect::<Vec<_>>(),
+            [""; 0],
+            "step {step}"
+        );
         if has_finished {
             break;
         }

@@ -6,7 +6,11 @@ use std::process::Command;
 use crate::rig::{Ran, Site, project};
 
 fn bash(site: &Site, script: &str) -> Ran {
-    let path = format!("{}:{}", Path::new(env!("CARGO_BIN_EXE_auditsink")).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let path = format!(
+        "{}:{}",
+        Path::new(env!("CARGO_BIN_EXE_auditsink")).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
     Ran::of(Command::new("bash").args(["-exc", script]).env_clear().env("PATH", path).current_dir(site.path("")), b"")
 }
 

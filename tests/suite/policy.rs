@@ -85,7 +85,10 @@ fn an_agent_with_allowed_signers_runs_only_on_their_signature() {
     for (name, byte) in [("ana", 1), ("stranger", 2)] {
         let key = ssh_key::PrivateKey::from(ssh_key::private::Ed25519Keypair::from_seed(&[byte; 32]));
         key.write_openssh_file(&site.path(name), ssh_key::LineEnding::LF).unwrap();
-        site.write(&format!("{name}.allowed"), format!("{name}@shop.example {}\n", key.public_key().to_openssh().unwrap()));
+        site.write(
+            &format!("{name}.allowed"),
+            format!("{name}@shop.example {}\n", key.public_key().to_openssh().unwrap()),
+        );
     }
     let run = || site.run("run shop.yaml --once --allowed-signers ana.allowed");
     site.run("schema approve shop.yaml --ssh-key stranger").exits(0);
@@ -123,6 +126,9 @@ fn the_report_keeps_a_policys_text_as_text() {
 fn the_json_schemas_for_editors_are_current() {
     for kind in ["schema", "pipeline", "patterns"] {
         let shipped = std::fs::read_to_string(project(&format!("schemas/editor/{kind}.json"))).unwrap();
-        assert!(Site::empty().run(&format!("schema json-schema {kind}")).out == shipped, "write schemas/editor/{kind}.json again");
+        assert!(
+            Site::empty().run(&format!("schema json-schema {kind}")).out == shipped,
+            "write schemas/editor/{kind}.json again"
+        );
     }
 }

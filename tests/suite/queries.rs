@@ -73,7 +73,10 @@ fn rollups_stand_in_for_their_sources_and_late_arrivals_are_still_seen() {
     assert_eq!(node.query(sources), json!([["rollups", 2], ["tables", 2]]));
     node.days_pass(2);
     node.compact();
-    assert_eq!((node.query(sources), node.query("select n from shop_refund_v1 where clerk = 'u-3'")), (json!([["rollups", 4]]), json!([[3]])));
+    assert_eq!(
+        (node.query(sources), node.query("select n from shop_refund_v1 where clerk = 'u-3'")),
+        (json!([["rollups", 4]]), json!([[3]]))
+    );
     node.expect(0..4, &[]);
 }
 
@@ -88,7 +91,9 @@ fn days_outside_the_filter_are_not_opened() {
     }
     let first = node.store.paths("tables/").remove(0);
     node.store.objects().insert(first, "changed".into());
-    for filter in ["sink_day = '2027-01-02'", "sink_time >= '2027-01-02'", "sink_time between '2027-01-02' and '2027-01-05'"] {
+    for filter in
+        ["sink_day = '2027-01-02'", "sink_time >= '2027-01-02'", "sink_time between '2027-01-02' and '2027-01-05'"]
+    {
         assert_eq!(node.query(&format!("{NUMBERS} where {filter}")), json!([[[1]]]));
     }
 }
@@ -98,7 +103,14 @@ fn policy_versions_are_one_table() {
     let mut node = Node::new();
     let mut pod = node.container("a");
     let whole = node.mandate.clone();
-    node.mandate.approved.policy.schemas.get_mut("shop.refund.v1").unwrap().fields.retain(|field| field.name != "cents");
+    node.mandate
+        .approved
+        .policy
+        .schemas
+        .get_mut("shop.refund.v1")
+        .unwrap()
+        .fields
+        .retain(|field| field.name != "cents");
     pod.refunds(1..2);
     node.once();
     node.mandate = whole;
@@ -109,7 +121,10 @@ fn policy_versions_are_one_table() {
         node.days_pass(2);
         node.compact();
     }
-    assert_eq!(node.query("select description from auditsink_columns where column_name = 'cents'"), json!([["The amount."]]));
+    assert_eq!(
+        node.query("select description from auditsink_columns where column_name = 'cents'"),
+        json!([["The amount."]])
+    );
     node.expect(1..3, &[]);
 }
 
@@ -118,14 +133,24 @@ fn the_latest_import_of_an_entity_wins_and_a_replay_adds_nothing() {
     let site = Site::new();
     for (state, latest) in [("open", "open"), ("paid", "paid"), ("open", "paid")] {
         site.feed("import shop.yaml shop.order.v1 -", json!({"data": {"n": 1, "state": state}}).to_string()).exits(0);
-        assert_eq!(site.feed("query --format json", "select state from shop_order_v1").exits(0).json(), json!([{"state": latest}]));
+        assert_eq!(
+            site.feed("query --format json", "select state from shop_order_v1").exits(0).json(),
+            json!([{"state": latest}])
+        );
     }
 }
 
 #[test]
 fn every_format_has_the_rows_and_text_stays_text() {
     let site = site();
-    let print = |format: &str| site.feed(&format!("query --format {format}"), "\u{feff}select n, tags[1] as tag from shop_refund_v1 where n > 2 order by n;\r\n").exits(0).out;
+    let print = |format: &str| {
+        site.feed(
+            &format!("query --format {format}"),
+            "\u{feff}select n, tags[1] as tag from shop_refund_v1 where n > 2 order by n;\r\n",
+        )
+        .exits(0)
+        .out
+    };
     assert_eq!(print("jsonl"), "{\"n\":3,\"tag\":null}\n{\"n\":4,\"tag\":\"=cmd\"}\n");
     assert_eq!(print("csv"), "n,tag\n3,\n4,'=cmd\n");
     assert!(print("table").contains("=cmd") && print("parquet").starts_with("PAR1"));
@@ -135,7 +160,14 @@ fn every_format_has_the_rows_and_text_stays_text() {
 #[test]
 fn parameters_are_values_and_never_sql() {
     let site = site();
-    let count = |clerk: &str| site.feed(&format!("query --format json --param n=1 --param clerk={clerk}"), "select count(*) as c from shop_refund_v1 where clerk = $clerk and n >= $n").exits(0).json();
+    let count = |clerk: &str| {
+        site.feed(
+            &format!("query --format json --param n=1 --param clerk={clerk}"),
+            "select count(*) as c from shop_refund_v1 where clerk = $clerk and n >= $n",
+        )
+        .exits(0)
+        .json()
+    };
     assert_eq!([count("u-2"), count("x'or''='")], [json!([{"c": 1}]), json!([{"c": 0}])]);
 }
 
@@ -167,7 +199,10 @@ fn a_mistake_is_pointed_at_with_a_near_name() {
 
 #[test]
 fn columns_of_one_name_are_told_apart() {
-    let rows = site().feed("query --format json", "select a.n, b.n from shop_refund_v1 a join shop_refund_v1 b on b.n = a.n + 3").exits(0).json();
+    let rows = site()
+        .feed("query --format json", "select a.n, b.n from shop_refund_v1 a join shop_refund_v1 b on b.n = a.n + 3")
+        .exits(0)
+        .json();
     assert_eq!(rows, json!([{"a.n": 1, "b.n": 4}]));
 }
 

@@ -28,7 +28,9 @@ fn shipped() -> Site {
     let site = Site::new();
     ["pipelines", "schemas"].into_iter().for_each(|folder| copy_folder(&project(folder), &site.path(folder)));
     copy_folder(&project("tests/fixtures/recipes"), &site.path(""));
-    ["pipelines/fgentic.yaml", PIPELINE].into_iter().for_each(|pipeline| site.edit(pipeline, "path: /var/", "path: ../var/"));
+    ["pipelines/fgentic.yaml", PIPELINE]
+        .into_iter()
+        .for_each(|pipeline| site.edit(pipeline, "path: /var/", "path: ../var/"));
     site.run(&format!("schema approve {PIPELINE}")).exits(0);
     site
 }
@@ -47,23 +49,32 @@ fn each_recipe_passes_and_fails_where_it_should() {
         }
     }
     site.run(&format!("run {PIPELINE} --once")).exits(0);
-    imports.iter().for_each(|(schema, lines)| drop(site.feed(&format!("import {PIPELINE} {schema} -"), lines).exits(0)));
+    imports
+        .iter()
+        .for_each(|(schema, lines)| drop(site.feed(&format!("import {PIPELINE} {schema} -"), lines).exits(0)));
 
     let cases: Vec<Case> = serde_json::from_str(&site.read("cases.json")).unwrap();
     let check = |Case { name, recipe, args, exit, expect, checks }: &Case| {
         let ran = evidence(&site, recipe, args);
         assert_eq!(ran.code, *exit, "{name}: {}", ran.err);
         let bundle = if *exit == 2 { Value::Null } else { ran.json() };
-        expect.iter().for_each(|(pointer, value)| assert_eq!(bundle.pointer(pointer), Some(value), "{name}: {pointer}"));
+        expect
+            .iter()
+            .for_each(|(pointer, value)| assert_eq!(bundle.pointer(pointer), Some(value), "{name}: {pointer}"));
         for (check, verdict) in checks {
             let found = bundle["evidence"]["checks"].as_array().unwrap().iter().find(|found| found["name"] == *check);
             assert_eq!(found.unwrap()["verdict"], *verdict, "{name}: {check}");
         }
     };
-    std::thread::scope(|scope| cases.chunks(cases.len().div_ceil(2)).for_each(|half| drop(scope.spawn(|| half.iter().for_each(check)))));
+    std::thread::scope(|scope| {
+        cases.chunks(cases.len().div_ceil(2)).for_each(|half| drop(scope.spawn(|| half.iter().for_each(check))))
+    });
     let tried: BTreeSet<_> = cases.iter().map(|case| (format!("{}.yaml", case.recipe), case.exit)).collect();
     for recipe in site.files("pipelines/recipes").iter().map(|path| path.file_name().unwrap().to_str().unwrap()) {
-        assert!([0, 1].iter().all(|exit| tried.contains(&(recipe.to_owned(), *exit))), "{recipe} needs a passing and a failing case");
+        assert!(
+            [0, 1].iter().all(|exit| tried.contains(&(recipe.to_owned(), *exit))),
+            "{recipe} needs a passing and a failing case"
+        );
     }
 }
 

@@ -8,24 +8,58 @@ use serde_json::{Map, Value, json};
 use crate::rig::{Node, REFUNDS, REJECTIONS};
 
 fn any_value() -> impl Strategy<Value = Value> {
-    let likely = json!([null, true, 0, 7, -1, 1.5, "", "approved", "u-1", "u-", "é/😀", "a=+", "audit", "shop.refund.v1", "\"audit_schema\""]);
+    let likely = json!([
+        null,
+        true,
+        0,
+        7,
+        -1,
+        1.5,
+        "",
+        "approved",
+        "u-1",
+        "u-",
+        "é/😀",
+        "a=+",
+        "audit",
+        "shop.refund.v1",
+        "\"audit_schema\""
+    ]);
     prop::sample::select(likely.as_array().unwrap().clone()).prop_recursive(2, 6, 3, |inner| {
         let key = prop::sample::select(vec!["id", "n", "audit_schema", "x"]);
-        prop_oneof![prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from), prop::collection::btree_map(key, inner, 0..3).prop_map(|map| json!(map))]
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+            prop::collection::btree_map(key, inner, 0..3).prop_map(|map| json!(map))
+        ]
     })
 }
 
 /// A clean record, with some keys removed, replaced or added.
 fn any_record() -> impl Strategy<Value = Map<String, Value>> {
-    let keys = vec!["log_stream", "audit_schema", "n", "actor", "outcome", "cents", "tags", "msg", "customer_note", "actor.id", "é", ""];
-    prop::collection::vec((prop::sample::select(keys), prop::option::weighted(0.8, any_value())), 0..5).prop_map(|changes| {
-        let mut record: Map<_, _> = serde_json::from_str(&crate::rig::refund(5)).unwrap();
-        for (key, value) in changes {
-            record.remove(key);
-            record.extend(value.map(|value| (key.to_owned(), value)));
-        }
-        record
-    })
+    let keys = vec![
+        "log_stream",
+        "audit_schema",
+        "n",
+        "actor",
+        "outcome",
+        "cents",
+        "tags",
+        "msg",
+        "customer_note",
+        "actor.id",
+        "é",
+        "",
+    ];
+    prop::collection::vec((prop::sample::select(keys), prop::option::weighted(0.8, any_value())), 0..5).prop_map(
+        |changes| {
+            let mut record: Map<_, _> = serde_json::from_str(&crate::rig::refund(5)).unwrap();
+            for (key, value) in changes {
+                record.remove(key);
+                record.extend(value.map(|value| (key.to_owned(), value)));
+            }
+            record
+        },
+    )
 }
 
 /// `None` for noise, a rejection's reason, or a row's columns.
@@ -33,16 +67,26 @@ fn reference(record: &Map<String, Value>) -> Option<Value> {
     let get = |key: &str| record.get(key).unwrap_or(&Value::Null);
     match (record.get("audit_schema")?.as_str(), get("log_stream") == "audit", get("n")) {
         (Some("shop.refund.v1"), true, n) if n.is_i64() => {}
-        (Some("shop.refund.v1"), true, n) => return Some(json!(if n.is_null() { "missing_field" } else { "invalid_field" })),
+        (Some("shop.refund.v1"), true, n) => {
+            return Some(json!(if n.is_null() { "missing_field" } else { "invalid_field" }));
+        }
         (Some("shop.refund.v1"), ..) => return Some(json!("mismatch")),
         _ => return Some(json!("unknown_schema")),
     }
-    let is_text = |value: &Value, passes: fn(&str) -> bool| value.as_str().is_some_and(|text| text.is_empty() || passes(text));
-    let is_tag = |tag: &Value| is_text(tag, |text| text.len() <= 8 && text.chars().all(|c| c.is_ascii_lowercase() || "=+".contains(c)));
+    let is_text =
+        |value: &Value, passes: fn(&str) -> bool| value.as_str().is_some_and(|text| text.is_empty() || passes(text));
+    let is_tag = |tag: &Value| {
+        is_text(tag, |text| text.len() <= 8 && text.chars().all(|c| c.is_ascii_lowercase() || "=+".contains(c)))
+    };
     let actor = get("actor");
     let clerk = if actor.is_object() { &actor["id"] } else { actor };
     let checks = [
-        ("clerk", clerk, actor.is_object() && is_text(clerk, |text| text.strip_prefix("u-").is_some_and(|n| n.parse::<u32>().is_ok()))),
+        (
+            "clerk",
+            clerk,
+            actor.is_object()
+                && is_text(clerk, |text| text.strip_prefix("u-").is_some_and(|n| n.parse::<u32>().is_ok())),
+        ),
         ("outcome", get("outcome"), is_text(get("outcome"), |text| ["approved", "declined"].contains(&text))),
         ("cents", get("cents"), get("cents").is_u64()),
         ("tags", get("tags"), get("tags").as_array().is_some_and(|tags| tags.len() <= 2 && tags.iter().all(is_tag))),
@@ -67,9 +111,14 @@ fn write(value: &Value, random: &mut Rng) -> String {
             };
             format!("\"{}\"", text.chars().map(spell).collect::<String>())
         }
-        Value::Array(items) => format!("[{}]", items.iter().map(|item| write(item, random)).collect::<Vec<_>>().join(",")),
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(|item| write(item, random)).collect::<Vec<_>>().join(","))
+        }
         Value::Object(map) => {
-            let mut members: Vec<_> = map.iter().map(|(key, value)| format!("{}:{}", write(&json!(key), random), write(value, random))).collect();
+            let mut members: Vec<_> = map
+                .iter()
+                .map(|(key, value)| format!("{}:{}", write(&json!(key), random), write(value, random)))
+                .collect();
             random.shuffle(&mut members);
             format!("{{{}}}", members.join(","))
         }

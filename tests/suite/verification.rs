@@ -33,7 +33,10 @@ fn findings(archive: Archive, store: Memory) -> Vec<(Problem, String)> {
     survey.outcome.findings.into_iter().map(|finding| (finding.problem, finding.path)).collect()
 }
 
-fn after(node: &Node, tamper: impl FnOnce(&mut std::collections::BTreeMap<String, bytes::Bytes>)) -> Vec<(Problem, String)> {
+fn after(
+    node: &Node,
+    tamper: impl FnOnce(&mut std::collections::BTreeMap<String, bytes::Bytes>),
+) -> Vec<(Problem, String)> {
     let store = Memory { skew: node.archive().store.skew(), ..node.store.copy() };
     tamper(&mut store.objects());
     findings(Archive { heads: Arc::new(node.verify().heads()), ..node.archive() }, store)
@@ -43,7 +46,12 @@ fn after(node: &Node, tamper: impl FnOnce(&mut std::collections::BTreeMap<String
 fn any_changed_byte_fails_and_names_its_object() {
     let node = written();
     let paths = node.store.paths("");
-    let config = ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() };
+    let config = ProptestConfig {
+        cases: 300,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
     let changes = (prop::sample::select(paths), any::<prop::sample::Index>(), prop_oneof![Just(0x20), 1..=255_u8]);
     let fails = |(path, index, flip): (String, prop::sample::Index, u8)| {
         let found = after(&node, |objects| {
@@ -63,10 +71,19 @@ fn any_removed_moved_or_lengthened_object_fails() {
     let paths = node.store.paths("");
     for (path, other) in paths.iter().zip(paths.iter().cycle().skip(1)) {
         assert_ne!(after(&node, |objects| drop(objects.remove(path))), [], "{path}");
-        assert_ne!(after(&node, |objects| drop(objects.insert(path.clone(), [&objects[path], &b"\n"[..]].concat().into()))), [], "{path}");
+        assert_ne!(
+            after(&node, |objects| drop(objects.insert(path.clone(), [&objects[path], &b"\n"[..]].concat().into()))),
+            [],
+            "{path}"
+        );
         assert_ne!(after(&node, |objects| drop(objects.insert(path.clone(), objects[other].clone()))), [], "{path}");
         let copy = path.replace('.', "x.");
-        assert!(after(&node, |objects| drop(objects.insert(copy.clone(), objects[path].clone()))).iter().any(|(_, named)| *named == copy), "{path}");
+        assert!(
+            after(&node, |objects| drop(objects.insert(copy.clone(), objects[path].clone())))
+                .iter()
+                .any(|(_, named)| *named == copy),
+            "{path}"
+        );
     }
 }
 
@@ -80,7 +97,10 @@ fn a_maintainer_cannot_sign_for_a_false_rollup_or_index() {
         node.store.objects().insert(object.path.clone(), file);
     };
     let forgeries: [(&dyn Fn(&mut Plan), _); 3] = [
-        (&|plan| plan.rollups[0].rows.as_mut().unwrap().last -= jiff::SignedDuration::from_micros(1), Problem::WrongRollup),
+        (
+            &|plan| plan.rollups[0].rows.as_mut().unwrap().last -= jiff::SignedDuration::from_micros(1),
+            Problem::WrongRollup,
+        ),
         (&|plan| replace(&mut plan.rollups[0], node.store.copy().objects()[&other].clone()), Problem::WrongRollup),
         (
             &|plan| {
@@ -97,7 +117,11 @@ fn a_maintainer_cannot_sign_for_a_false_rollup_or_index() {
         forge(plan);
         for record in records {
             let path = Record::path(record.sequence);
-            let file = auditsink::archive::signed::sign(&path, &serde_json::to_vec(&Record { previous, ..record }).unwrap(), &MAINTAINER);
+            let file = auditsink::archive::signed::sign(
+                &path,
+                &serde_json::to_vec(&Record { previous, ..record }).unwrap(),
+                &MAINTAINER,
+            );
             previous = Some(Digest::of(&file));
             node.store.objects().insert(path, file.into());
         }

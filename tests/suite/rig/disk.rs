@@ -121,7 +121,9 @@ impl redb::StorageBackend for Disk {
             if self.lies.load(Relaxed) {
                 image.earlier.clone_from(&image.durable);
             }
-            std::mem::take(&mut image.unsynced).iter().for_each(|(offset, bytes)| put(&mut image.durable, *offset, bytes));
+            std::mem::take(&mut image.unsynced)
+                .iter()
+                .for_each(|(offset, bytes)| put(&mut image.durable, *offset, bytes));
             resize(&mut image.durable, image.cached.len());
         })
     }

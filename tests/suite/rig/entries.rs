@@ -27,8 +27,12 @@ impl Entry {
     pub fn print(&self, root: &Path) -> Option<u64> {
         let (path, text): (PathBuf, _) = match &self.from {
             Source::Pod { namespace, pod, container, stream } => {
-                let (time, stream) = (self.time.as_deref().unwrap_or("2026-09-08T12:00:00Z"), stream.as_deref().unwrap_or("stdout"));
-                (root.join(format!("pods/{namespace}_{pod}_uid-{pod}/{container}/0.log")), format!("{time} {stream} F {}", self.line))
+                let (time, stream) =
+                    (self.time.as_deref().unwrap_or("2026-09-08T12:00:00Z"), stream.as_deref().unwrap_or("stdout"));
+                (
+                    root.join(format!("pods/{namespace}_{pod}_uid-{pod}/{container}/0.log")),
+                    format!("{time} {stream} F {}", self.line),
+                )
             }
             Source::File { file } => (root.join(&file[1..]), self.line.clone()),
             Source::Import { .. } => return None,

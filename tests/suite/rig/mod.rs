@@ -23,7 +23,8 @@ pub const REFUNDS: &str = "shop_refund_v1";
 pub const GAPS: &str = "auditsink_gaps";
 pub const REJECTIONS: &str = "auditsink_rejections";
 
-pub static SHOP: LazyLock<Pipeline> = LazyLock::new(|| Pipeline::load(&project("tests/fixtures/shop/shop.yaml")).unwrap());
+pub static SHOP: LazyLock<Pipeline> =
+    LazyLock::new(|| Pipeline::load(&project("tests/fixtures/shop/shop.yaml")).unwrap());
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -74,7 +75,8 @@ pub fn json_lines<T: serde::de::DeserializeOwned>(path: &str) -> Vec<T> {
 }
 
 pub fn copy_folder(from: &Path, to: &Path) {
-    for entry in walkdir::WalkDir::new(from).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
+    for entry in walkdir::WalkDir::new(from).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file())
+    {
         let copy = to.join(entry.path().strip_prefix(from).unwrap());
         std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
         std::fs::write(copy, std::fs::read(entry.path()).unwrap()).unwrap();

@@ -74,9 +74,17 @@ impl Node {
         WRITER.write(folder.path()).unwrap();
         let files = [("till/till.log".to_owned(), folder.path().join("till/till.log"))].into();
         let settings = Settings { pod_logs, files, node: "node-1".into(), threads: 1, ..Settings::default() };
-        let mandate = Mandate { approved: Approved { policy: SHOP.policy.clone(), approval: None }, settings, pseudonyms: None };
+        let mandate =
+            Mandate { approved: Approved { policy: SHOP.policy.clone(), approval: None }, settings, pseudonyms: None };
         let store = Memory { fuse: disk.fuse.clone(), ..Memory::default() };
-        Self { folder, clock: TestClock::at("2027-01-01T12:00:00Z".parse().unwrap()), disk, store, mandate, process: None }
+        Self {
+            folder,
+            clock: TestClock::at("2027-01-01T12:00:00Z".parse().unwrap()),
+            disk,
+            store,
+            mandate,
+            process: None,
+        }
     }
 
     /// A container that the policy binds.
@@ -95,7 +103,10 @@ impl Node {
     pub fn try_start(&mut self) -> Result<(), AgentError> {
         self.clock.tick();
         let (spool, now) = (Arc::new(Spool::open(self.disk.clone())?), self.clock.now());
-        let (chain, key) = (chain_in(&spool, &self.mandate.settings.node, "memory")?, KeyFile::read(self.folder.path().join("signing.key"))?);
+        let (chain, key) = (
+            chain_in(&spool, &self.mandate.settings.node, "memory")?,
+            KeyFile::read(self.folder.path().join("signing.key"))?,
+        );
         let outlet = ArchiveOutlet::new(Arc::new(self.store.clone()), chain, key, self.clock.clone(), 0);
         let mut agent = Agent::new(self.mandate.clone(), spool.clone(), Limit(None), Arc::default(), now)?;
         let mut discovery = Discovery::new(agent.bindings(), true);
@@ -223,7 +234,10 @@ impl Node {
         use auditsink::query::{Options, Session};
         let mut catalog = self.catalog();
         block_on(async {
-            let (policies, options) = (catalog.policies().await.unwrap(), Options { verifies: true, cites: true, memory: 64 << 20, pseudonyms: None });
+            let (policies, options) = (
+                catalog.policies().await.unwrap(),
+                Options { verifies: true, cites: true, memory: 64 << 20, pseudonyms: None },
+            );
             let session = Session::new(catalog, &policies, options).unwrap();
             let batches = session.plan(sql, &Default::default()).await.unwrap().0.collect().await.unwrap();
             assert_eq!(session.findings(), []);

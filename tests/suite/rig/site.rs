@@ -96,7 +96,13 @@ impl Site {
     /// `words` are split at spaces. Variables point every command at this site's folders and keys.
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_auditsink"));
-        let places = [("ARCHIVE", "archive"), ("POD_LOGS", "pods"), ("STATE", "state"), ("KEY", "keys/signing.pub"), ("SIGNING_KEY", "keys/signing.key")];
+        let places = [
+            ("ARCHIVE", "archive"),
+            ("POD_LOGS", "pods"),
+            ("STATE", "state"),
+            ("KEY", "keys/signing.pub"),
+            ("SIGNING_KEY", "keys/signing.key"),
+        ];
         command.env_clear().envs(places.map(|(name, path)| (format!("AUDITSINK_{name}"), path)));
         command.env("AUDITSINK_NODE", "node-1").env("RUST_LOG", "trace").env("AWS_EC2_METADATA_DISABLED", "true");
         command.current_dir(self.0.path()).args(words.split(' '));
@@ -113,7 +119,9 @@ impl Site {
 
     /// Its log goes to `log` in the site.
     pub fn spawn(&self, words: &str) -> Running {
-        Running(self.command(words).stdin(Stdio::null()).stderr(super::logs::append_to(&self.path("log"))).spawn().unwrap())
+        Running(
+            self.command(words).stdin(Stdio::null()).stderr(super::logs::append_to(&self.path("log"))).spawn().unwrap(),
+        )
     }
 
     pub fn files(&self, folder: &str) -> Vec<PathBuf> {
@@ -123,7 +131,10 @@ impl Site {
 
     /// What a plain Parquet reader sees.
     pub fn rows(&self, table: &str) -> Vec<Row> {
-        self.files(&format!("archive/tables/{table}")).into_iter().flat_map(|file| parquet_rows(std::fs::read(file).unwrap().into())).collect()
+        self.files(&format!("archive/tables/{table}"))
+            .into_iter()
+            .flat_map(|file| parquet_rows(std::fs::read(file).unwrap().into()))
+            .collect()
     }
 
     #[track_caller]

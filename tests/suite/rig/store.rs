@@ -46,7 +46,10 @@ impl Memory {
 
     /// What a plain Parquet reader sees.
     pub fn rows(&self, table: &str) -> Vec<Row> {
-        self.paths(&format!("tables/{table}/")).iter().flat_map(|path| super::parquet_rows(self.objects()[path].clone())).collect()
+        self.paths(&format!("tables/{table}/"))
+            .iter()
+            .flat_map(|path| super::parquet_rows(self.objects()[path].clone()))
+            .collect()
     }
 
     fn step(&self) -> Result<()> {
@@ -67,7 +70,8 @@ impl Store for Memory {
     async fn create(&self, path: &str, bytes: Bytes, digest: Digest, _: Retention) -> Result<Created> {
         assert_eq!(Digest::of(&bytes), digest, "{path}");
         self.step()?;
-        let (fault, unavailable) = (self.faults.lock().unwrap().pop_front(), || StoreError::Unavailable("injected".into()));
+        let (fault, unavailable) =
+            (self.faults.lock().unwrap().pop_front(), || StoreError::Unavailable("injected".into()));
         if let Some(Fault::Refused) = fault {
             return Err(unavailable());
         }
@@ -78,12 +82,22 @@ impl Store for Memory {
     }
 
     async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
-        let version = |(path, bytes): (&String, &Bytes)| Version { path: path.clone(), id: None, size: bytes.len() as u64, is_current: true, kind: VersionKind::Object };
+        let version = |(path, bytes): (&String, &Bytes)| Version {
+            path: path.clone(),
+            id: None,
+            size: bytes.len() as u64,
+            is_current: true,
+            kind: VersionKind::Object,
+        };
         Ok(self.objects().iter().filter(|(path, _)| path.starts_with(prefix)).map(version).filter(&*keep).collect())
     }
 
     async fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        let names: BTreeSet<_> = self.paths(folder).iter().filter_map(|path| Some(path[folder.len()..].split_once('/')?.0.to_owned())).collect();
+        let names: BTreeSet<_> = self
+            .paths(folder)
+            .iter()
+            .filter_map(|path| Some(path[folder.len()..].split_once('/')?.0.to_owned()))
+            .collect();
         Ok(names.into_iter().collect())
     }
 

@@ -66,5 +66,8 @@ fn the_promises_hold_after_a_crash_at_every_durable_step() {
 #[test]
 fn the_oracle_notices_when_commits_are_acted_on_before_they_are_durable() {
     let totals = run_all((0..24).map(|seed| Plan { seed, disk_lies: true, ..Plan::default() }));
-    assert!(totals.failures.iter().any(|broken| broken.contains("stored twice") || broken.contains("verify fails")), "{totals:#?}");
+    assert!(
+        totals.failures.iter().any(|broken| broken.contains("stored twice") || broken.contains("verify fails")),
+        "{totals:#?}"
+    );
 }

@@ -78,7 +78,8 @@ impl World {
         node.disk.lies.store(plan.disk_lies, std::sync::atomic::Ordering::Relaxed);
         node.disk.fuse.restart(plan.crash_at.unwrap_or(0));
         let (records, printed, exposed, at_risk, pods) = Default::default();
-        let mut world = Self { node, records, printed, exposed, crashes: 0, at_risk, pods, is_calm: random.bool(), random, plan };
+        let mut world =
+            Self { node, records, printed, exposed, crashes: 0, at_risk, pods, is_calm: random.bool(), random, plan };
         for _ in 0..if plan.crash_at.is_some() { 60 } else { 200 } {
             if world.random.u32(..100) < 70 { world.kubelet_acts() } else { world.agent_acts() }
         }
@@ -134,11 +135,21 @@ impl World {
             20..50 => _ = self.attempt(Node::try_step),
             50..70 => _ = self.attempt(Node::try_upload),
             70..76 => _ = self.rest(),
-            76..82 => self.node.store.faults.lock().unwrap().push_back([Fault::Refused, Fault::ReplyLost][self.random.usize(..2)]),
+            76..82 => self
+                .node
+                .store
+                .faults
+                .lock()
+                .unwrap()
+                .push_back([Fault::Refused, Fault::ReplyLost][self.random.usize(..2)]),
             82..86 => self.node.clock.advance(Duration::from_secs([3, 70, 40_000][self.random.usize(..3)])),
             86..90 => {
                 self.attempt(Node::try_stop);
-                self.exposed.extend(std::mem::take(&mut self.at_risk).into_iter().filter(|name| self.pods.iter().any(|pod| pod.logs.pod == *name && pod.unfinished.is_some())));
+                self.exposed.extend(
+                    std::mem::take(&mut self.at_risk)
+                        .into_iter()
+                        .filter(|name| self.pods.iter().any(|pod| pod.logs.pod == *name && pod.unfinished.is_some())),
+                );
             }
             90..93 if may_crash => self.crash(),
             _ if may_crash => self.node.disk.fuse.blow_at(self.node.disk.fuse.steps() + self.random.u64(1..12)),
@@ -149,7 +160,12 @@ impl World {
     fn kubelet_acts(&mut self) {
         if self.pods.is_empty() || (self.pods.len() < 3 && self.random.u32(..12) == 0) {
             let name = format!("p{}", self.printed.len());
-            self.pods.push(Pod { logs: self.node.container(&name), rotation: Rotation::Idle, unfinished: None, has_unseen: true });
+            self.pods.push(Pod {
+                logs: self.node.container(&name),
+                rotation: Rotation::Idle,
+                unfinished: None,
+                has_unseen: true,
+            });
             self.printed.insert(name, Printed::default());
         }
         let index = self.random.usize(..self.pods.len());
@@ -177,7 +193,10 @@ impl World {
 
     fn print(&mut self, index: usize) {
         if self.pods[index].unfinished.is_none() {
-            let (n, leak) = (self.records.len() as u64, format!(r#","customer_note":"{SECRET}","{SECRET}":1,"outcome":"{SECRET}""#));
+            let (n, leak) = (
+                self.records.len() as u64,
+                format!(r#","customer_note":"{SECRET}","{SECRET}":1,"outcome":"{SECRET}""#),
+            );
             let (line, n) = match self.random.u32(..10) {
                 0..5 => (refund(n), Some(n)),
                 5..7 => (refund_with(n, &leak), Some(n)),
@@ -211,7 +230,8 @@ impl World {
         }
         let pod = &self.pods[index];
         delete(pod);
-        if pod.has_unseen || !self.node.is_running() { &mut self.exposed } else { &mut self.at_risk }.insert(pod.logs.pod.clone());
+        if pod.has_unseen || !self.node.is_running() { &mut self.exposed } else { &mut self.at_risk }
+            .insert(pod.logs.pod.clone());
     }
 
     /// One step of a rotation, so that anything can happen between two.
@@ -251,7 +271,8 @@ impl World {
         if let Some(old) = self.pods[index].logs.restart.checked_sub(1) {
             self.deleting(index, |pod| {
                 let entries = pod.logs.folder.read_dir().unwrap().map(Result::unwrap);
-                let old = entries.filter(|entry| entry.file_name().to_str().unwrap().starts_with(&format!("{old}.log")));
+                let old =
+                    entries.filter(|entry| entry.file_name().to_str().unwrap().starts_with(&format!("{old}.log")));
                 old.for_each(|entry| std::fs::remove_file(entry.path()).unwrap());
             });
         }

@@ -26,7 +26,9 @@ pub fn check(world: &World) -> Result<usize, String> {
     let node = &world.node;
     let [rows, gaps, rejections] = [REFUNDS, GAPS, REJECTIONS].map(|table| node.store.rows(table));
     let decoded = serde_json::to_vec(&[&rows, &gaps, &rejections]).unwrap();
-    let leaks = holds_secret(&decoded) || holds_secret(&node.disk.bytes()) || node.store.objects().values().any(|file| holds_secret(file));
+    let leaks = holds_secret(&decoded)
+        || holds_secret(&node.disk.bytes())
+        || node.store.objects().values().any(|file| holds_secret(file));
     require!(!leaks, "content escaped");
 
     let mut stored = BTreeMap::new();
@@ -37,7 +39,12 @@ pub fn check(world: &World) -> Result<usize, String> {
         require!(stored.insert(n, row).is_none(), "record {n} is stored twice");
     }
     let outcome = node.verify().outcome;
-    require!(outcome.ok && outcome.unfinished.is_empty(), "verify fails: {:?} {:?}", outcome.findings, outcome.unfinished);
+    require!(
+        outcome.ok && outcome.unfinished.is_empty(),
+        "verify fails: {:?} {:?}",
+        outcome.findings,
+        outcome.unfinished
+    );
 
     let coverage = node.coverage();
     let tally = |pod: &str| {
@@ -46,9 +53,12 @@ pub fn check(world: &World) -> Result<usize, String> {
     };
     for (n, record) in world.records.iter().enumerate().filter(|(n, _)| !stored.contains_key(n)) {
         let (first, last) = record.times;
-        let is_in_gap = gaps.iter().any(|gap| gap["sink_pod"] == record.pod && time(gap, "from_time") <= Some(last) && time(gap, "to_time") >= Some(first));
+        let is_in_gap = gaps.iter().any(|gap| {
+            gap["sink_pod"] == record.pod && time(gap, "from_time") <= Some(last) && time(gap, "to_time") >= Some(first)
+        });
         // Nothing on the node shows a pod that came and went while no agent ran.
-        let is_in_silence = tally(&record.pod).is_none() && coverage.silences.iter().any(|silence| silence.overlaps(Some(first), Some(last)));
+        let is_in_silence = tally(&record.pod).is_none()
+            && coverage.silences.iter().any(|silence| silence.overlaps(Some(first), Some(last)));
         require!(is_in_gap || is_in_silence, "record {n} of {} at {first} was lost in silence", record.pod);
         require!(world.exposed.contains(&record.pod), "record {n} of {} was lost without cause", record.pod);
     }
@@ -56,15 +66,32 @@ pub fn check(world: &World) -> Result<usize, String> {
         let pod = gap["sink_pod"].as_str().unwrap_or_default();
         require!(world.exposed.contains(pod), "{pod} has a gap without cause: {}", gap["reason"]);
     }
-    require!(coverage.gaps.len() == gaps.len(), "the manifests have {} gaps, and the table {}", coverage.gaps.len(), gaps.len());
+    require!(
+        coverage.gaps.len() == gaps.len(),
+        "the manifests have {} gaps, and the table {}",
+        coverage.gaps.len(),
+        gaps.len()
+    );
 
     for (pod, printed) in &world.printed {
         let of_pod = |row: &&Row| row["sink_pod"] == *pod;
-        let (admitted, rejected) = (rows.iter().filter(of_pod).count() as u64, rejections.iter().filter(of_pod).map(|row| row["count"].as_u64().unwrap()).sum());
-        let (lines, noise, counted) = tally(pod).map_or((0, 0, (0, 0)), |tally| (tally.lines, tally.noise, (tally.admitted.values().sum(), tally.rejected)));
-        require!(counted == (admitted, rejected) && lines == noise + admitted + rejected, "the counts of {pod} do not reconcile");
+        let (admitted, rejected) = (
+            rows.iter().filter(of_pod).count() as u64,
+            rejections.iter().filter(of_pod).map(|row| row["count"].as_u64().unwrap()).sum(),
+        );
+        let (lines, noise, counted) = tally(pod).map_or((0, 0, (0, 0)), |tally| {
+            (tally.lines, tally.noise, (tally.admitted.values().sum(), tally.rejected))
+        });
+        require!(
+            counted == (admitted, rejected) && lines == noise + admitted + rejected,
+            "the counts of {pod} do not reconcile"
+        );
         let is_whole = (lines, rejected) == (printed.lines, printed.malformed);
-        require!(is_whole || world.exposed.contains(pod), "{pod} printed {} lines, and {lines} were counted", printed.lines);
+        require!(
+            is_whole || world.exposed.contains(pod),
+            "{pod} printed {} lines, and {lines} were counted",
+            printed.lines
+        );
     }
     Ok(world.records.len() - stored.len())
 }
