@@ -56,7 +56,7 @@ impl<'a> RawLine<'a> {
 }
 
 /// The schemas admitted from one source, in order.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct GateId(usize);
 
 #[derive(Debug, thiserror::Error)]
@@ -174,6 +174,12 @@ impl Admitter {
     #[inline]
     pub fn may_matter(&self, gate: GateId, scan: &mut Scan, buffer: RawLine<'_>, line: Range<usize>) -> bool {
         line.len() > self.max_line || scan.hits(&self.gates[gate.0].needles, buffer, line)
+    }
+
+    /// A line of `buffer` that lies wholly between `from` and this is surely noise, unless it is too long.
+    #[inline]
+    pub fn next_hit(&self, gate: GateId, scan: &mut Scan, buffer: RawLine<'_>, from: usize) -> usize {
+        scan.next_hit(&self.gates[gate.0].needles, buffer, from)
     }
 
     /// As [`Self::may_matter`], for a line that is in no buffer with others.

@@ -102,6 +102,12 @@ impl Scan {
         self.nearest < line.end && self.advance(needles, buffer.0, line)
     }
 
+    #[inline]
+    pub(super) fn next_hit(&mut self, needles: &Needles, buffer: RawLine<'_>, from: usize) -> usize {
+        self.hits(needles, buffer, from..from + 1);
+        self.nearest
+    }
+
     fn advance(&mut self, needles: &Needles, buffer: &[u8], line: Range<usize>) -> bool {
         let Some(texts) = &needles.texts else { return true };
         let fresh = self.hits.is_empty();

@@ -46,7 +46,7 @@ pub fn dry_run(mandate: &Mandate, shows_unknown_keys: bool) -> Result<Preview, A
     let mut preview = Preview::default();
     tail.drain();
     while tail.progress() != Progress::CaughtUp {
-        tail.read(&mut readers, ROOM, now);
+        tail.read(&mut readers, 1, ROOM, now);
         for batch in readers[0].admitter.take() {
             preview
                 .first_rows

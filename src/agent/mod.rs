@@ -1,4 +1,4 @@
-//! Tail, admit and spool, joined. [`Agent`] takes one step at a time and starts no thread, so that a simulation can
+//! Tail, admit and spool, joined. [`Agent`] takes one step at a time and leaves no thread running, so that a simulation can
 //! drive it; `run` gives it discovery, an uploader and a clock.
 
 mod drift;
@@ -104,12 +104,34 @@ pub struct Agent {
     metrics: Arc<Metrics>,
     drift: DriftLog,
     period: Period,
+    /// Only between two steps of a backlog.
+    sealing: Option<Seal>,
     /// Sources were found or lost since the last commit, which a restart must know to tell what it missed.
     has_news: bool,
     last_step: Now,
     committed_at: Instant,
     measured_at: Instant,
     sealed_at: Instant,
+}
+
+/// A period that has ended, and is not yet durable.
+struct Seal {
+    kind: Option<Kind>,
+    report: Report,
+    batches: Vec<Batch>,
+    positions: Vec<Position>,
+    next: Period,
+}
+
+impl Seal {
+    fn commit(self, spool: &Spool, limit: Limit) -> Result<(), SpoolError> {
+        spool.commit(|change| {
+            change.set_positions(&self.positions)?;
+            change.set_period(&self.next)?;
+            let kind = |objects| self.kind.unwrap_or(if objects > 0 { Kind::Data } else { Kind::Heartbeat });
+            change.seal(self.batches, limit, |objects| Report { kind: kind(objects), ..self.report })
+        })
+    }
 }
 
 /// Seals what a crash left, under the policy that admitted it. Returns what the last run followed.
@@ -145,6 +167,7 @@ impl Agent {
             tail: tail.map_err(|_| SpoolError::Damaged)?,
             period: Period { report: mandate.report(Kind::Start, now.wall), is_closed: false },
             drift: DriftLog::default(),
+            sealing: None,
             has_news: false,
             last_step: now,
             committed_at: now.steady,
@@ -199,9 +222,12 @@ impl Agent {
         let settings = &self.mandate.settings;
         let flush_size = settings.flush_size.min(settings.spool_size as usize);
         let room = flush_size.saturating_sub(self.spool.unsealed_bytes() as usize);
-        if !is_paused {
-            self.metrics.read_bytes.inc_by(self.tail.read(&mut self.readers, room, now));
-        }
+        if is_paused {
+            self.finish_seal()
+        } else {
+            self.read(if self.sealing.is_some() { flush_size } else { room }, now)
+        }?;
+        let room = flush_size.saturating_sub(self.spool.unsealed_bytes() as usize);
         let progress = if is_paused { Progress::Waiting } else { self.tail.progress() };
         if now.steady >= self.measured_at + Duration::from_secs(1)
             && (progress != Progress::CaughtUp || self.metrics.is_behind())
@@ -218,12 +244,31 @@ impl Agent {
         let is_urgent = progress != Progress::Behind && !self.tail.is_draining() && (pending > 0 || self.has_news);
         let is_light = pending < flush_size / 8;
         if is_due || (has_rows && pending >= room) {
-            self.seal(None, now)?;
+            self.sealing = Some(self.end_period(None, now));
+            (progress != Progress::Behind).then(|| self.finish_seal()).transpose()?;
         } else if is_urgent || (is_light && since_commit >= IDLE_COMMIT && self.tail.is_dirty()) {
             self.commit(now)?;
         }
         self.metrics.note_step(&self.spool, self.mandate.settings.spool_size, is_paused);
         Ok(progress)
+    }
+
+    /// Meanwhile another thread seals what the step before read. That commit is durable before any later one begins.
+    fn read(&mut self, room: usize, now: Now) -> Result<(), SpoolError> {
+        let threads = self.readers.len();
+        if threads == 1 {
+            self.finish_seal()?;
+        }
+        std::thread::scope(|scope| {
+            let sealing = self.sealing.take().map(|seal| scope.spawn(|| seal.commit(&self.spool, self.limit)));
+            self.metrics.read_bytes.inc_by(self.tail.read(
+                &mut self.readers,
+                threads - usize::from(sealing.is_some()),
+                room,
+                now,
+            ));
+            sealing.map_or(Ok(()), |thread| thread.join().expect("sealing does not panic"))
+        })
     }
 
     /// When the next step is due if nothing happens.
@@ -267,8 +312,17 @@ impl Agent {
         })
     }
 
-    /// Ends the period with a parcel of the given kind, or else data or a heartbeat.
     fn seal(&mut self, kind: Option<Kind>, now: Now) -> Result<(), SpoolError> {
+        self.finish_seal()?;
+        self.end_period(kind, now).commit(&self.spool, self.limit)
+    }
+
+    fn finish_seal(&mut self) -> Result<(), SpoolError> {
+        self.sealing.take().map_or(Ok(()), |seal| seal.commit(&self.spool, self.limit))
+    }
+
+    /// Ends the period with a parcel of the given kind, or else data or a heartbeat.
+    fn end_period(&mut self, kind: Option<Kind>, now: Now) -> Seal {
         self.measure(now);
         let batches = self.take_rows(now);
         self.readers.iter_mut().for_each(|reader| reader.admitter.end_period());
@@ -281,14 +335,7 @@ impl Agent {
         let next = Period { report: next, is_closed };
         let ended = std::mem::replace(&mut self.period, next).report;
         self.sealed_at = now.steady;
-        self.spool.commit(|change| {
-            change.set_positions(&positions)?;
-            change.set_period(&self.period)?;
-            change.seal(batches, self.limit, |objects| {
-                let kind = kind.unwrap_or(if objects > 0 { Kind::Data } else { Kind::Heartbeat });
-                Report { kind, sources, next_due, ..ended }
-            })
-        })
+        Seal { kind, report: Report { sources, next_due, ..ended }, batches, positions, next: self.period.clone() }
     }
 
     /// Seals what the old policy admitted, and goes on under the new. Discovery must be given the new bindings.

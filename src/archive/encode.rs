@@ -9,7 +9,7 @@ use arrow_schema::DataType;
 use bytes::Bytes;
 use jiff::Timestamp;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowWriterOptions, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowWriterOptions, compute_leaves};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
@@ -20,8 +20,6 @@ use super::manifest::Rows;
 use crate::digest::Digest;
 use crate::provenance::day_of;
 
-/// Starting a thread costs about as much as encoding a few hundred rows.
-const ROWS_WORTH_THREADS: usize = 4096;
 const FOOTER_FOR_A_COLUMN: usize = 256;
 
 /// A Parquet file whose bytes are fixed, before a manifest gives it a name.
@@ -52,20 +50,15 @@ pub fn seal(table: &str, batches: &[RecordBatch]) -> Result<(Sealed, Bytes), Par
     let schema = batches[0].schema();
     let (mut file, factory) =
         ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?.into_serialized_writer()?;
-    let count: usize = batches.iter().map(RecordBatch::num_rows).sum();
-    let mut threads = vec![(); if count < ROWS_WORTH_THREADS { 1 } else { crate::parallel::threads() }];
-    // One column at a time, so that only one column's pages and compressor are in memory for each thread.
+    // One column at a time, so that only one column's pages and compressor are in memory.
+    let encode = |(index, mut writer): (usize, ArrowColumnWriter)| {
+        for batch in batches {
+            compute_leaves(schema.field(index), batch.column(index))?.iter().try_for_each(|leaf| writer.write(leaf))?;
+        }
+        writer.close()
+    };
     let chunks =
-        crate::parallel::map(&mut threads, factory.create_column_writers(0)?.into_iter().enumerate(), |(), column| {
-            let (index, mut writer) = column;
-            for batch in batches {
-                compute_leaves(schema.field(index), batch.column(index))?
-                    .iter()
-                    .try_for_each(|leaf| writer.write(leaf))?;
-            }
-            writer.close()
-        });
-    let chunks = chunks.into_iter().collect::<Result<Vec<_>, _>>()?;
+        factory.create_column_writers(0)?.into_iter().enumerate().map(encode).collect::<Result<Vec<_>, _>>()?;
     file.inner_mut()
         .reserve(chunks.iter().map(|chunk| chunk.close().bytes_written as usize + FOOTER_FOR_A_COLUMN).sum());
     let mut group = file.next_row_group()?;

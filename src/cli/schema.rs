@@ -98,7 +98,8 @@ pub enum Schema {
     },
     /// Print the JSON Schema of a kind of file, for editors
     #[command(after_help = "Example:\n  auditsink schema json-schema pipeline > pipeline.json")]
-    JsonSchema { kind: FileKind },
+    #[command(name = "json-schema")]
+    ForEditors { kind: FileKind },
 }
 
 impl Schema {
@@ -137,7 +138,7 @@ impl Schema {
                 Ok(true)
             }
             Self::Approve { pipeline, ssh_key } => approve(&pipeline, ssh_key.as_deref()),
-            Self::JsonSchema { kind } => print_json(&match kind {
+            Self::ForEditors { kind } => print_json(&match kind {
                 FileKind::Schema => schemars::schema_for!(policy::SchemaFile),
                 FileKind::Pipeline => schemars::schema_for!(policy::PipelineFile),
                 FileKind::Patterns => schemars::schema_for!(policy::PatternsFile),

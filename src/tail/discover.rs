@@ -185,9 +185,7 @@ impl Discovery {
 
     fn watch(&mut self, folder: &Path, spot: &Spot, container: Option<&str>, holds_logs: bool) {
         match self.notify.watch(folder, holds_logs) {
-            Some(watch) => {
-                drop(self.watches.entry(watch).or_default().insert((spot.clone(), container.map(Into::into))))
-            }
+            Some(watch) => _ = self.watches.entry(watch).or_default().insert((spot.clone(), container.map(Into::into))),
             None => drop(self.unwatched.insert(spot.clone())),
         }
     }

@@ -11,10 +11,10 @@ mod log;
 mod notify;
 mod read;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU32;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use governor::{Quota, RateLimiter};
@@ -31,6 +31,8 @@ use crate::provenance::{GapReason, Origin, Position, Tally};
 
 /// containerd empties its old writer after it has opened the new file.
 const GRACE: Duration = Duration::from_millis(100);
+/// After this much of a backlog, the agent sees to its other work.
+const ROUND_BYTES: u64 = 32 << 20;
 
 pub struct Tail {
     followers: BTreeMap<Origin, Follower>,
@@ -187,8 +189,9 @@ impl Tail {
         }
     }
 
-    /// Gives each source a turn, or fewer if a reader's rows reach `room` first. Returns the bytes read.
-    pub fn read(&mut self, readers: &mut [Reader], room: usize, now: Now) -> u64 {
+    /// Gives each source a turn, and more to those that are behind, until the rows reach `room`. It uses no more than
+    /// `threads` of the readers. Returns the bytes read.
+    pub fn read<'a>(&'a mut self, readers: &mut [Reader], threads: usize, room: usize, now: Now) -> u64 {
         let is_due = |f: &Follower| f.binding.is_some() && !(self.is_draining && f.progress == Progress::CaughtUp);
         let mut due: Vec<_> = self.followers.values_mut().filter(|follower| is_due(follower)).collect();
         let start = self.next % due.len().max(1);
@@ -196,19 +199,32 @@ impl Tail {
         let decoders = due.iter().flat_map(|follower| &follower.cursor.logs).filter(|log| log.unzip.is_some()).count();
         let grace = if self.is_draining { Duration::ZERO } else { GRACE };
         let round = Round { now, grace, decoders: &AtomicUsize::new(decoders) };
-        let busy = due.iter().filter(|follower| follower.progress == Progress::Behind).count().clamp(1, readers.len());
-        let (room, is_full) = (room / busy, AtomicBool::new(false));
-        let turns = crate::parallel::map(&mut readers[..busy], due.into_iter(), |reader, follower| {
-            if is_full.load(Relaxed) {
-                follower.progress = Progress::Behind;
-                return None;
+        let busy = due.iter().filter(|follower| follower.progress == Progress::Behind).count().clamp(1, threads);
+        let rows: Vec<_> = readers.iter().map(|reader| AtomicUsize::new(reader.admitter.pending_bytes())).collect();
+        let (sources, queue) = (due.len(), Mutex::new((VecDeque::from(due), 0, 0)));
+        let next = |last: Option<(&'a mut Follower, u64)>| {
+            let (queue, turns, read) = &mut *queue.lock().expect("no reader panics");
+            if let Some((follower, bytes)) = last {
+                *read += bytes;
+                queue.extend(Some(follower).filter(|follower| bytes > 0 && follower.progress == Progress::Behind));
             }
-            let read = follower.turn(reader, &round);
-            is_full.fetch_or(read > 0 && reader.admitter.pending_bytes() > room, Relaxed);
-            Some(read)
+            let is_full =
+                *read > 0 && rows.iter().map(|bytes| bytes.load(Relaxed)).fold(0, usize::saturating_add) >= room;
+            let has_had_enough = *turns >= sources && *read >= ROUND_BYTES;
+            queue.pop_front_if(|_| !is_full && !has_had_enough).inspect(|_| *turns += 1)
+        };
+        crate::parallel::map(&mut vec![(); busy], readers[..busy].iter_mut().zip(&rows), |(), (reader, rows)| {
+            let mut last = None;
+            while let Some(follower) = next(last) {
+                let read = follower.turn(reader, &round);
+                (read > 0).then(|| rows.store(reader.admitter.pending_bytes(), Relaxed));
+                last = Some((follower, read));
+            }
         });
-        self.next = start + turns.iter().take_while(|turn| turn.is_some()).count();
-        turns.into_iter().flatten().sum()
+        let (left, turns, read) = queue.into_inner().expect("no reader panics");
+        left.into_iter().for_each(|follower| follower.progress = Progress::Behind);
+        self.next = start + turns;
+        read
     }
 
     pub fn progress(&self) -> Progress {

@@ -2,9 +2,10 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
+use memchr::memmem::Finder;
 
 use super::frame::{self, Frame};
 use super::log::{Log, Run};
@@ -13,6 +14,7 @@ use crate::provenance::{Gap, GapReason, LogId, Origin, Place, Tally};
 
 /// Small enough to stay in a core's cache between the copy and the searches.
 const READ_BYTES: usize = 64 << 10;
+const SHORTEST_STRETCH: usize = 1024;
 /// What a runtime's wrapping may add to a line.
 const FRAME_BYTES: usize = 128 << 10;
 
@@ -120,8 +122,12 @@ impl Pass<'_> {
             let end = memchr::memchr(b'\n', buffer);
             (self.log.is_skipping, start) = (end.is_none(), end.map_or(buffer.len(), |end| end + 1));
         }
-        let from = start;
-        for end in memchr::memchr_iter(b'\n', &buffer[from..]).map(|end| from + end) {
+        let mut from = 0;
+        loop {
+            if let Some(line) = is_framed.then(|| self.pass_noise(buffer, start, &mut from, &mut scans)).flatten() {
+                (start, last) = (line.end + 1, line);
+            }
+            let Some(end) = memchr::memchr(b'\n', &buffer[start..]).map(|end| start + end) else { break };
             if buffer[start] == 0 {
                 start = self.pass_nuls(buffer, start..end, &last, is_framed);
             }
@@ -140,6 +146,43 @@ impl Pass<'_> {
         }
         self.note_time(&buffer[last], is_framed);
         start
+    }
+
+    /// Counts a stretch of lines as noise without looking at each, if no marker, partial frame or NUL is in it.
+    /// Returns its last line. It does not try before `from`.
+    #[inline]
+    fn pass_noise(
+        &mut self,
+        buffer: &[u8],
+        start: usize,
+        from: &mut usize,
+        scans: &mut [Scan; 2],
+    ) -> Option<Range<usize>> {
+        static PARTIAL: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(" P"));
+        if start < *from || !buffer.get(start)?.is_ascii_digit() || self.log.runs.iter().any(Option::is_some) {
+            return None;
+        }
+        let admitter = &self.reader.admitter;
+        let hits = (0..2).filter_map(|stream| {
+            Some(admitter.next_hit(self.gates[stream]?, &mut scans[self.scan_of(stream)], RawLine::new(buffer), start))
+        });
+        let end = hits.fold(buffer.len().min(start + admitter.max_line()), usize::min);
+        let mut stretch = buffer.get(start..end).filter(|stretch| stretch.len() >= SHORTEST_STRETCH)?;
+        stretch = &stretch[..PARTIAL.find(stretch).unwrap_or(stretch.len())];
+        stretch = &stretch[..memchr::memchr(0, stretch).unwrap_or(stretch.len())];
+        if stretch.len() < SHORTEST_STRETCH {
+            // Text can be full of either, and then trying again at each line would cost more than it saves.
+            *from = start + 8 * SHORTEST_STRETCH;
+        }
+        let mut ends = memchr::memchr_iter(b'\n', stretch);
+        let (end, before) = (ends.next_back()?, ends.next_back());
+        self.tally.add_noise(1 + u64::from(before.is_some()) + ends.count() as u64);
+        Some(start + before.map_or(0, |before| before + 1)..start + end)
+    }
+
+    /// Streams that admit the same schemas share a scan.
+    fn scan_of(&self, stream: usize) -> usize {
+        usize::from(self.gates[stream] != self.gates[0])
     }
 
     fn time_of(&self, line: &[u8], is_framed: bool) -> Option<Timestamp> {
@@ -188,11 +231,11 @@ impl Pass<'_> {
         if frame.is_partial || self.log.runs[frame.stream].is_some() {
             return self.join(frame, line, decoded, offset);
         }
-        let admitter = &mut self.reader.admitter;
+        let (scan, admitter) = (self.scan_of(frame.stream), &self.reader.admitter);
         let may_matter = match frame.is_quoted {
             false => admitter.may_matter(
                 gate,
-                &mut scans[frame.stream],
+                &mut scans[scan],
                 RawLine::new(buffer),
                 range.start + frame.text.start..range.end,
             ),

@@ -322,7 +322,7 @@ fn deleted_files_beyond_the_cap_are_abandoned_as_a_gap() {
     node.mandate.settings.max_deleted = 1 << 10;
     let mut pod = node.container("a");
     node.start();
-    pod.write(format!("2027-01-01T12:00:00Z stdout F {}\n", "x".repeat(1000)).repeat(9000));
+    pod.write(format!("2027-01-01T12:00:00Z stdout F {}\n", "x".repeat(1000)).repeat(40_000));
     pod.refunds(0..1);
     pod.delete();
     node.clock.advance(Duration::from_secs(1));
@@ -353,12 +353,42 @@ fn dockers_files_behind_symlinks_give_the_same_rows() {
 }
 
 #[test]
+fn long_stretches_of_noise_are_counted_exactly_on_any_number_of_threads() {
+    for threads in [1, 3] {
+        let (mut node, mut random, mut n) = (Node::new(), fastrand::Rng::with_seed(1), 0);
+        (node.mandate.settings.threads, node.mandate.settings.flush_size) = (threads, 1 << 10);
+        for name in ["a", "b", "c"] {
+            let mut pod = node.container(name);
+            for _ in 0..12_000 {
+                match random.u32(..200) {
+                    0 => {
+                        pod.frame("stdout P", &refund(n)[..25]);
+                        pod.print(&refund(n)[25..]);
+                        n += 1;
+                    }
+                    1 => {
+                        pod.print(refund(n));
+                        n += 1;
+                    }
+                    2 => _ = (pod.frame("stderr P", "half"), pod.frame("stderr F", "and half")),
+                    3 => _ = pod.print("a POST, a \0 and a \\u0061"),
+                    _ => _ = pod.print(noise()),
+                }
+            }
+        }
+        node.once();
+        node.expect(0..n, &[]);
+        assert!(node.coverage().nodes[0].sources.iter().all(|source| source.tally.lines == 12_000));
+    }
+}
+
+#[test]
 fn a_huge_log_starves_no_other() {
     let (mut node, mut huge) = running();
-    huge.write(format!("2027-01-01T12:00:00Z stdout F {}\n", "x".repeat(1000)).repeat(30_000));
+    huge.write(format!("2027-01-01T12:00:00Z stdout F {}\n", "x".repeat(1000)).repeat(80_000));
     node.container("z").refunds(0..1);
     node.clock.advance(Duration::from_secs(60));
-    assert_eq!(node.step(), Progress::Behind);
+    assert_eq!([node.step(), node.step()], [Progress::Behind; 2]);
     while node.try_upload().unwrap() {}
     assert_eq!(numbers(&node.store.rows(REFUNDS), "n"), [0]);
 }

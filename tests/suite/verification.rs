@@ -96,7 +96,8 @@ fn a_maintainer_cannot_sign_for_a_false_rollup_or_index() {
         (object.size, object.sha256) = (file.len() as u64, Digest::of(&file));
         node.store.objects().insert(object.path.clone(), file);
     };
-    let forgeries: [(&dyn Fn(&mut Plan), _); 3] = [
+    type Forge<'a> = &'a dyn Fn(&mut Plan);
+    let forgeries: [(Forge<'_>, _); 3] = [
         (
             &|plan| plan.rollups[0].rows.as_mut().unwrap().last -= jiff::SignedDuration::from_micros(1),
             Problem::WrongRollup,
