@@ -30,7 +30,7 @@ pub const TICK: Duration = Duration::from_millis(200);
 /// Positions with no rows behind them can wait: losing them costs only a little reading.
 const IDLE_COMMIT: Duration = Duration::from_secs(2);
 /// The agent steps at least this often, so a much longer wait means that it was frozen.
-pub const LONGEST_REST: Duration = Duration::from_secs(2);
+const LONGEST_REST: Duration = Duration::from_secs(4);
 const STALL: Duration = Duration::from_secs(10);
 /// However short the flush interval, an idle agent writes no more than one manifest in this time.
 const SHORTEST_HEARTBEAT: Duration = Duration::from_secs(1);

@@ -113,9 +113,6 @@ impl Station {
 
     fn start(&mut self, mandate: Mandate, watches: bool) -> Result<(Agent, Discovery), AgentError> {
         raise_open_files();
-        // Once it has seen a block this large freed, glibc keeps freed memory for the next object's rows, where it would
-        // otherwise hand it back and fault it in again.
-        drop(std::hint::black_box(Vec::<u8>::with_capacity(2 * mandate.settings.flush_size)));
         let now = SystemClock.now();
         let mut agent = Agent::new(mandate, self.spool.clone(), self.limit, self.metrics.clone(), now)?;
         let mut discovery = Discovery::new(agent.bindings(), watches);
@@ -132,6 +129,9 @@ impl Station {
 
     /// Reads what is there, stores it, and returns.
     pub fn once(mut self, mandate: Mandate) -> Result<(), AgentError> {
+        // Once it has seen a block this large freed, glibc keeps freed memory for the next object's rows, where it would
+        // otherwise hand it back and fault it in again.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(2 * mandate.settings.flush_size)));
         let (mut agent, discovery) = self.start(mandate, false)?;
         let mut signalled = None;
         let drained = self.drain(&mut agent, &mut signalled);
@@ -154,8 +154,10 @@ impl Station {
         tracing::info!(node = current.settings.node, policy = %current.approved.policy.digest(), "following logs");
         let mut signalled = None;
         while signalled.is_none() {
-            let began = SystemClock.now();
+            let (began, read) = (SystemClock.now(), self.metrics.read_bytes.get());
             let progress = agent.step(began)?;
+            let is_busy = self.metrics.read_bytes.get() > read;
+            watcher.set_busy(is_busy);
             self.uploader.ring();
             self.uploader.check(None)?;
             if let Some(loaded) = reload.check() {
@@ -165,8 +167,8 @@ impl Station {
             let soon = began.steady + tick;
             let mut next = match progress {
                 Progress::Behind => began.steady,
-                Progress::Waiting => soon,
-                Progress::CaughtUp => agent.due().max(soon),
+                Progress::CaughtUp if !is_busy => agent.due().max(soon),
+                Progress::CaughtUp | Progress::Waiting => soon,
             };
             while let Ok(event) = self.events.1.recv_timeout(next.saturating_duration_since(Instant::now())) {
                 match event {

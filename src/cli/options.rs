@@ -46,7 +46,7 @@ pub struct AgentOptions {
     /// Seal an object at this age [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = settings::parse_flush_interval)]
     pub flush_interval: Option<Duration>,
-    /// Seal an object when its rows take this much memory [default: 8MiB]
+    /// Seal an object when its rows take this much memory [default: 5MiB]
     #[arg(long, value_name = "SIZE", value_parser = settings::parse_flush_size)]
     pub flush_size: Option<usize>,
     /// Pause reading when this much waits to be uploaded [default: 1GiB]

@@ -103,7 +103,7 @@ impl Query {
             .map(|(name, value)| (name, Parameter { value: Some(value), arrow_type: None }))
             .collect();
         let run = async {
-            let rows = session.plan(&sql, &parameters).await?.0.execute_stream().await?;
+            let rows = query::execute(session.plan(&sql, &parameters).await?.0).await?;
             query::print(rows, self.format, std::io::BufWriter::new(std::io::stdout())).await
         };
         let outcome =

@@ -126,7 +126,7 @@ impl Run<'_> {
     async fn select(&self, sql: &str, place: &[&str]) -> Result<Found, Problem> {
         let run = async {
             let (frame, tables) = self.session.plan(sql, &self.parameters).await?;
-            let stream = frame.limit(0, Some(MAX_ROWS + 1))?.execute_stream().await?;
+            let stream = crate::query::execute(frame.limit(0, Some(MAX_ROWS + 1))?).await?;
             let (columns, batches): (_, Vec<_>) = (stream.schema(), stream.try_collect().await?);
             let rows = batches.iter().map(try_to_json).collect::<Result<Vec<_>, _>>()?.concat();
             if rows.len() > MAX_ROWS {

@@ -45,7 +45,7 @@ impl Default for Settings {
             signing_key: None,
             pseudonym_key: None,
             flush_interval: Duration::from_secs(60),
-            flush_size: 8 << 20,
+            flush_size: 5 << 20,
             spool_size: 1 << 30,
             max_line: 1 << 20,
             max_depth: 64,

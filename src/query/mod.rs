@@ -15,11 +15,14 @@ use arrow_schema::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, ScalarValue, plan_err};
 use datafusion::datasource::MemTable;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext, lit};
+use futures::StreamExt;
 
 pub use self::print::{Format, print};
 use self::scan::Scan;
@@ -79,6 +82,21 @@ fn with_distinct_names(rows: DataFrame) -> Result<DataFrame> {
         Expr::from(column.clone()).alias(if is_shared(column) { column.flat_name() } else { column.name.clone() })
     };
     if columns.iter().any(is_shared) { rows.select(columns.iter().map(named)) } else { Ok(rows) }
+}
+
+/// A hash join is the quickest, and can't spill. If one runs out of memory, the query starts over with joins that sort.
+pub async fn execute(rows: DataFrame) -> Result<SendableRecordBatchStream> {
+    let stream = rows.clone().execute_stream().await?;
+    let (columns, mut stream) = (stream.schema(), stream.fuse());
+    match stream.next().await {
+        Some(Err(error)) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
+            drop((stream, error));
+            let (mut state, plan) = rows.into_parts();
+            state.config_mut().options_mut().optimizer.prefer_hash_join = false;
+            DataFrame::new(state, plan).execute_stream().await
+        }
+        first => Ok(Box::pin(RecordBatchStreamAdapter::new(columns, futures::stream::iter(first).chain(stream)))),
+    }
 }
 
 impl Session {

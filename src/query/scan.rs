@@ -7,7 +7,8 @@ use arrow_schema::{DataType, Field, Fields, Schema as Columns, SchemaRef, TimeUn
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::config::TableParquetOptions;
-use datafusion::common::{ScalarValue, exec_datafusion_err};
+use datafusion::common::stats::Precision;
+use datafusion::common::{ScalarValue, Statistics, exec_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
@@ -110,7 +111,8 @@ impl Scan {
         Self { source, table: schema.table(), columns }
     }
 
-    async fn files(&self, window: Window) -> Result<Vec<PartitionedFile>> {
+    /// With how many rows they hold.
+    async fn files(&self, window: Window) -> Result<(Vec<PartitionedFile>, u64)> {
         let catalog = &self.source.catalog;
         let objects = catalog.entries.iter().filter_map(|entry| Some((&entry.object, entry.object.rows.as_ref()?)));
         let objects: Vec<(&Object, &Rows)> =
@@ -119,7 +121,7 @@ impl Scan {
         let folders: BTreeSet<_> =
             unlisted.filter_map(|(object, _)| Some(format!("{}/", object.path.rsplit_once('/')?.0))).collect();
         let listing = catalog.archive.list_all(folders).await.map_err(|error| exec_datafusion_err!("{error}"))?;
-        let mut files = Vec::new();
+        let (mut files, mut count) = (Vec::new(), 0);
         for (object, rows) in objects {
             let is_known = |problem| catalog.ledger.acknowledges(problem, &object.path);
             let versions = match listing.get(&object.path).or(catalog.listing.get(&object.path)) {
@@ -135,6 +137,7 @@ impl Scan {
                 ScalarValue::Utf8View(Some(object.path.clone())),
                 ScalarValue::TimestampMicrosecond(Some(object.expires.as_microsecond()), Some("UTC".into())),
             ];
+            count += rows.count;
             values.truncate(self.columns.table_partition_cols().len());
             let stored =
                 Stored { source: self.source.clone(), object: object.clone(), versions, chosen: Default::default() };
@@ -144,7 +147,7 @@ impl Scan {
                     .with_extension(Arc::new(stored)),
             );
         }
-        Ok(files)
+        Ok((files, count))
     }
 }
 
@@ -171,7 +174,10 @@ impl TableProvider for Scan {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let window = Window::of(filters);
         self.source.scans.lock().expect("no holder panics").push((self.table.clone(), window));
-        let groups = FileGroup::new(self.files(window).await?).split_files(state.config().target_partitions());
+        let (files, rows) = self.files(window).await?;
+        // A join holds its smaller side in memory. An exact count would answer `count(*)` without checking any object.
+        let statistics = Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(rows as usize));
+        let groups = FileGroup::new(files).split_files(state.config().target_partitions());
         let options =
             TableParquetOptions { global: state.config_options().execution.parquet.clone(), ..Default::default() };
         let source = ParquetSource::new(self.columns.clone())
@@ -180,6 +186,7 @@ impl TableProvider for Scan {
         // The store that this URL names is never asked for anything: `Readers` does all the reading.
         let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
             .with_file_groups(if groups.is_empty() { vec![FileGroup::default()] } else { groups })
+            .with_statistics(statistics)
             .with_projection_indices(projection.map(<[usize]>::to_vec))?
             .with_limit(limit);
         Ok(DataSourceExec::from_data_source(config.build()))

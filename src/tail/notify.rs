@@ -4,6 +4,7 @@ use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -103,6 +104,7 @@ impl Notify {
 pub struct Watcher {
     orders: mpsc::Sender<Arc<Bindings>>,
     bell: PipeWriter,
+    is_busy: Arc<AtomicBool>,
     thread: std::thread::JoinHandle<()>,
 }
 
@@ -110,6 +112,8 @@ impl Watcher {
     /// `report` gets what was seen, which is nothing when a log has only grown.
     pub fn spawn(mut discovery: Discovery, report: impl Fn(Vec<Sighting>) + Send + 'static) -> std::io::Result<Self> {
         let ((mut rung, bell), (orders, received)) = (std::io::pipe()?, mpsc::channel());
+        let is_busy = Arc::<AtomicBool>::default();
+        let is_agent_busy = is_busy.clone();
         let thread = std::thread::Builder::new().name("discover".into()).spawn(move || {
             let (mut surveyed, mut grew) = (Instant::now(), Instant::now());
             loop {
@@ -117,7 +121,8 @@ impl Watcher {
                 let idle =
                     if discovery.must_poll() { POLL_EVERY } else { SURVEY_EVERY.saturating_sub(surveyed.elapsed()) };
                 let timeout = if rest.is_zero() { idle } else { rest.min(idle) };
-                let (has_order, has_grown) = discovery.notify.wait(&rung, timeout, rest.is_zero());
+                let (has_order, has_grown) =
+                    discovery.notify.wait(&rung, timeout, rest.is_zero() && !is_agent_busy.load(Ordering::SeqCst));
                 if has_order && !rung.read(&mut [0]).is_ok_and(|count| count > 0) {
                     return report(discovery.survey());
                 }
@@ -136,7 +141,15 @@ impl Watcher {
                 }
             }
         })?;
-        Ok(Self { orders, bell, thread })
+        Ok(Self { orders, bell, is_busy, thread })
+    }
+
+    /// An agent that steps at every tick anyway needs no news of growth, and reading that news has a cost for each line.
+    pub fn set_busy(&mut self, is_busy: bool) {
+        if self.is_busy.swap(is_busy, Ordering::SeqCst) && !is_busy {
+            // It fails only once the thread has ended.
+            let _ = self.bell.write(&[0]);
+        }
     }
 
     pub fn rebind(&mut self, bindings: Arc<Bindings>) {

@@ -189,6 +189,16 @@ fn sql_cannot_write_or_read_outside_the_archive() {
 }
 
 #[test]
+fn a_join_that_outgrows_memory_spills() {
+    let sql = "select count(*) as c, count(b.pad) as p from (select value as k, repeat(value::text, 40) as pad from range(400000)) a
+        join (select value as k, repeat(value::text, 40) as pad from range(400000)) b on a.k = b.k and a.pad = b.pad";
+    let site = site();
+    let ran =
+        crate::rig::Ran::of(site.command("query --format json --memory 96MiB").env_remove("RUST_LOG"), sql.as_bytes());
+    assert_eq!(ran.exits(0).json(), json!([{"c": 400_000, "p": 400_000}]));
+}
+
+#[test]
 fn a_mistake_is_pointed_at_with_a_near_name() {
     let site = site();
     site.feed("query", "select n,\n  clrk from shop_refund_v1").exits(2).says("clerk").says("2 |   clrk");
