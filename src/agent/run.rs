@@ -129,9 +129,6 @@ impl Station {
 
     /// Reads what is there, stores it, and returns.
     pub fn once(mut self, mandate: Mandate) -> Result<(), AgentError> {
-        // Once it has seen a block this large freed, glibc keeps freed memory for the next object's rows, where it would
-        // otherwise hand it back and fault it in again.
-        drop(std::hint::black_box(Vec::<u8>::with_capacity(2 * mandate.settings.flush_size)));
         let (mut agent, discovery) = self.start(mandate, false)?;
         let mut signalled = None;
         let drained = self.drain(&mut agent, &mut signalled);

@@ -191,7 +191,7 @@ impl Kind {
 
     fn arrow_type(self) -> &'static str {
         match self {
-            Self::Text | Self::File => "Utf8View",
+            Self::Text | Self::File => "Utf8",
             Self::Timestamp => r#"Timestamp(Microsecond, Some("UTC"))"#,
             Self::Int => "Int64",
         }

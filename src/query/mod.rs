@@ -1,6 +1,7 @@
 //! Read-only SQL over the objects that an archive's manifests name.
 
 mod functions;
+mod memory;
 mod objects;
 mod print;
 mod scan;
@@ -15,15 +16,12 @@ use arrow_schema::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, ScalarValue, plan_err};
 use datafusion::datasource::MemTable;
-use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext, lit};
-use futures::StreamExt;
 
+pub use self::memory::execute;
 pub use self::print::{Format, print};
 use self::scan::Scan;
 pub use self::scan::{Window, time_of};
@@ -84,21 +82,6 @@ fn with_distinct_names(rows: DataFrame) -> Result<DataFrame> {
     if columns.iter().any(is_shared) { rows.select(columns.iter().map(named)) } else { Ok(rows) }
 }
 
-/// A hash join is the quickest, and can't spill. If one runs out of memory, the query starts over with joins that sort.
-pub async fn execute(rows: DataFrame) -> Result<SendableRecordBatchStream> {
-    let stream = rows.clone().execute_stream().await?;
-    let (columns, mut stream) = (stream.schema(), stream.fuse());
-    match stream.next().await {
-        Some(Err(error)) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
-            drop((stream, error));
-            let (mut state, plan) = rows.into_parts();
-            state.config_mut().options_mut().optimizer.prefer_hash_join = false;
-            DataFrame::new(state, plan).execute_stream().await
-        }
-        first => Ok(Box::pin(RecordBatchStreamAdapter::new(columns, futures::stream::iter(first).chain(stream)))),
-    }
-}
-
 impl Session {
     /// `policies` are the catalog's.
     pub fn new(catalog: Catalog, policies: &[Policy], options: Options) -> Result<Self> {
@@ -106,14 +89,12 @@ impl Session {
             .set_bool("datafusion.sql_parser.enable_ident_normalization", false)
             .set_bool("datafusion.sql_parser.collect_spans", true)
             .set_bool("datafusion.execution.parquet.pushdown_filters", true)
+            .set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false)
             .set_str("datafusion.execution.time_zone", "UTC");
-        if catalog.archive.store.is_remote() {
-            // Each partition waits for one request at a time.
-            let partitions = config.target_partitions().max(16);
-            config = config.with_target_partitions(partitions);
-        }
-        let runtime =
-            RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(options.memory))).build_arc()?;
+        // Each partition waits for one request at a time. With only one, no join would be planned as a sort.
+        let partitions = config.target_partitions().max(if catalog.archive.store.is_remote() { 16 } else { 2 });
+        config = config.with_target_partitions(partitions);
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(memory::Pools::new(options.memory)).build_arc()?;
         let (context, tables) = (SessionContext::new_with_config_rt(config, runtime), crate::catalog::tables(policies));
         let has_pseudonyms = tables.values().flat_map(|schema| &schema.fields).any(|field| field.pseudonym);
         functions::all(options.pseudonyms, has_pseudonyms)

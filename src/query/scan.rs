@@ -92,16 +92,16 @@ impl Window {
 
 impl Scan {
     pub fn new(source: Arc<Source>, schema: &Schema) -> Self {
+        // String views would be quicker to read, but each pins its whole page, and a sort of them can't spill.
         let plain = |field: &Arc<Field>| match field.data_type() {
-            DataType::Dictionary(..) => Field::new(field.name(), DataType::Utf8View, true),
+            DataType::Dictionary(..) => Field::new(field.name(), DataType::Utf8, true),
             DataType::List(item) if matches!(item.data_type(), DataType::Dictionary(..)) => {
                 Field::new_list(field.name(), Field::new(item.name(), DataType::Utf8, true), true)
             }
             _ => Field::clone(field),
         };
         let stored: Fields = crate::admit::columns_of(&schema.fields).fields().iter().map(plain).collect();
-        let added =
-            [("sink_day", DataType::Date32), ("sink_object", DataType::Utf8View), ("sink_expires", time_type())];
+        let added = [("sink_day", DataType::Date32), ("sink_object", DataType::Utf8), ("sink_expires", time_type())];
         let added: Fields = added
             .into_iter()
             .take(if source.cites { 3 } else { 1 })
@@ -134,7 +134,7 @@ impl Scan {
             };
             let mut values = vec![
                 ScalarValue::Date32(Some(rows.first.as_microsecond().div_euclid(DAY_MICROS) as i32)),
-                ScalarValue::Utf8View(Some(object.path.clone())),
+                ScalarValue::Utf8(Some(object.path.clone())),
                 ScalarValue::TimestampMicrosecond(Some(object.expires.as_microsecond()), Some("UTC".into())),
             ];
             count += rows.count;

@@ -43,13 +43,12 @@ struct Seen {
 }
 
 impl Seen {
-    /// True if the name is new. The oldest are forgotten, long after the kubelet has deleted them.
-    fn open_name(&mut self, name: (u32, Option<String>)) -> bool {
+    /// The oldest are forgotten, long after the kubelet has deleted them.
+    fn open_name(&mut self, name: (u32, Option<String>)) {
         let surplus = self.opened.len().saturating_sub(2 * self.names.as_ref().map_or(0, Vec::len) + 32);
         self.opened.drain(..surplus);
-        let is_new = !self.opened.shift_remove(&name);
+        self.opened.shift_remove(&name);
         self.opened.insert(name);
-        is_new
     }
 }
 
@@ -127,7 +126,8 @@ impl Discovery {
                     spots.extend(self.watches.values().flatten().map(|(spot, _)| spot.clone()));
                 }
                 Change::Ended(watch) => spots.extend(self.watches.remove(&watch).into_iter().flatten().map(|w| w.0)),
-                Change::Entry { watch, name, is_new_folder, is_deleted } => {
+                Change::Entry { watch, name, is_new, is_folder, is_deleted } => {
+                    let is_new_folder = is_new && is_folder;
                     for (spot, container) in self.watches.get(&watch).into_iter().flatten() {
                         let spot = match (spot, container) {
                             (Spot::Root, _) if !name.is_empty() => {
@@ -136,6 +136,18 @@ impl Discovery {
                             }
                             (Spot::Pod(pod), None) if is_new_folder => {
                                 created.push((pod.clone(), Some(name.clone())));
+                                spot.clone()
+                            }
+                            // A new file has the name of one that was opened and then rotated.
+                            (Spot::Pod(pod), Some(container)) if is_new => {
+                                let seen = self
+                                    .seen
+                                    .get_mut(spot)
+                                    .zip(pod_origin(pod, Some(container)))
+                                    .and_then(|(all, origin)| all.get_mut(&origin));
+                                if let Some((seen, (restart, None))) = seen.zip(found::parse_name(&name)) {
+                                    seen.opened.shift_remove(&(restart, None));
+                                }
                                 spot.clone()
                             }
                             (Spot::Pod(pod), Some(container)) if is_deleted => {
@@ -149,7 +161,7 @@ impl Discovery {
                 }
             }
         }
-        deleted.iter().for_each(|(pod, container, name)| self.note_deleted(pod, container, name));
+        deleted.retain(|(pod, container, name)| self.was_opened(pod, container, name) == Some(false));
         created.retain(|(pod, container)| !self.knows(pod, container.as_deref()));
         while let Some(spot) = spots.pop_first() {
             self.unwatched.remove(&spot);
@@ -159,6 +171,11 @@ impl Discovery {
                 Spot::File(index) => self.list_file(*index),
             }
         }
+        // The listing may have found its compressed copy.
+        deleted.retain(|(pod, container, name)| self.was_opened(pod, container, name) != Some(true));
+        let missed: BTreeSet<_> =
+            deleted.iter().filter_map(|(pod, container, _)| pod_origin(pod, Some(container))).collect();
+        self.sightings.splice(..0, missed.into_iter().map(|origin| Sighting::Missed(origin, GapReason::DeletedUnread)));
         for (pod, container) in created {
             let origin = pod_origin(&pod, container.as_deref()).filter(|origin| self.bindings.of(origin).is_some());
             let missed = origin.filter(|_| !self.knows(&pod, container.as_deref()));
@@ -173,14 +190,11 @@ impl Discovery {
         })
     }
 
-    fn note_deleted(&mut self, pod: &str, container: &str, name: &str) {
-        let (Some(origin), Some((restart, stamp))) = (pod_origin(pod, Some(container)), found::parse_name(name)) else {
-            return;
-        };
-        let seen = self.seen.get_mut(&Spot::Pod(pod.to_owned())).and_then(|pod| pod.get_mut(&origin));
-        if seen.is_some_and(|seen| seen.open_name((restart, stamp.map(str::to_owned)))) {
-            self.sightings.push(Sighting::Missed(origin, GapReason::DeletedUnread));
-        }
+    /// Whether a log of this name was ever opened. `None` if its container is not known, or it is no log's name.
+    fn was_opened(&self, pod: &str, container: &str, name: &str) -> Option<bool> {
+        let (restart, stamp) = found::parse_name(name)?;
+        let seen = self.seen.get(&Spot::Pod(pod.to_owned()))?.get(&pod_origin(pod, Some(container))?)?;
+        Some(seen.opened.contains(&(restart, stamp.map(str::to_owned))))
     }
 
     fn watch(&mut self, folder: &Path, spot: &Spot, container: Option<&str>, holds_logs: bool) {
@@ -281,7 +295,9 @@ impl Discovery {
         });
         match self.attempt(path, spot, outcome) {
             Ok(None) => return false,
-            Ok(Some(None)) => {}
+            Ok(Some(None)) => {
+                seen.names.clone().into_iter().flatten().for_each(|name| seen.open_name((name.restart, name.stamp)))
+            }
             Ok(Some(Some((files, names)))) => {
                 (seen.names, seen.is_blind) = (Some(names), false);
                 for file in &files {

@@ -15,8 +15,10 @@ impl Follower {
     /// Takes in a full listing. `max_files` is the kubelet's, if files may have been rotated away unseen.
     pub(super) fn take_listing(&mut self, files: Vec<Found>, max_files: Option<usize>, reader: &mut Reader, now: Now) {
         let mut loss = self.check_restarts(&files, max_files);
-        self.cursor.logs.iter_mut().for_each(|log| log.is_listed = false);
         self.waiting.retain(|old| !files.iter().any(|file| file.inode == old.inode));
+        // One that has grown and been compressed since it was opened must be known before its copy is met.
+        std::mem::take(&mut self.waiting).into_iter().for_each(|file| self.place(file, now));
+        self.cursor.logs.iter_mut().for_each(|log| log.is_listed = false);
         let mut unknown = Vec::new();
         for file in std::mem::take(&mut self.waiting).into_iter().chain(files) {
             unknown.extend(self.recognise(file, reader, now));

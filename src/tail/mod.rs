@@ -146,7 +146,7 @@ impl Tail {
                 let is_known = self.followers.get(&origin).is_some_and(|known| known.binding.is_some());
                 let Some(follower) = self.open(&origin, now) else { return };
                 let was_blind = std::mem::take(&mut follower.is_blind);
-                let was_away = was_blind || (!is_surveyed && was_bound && !is_known);
+                let was_away = was_blind || (!is_known && (is_surveyed || was_bound));
                 follower.take_listing(files, was_away.then_some(max_files), reader, now);
             }
             Sighting::Blind(origin) => {

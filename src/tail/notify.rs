@@ -23,7 +23,7 @@ const POLL_EVERY: Duration = Duration::from_millis(200);
 const GROWTH_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) enum Change {
-    Entry { watch: i32, name: String, is_new_folder: bool, is_deleted: bool },
+    Entry { watch: i32, name: String, is_new: bool, is_folder: bool, is_deleted: bool },
     Ended(i32),
     Overflow,
 }
@@ -74,7 +74,8 @@ impl Notify {
                 flags => Change::Entry {
                     watch: event.wd(),
                     name: event.file_name().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default(),
-                    is_new_folder: flags.contains(ReadFlags::CREATE | ReadFlags::ISDIR),
+                    is_new: flags.contains(ReadFlags::CREATE),
+                    is_folder: flags.contains(ReadFlags::ISDIR),
                     is_deleted: flags.contains(ReadFlags::DELETE),
                 },
             });

@@ -102,6 +102,16 @@ fn a_file_and_its_gzip_copy_are_read_once() {
 }
 
 #[test]
+fn a_file_that_is_renamed_and_compressed_between_two_looks_leaves_no_gap() {
+    let (mut node, mut pod) = running();
+    for n in 0..3 {
+        pod.refunds(n..n + 1);
+        pod.rotate();
+    }
+    node.expect(0..3, &[]);
+}
+
+#[test]
 fn a_half_read_file_is_finished_from_its_gzip_copy() {
     let (mut node, mut pod) = running();
     pod.refunds(0..5);
@@ -281,6 +291,23 @@ fn a_pod_that_goes_unseen_is_a_gap() {
     brief.refunds(0..1);
     brief.delete();
     node.expect([], &["deleted_unread"]);
+}
+
+#[test]
+fn a_file_that_comes_and_goes_between_two_looks_is_a_gap() {
+    let (mut node, mut pod) = running();
+    pod.refunds(0..1);
+    pod.rename();
+    node.settle();
+    pod.reopen();
+    pod.refunds(1..2);
+    pod.delete();
+    let mut restarted = node.container("b");
+    restarted.refunds(2..3);
+    let first = restarted.live();
+    restarted.restart();
+    std::fs::remove_file(first).unwrap();
+    node.expect(0..1, &["deleted_unread"; 2]);
 }
 
 #[test]

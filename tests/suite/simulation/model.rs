@@ -56,6 +56,7 @@ pub struct World {
     /// Pods of which something was deleted that the agent can't have known to be read. Only these may have a gap.
     pub exposed: BTreeSet<String>,
     pub crashes: u64,
+    pub story: Vec<String>,
     /// Pods of which something was deleted since the agent was last at rest. A crash exposes them.
     at_risk: BTreeSet<String>,
     pods: Vec<Pod>,
@@ -78,8 +79,19 @@ impl World {
         node.disk.lies.store(plan.disk_lies, std::sync::atomic::Ordering::Relaxed);
         node.disk.fuse.restart(plan.crash_at.unwrap_or(0));
         let (records, printed, exposed, at_risk, pods) = Default::default();
-        let mut world =
-            Self { node, records, printed, exposed, crashes: 0, at_risk, pods, is_calm: random.bool(), random, plan };
+        let mut world = Self {
+            node,
+            records,
+            printed,
+            exposed,
+            crashes: 0,
+            story: Vec::new(),
+            at_risk,
+            pods,
+            is_calm: random.bool(),
+            random,
+            plan,
+        };
         for _ in 0..if plan.crash_at.is_some() { 60 } else { 200 } {
             if world.random.u32(..100) < 70 { world.kubelet_acts() } else { world.agent_acts() }
         }
@@ -88,8 +100,23 @@ impl World {
         world
     }
 
+    /// Adds to the story that a failure prints, with every log and its size.
+    fn note(&mut self, event: &str) {
+        let logs = self
+            .pods
+            .iter()
+            .flat_map(|pod| pod.logs.folder.read_dir().into_iter().flatten().flatten().map(move |file| (pod, file)));
+        let logs: BTreeSet<_> = logs
+            .map(|(pod, file)| {
+                format!("{}/{}:{}", pod.logs.pod, file.file_name().display(), file.metadata().unwrap().len())
+            })
+            .collect();
+        self.story.push(format!("{event} {logs:?}"));
+    }
+
     /// `None` if the agent crashed.
     fn attempt<T>(&mut self, action: impl FnOnce(&mut Node) -> Result<T, AgentError>) -> Option<T> {
+        self.note(std::any::type_name_of_val(&action).rsplit(':').next().unwrap());
         let outcome = action(&mut self.node);
         if !self.node.disk.fuse.is_blown() {
             return Some(outcome.expect("only a crash makes the agent fail"));
@@ -106,12 +133,16 @@ impl World {
             self.node.disk.cut_power(&mut random);
         }
         self.crashes += 1;
+        self.note("crash");
         self.exposed.append(&mut self.at_risk);
     }
 
     fn look(&mut self) -> Option<()> {
         match self.node.is_running() {
-            true => self.node.discover(),
+            true => {
+                self.note("discover");
+                self.node.discover();
+            }
             false => self.attempt(Node::try_start)?,
         }
         self.pods.iter_mut().for_each(|pod| pod.has_unseen = false);

@@ -64,7 +64,7 @@ pub fn check(world: &World) -> Result<usize, String> {
     }
     for gap in &gaps {
         let pod = gap["sink_pod"].as_str().unwrap_or_default();
-        require!(world.exposed.contains(pod), "{pod} has a gap without cause: {}", gap["reason"]);
+        require!(world.exposed.contains(pod), "{pod} has a gap without cause: {}", serde_json::json!(gap));
     }
     require!(
         coverage.gaps.len() == gaps.len(),
