@@ -163,7 +163,8 @@ impl World {
         match choice {
             _ if !self.node.is_running() => _ = (choice < 40).then(|| self.look()),
             0..20 => _ = self.look(),
-            20..50 => _ = self.attempt(Node::try_step),
+            // The binary takes in what discovery has seen before each step.
+            20..50 => _ = self.look().and_then(|()| self.attempt(Node::try_step)),
             50..70 => _ = self.attempt(Node::try_upload),
             70..76 => _ = self.rest(),
             76..82 => self
