@@ -16,14 +16,14 @@ use crate::query::{self, Format, Options, Parameter, Parameters, Session};
 
 /// More than this many are summed up.
 const WARNINGS: usize = 5;
-const DEFAULT_MEMORY: usize = 512 << 20;
+const DEFAULT_MEMORY: usize = 768 << 20;
 
 #[derive(Default, clap::Args)]
 pub struct SessionOptions {
     /// Don't check each object against its digest
     #[arg(long)]
     no_verify: bool,
-    /// Beyond this, sorts and groups spill to temporary files [default: 512MiB]
+    /// Beyond this, sorts and groups spill to temporary files [default: 768MiB]
     #[arg(long, value_name = "SIZE")]
     memory: Option<bytesize::ByteSize>,
     /// The agents' secret, for the SQL function pseudonym(text)

@@ -46,7 +46,18 @@ impl Follower {
 
     /// Whether whole restarts, or the first files of one, may have gone before they were seen.
     fn check_restarts(&mut self, files: &[Found], max_files: Option<usize>) -> Option<GapReason> {
-        let mut loss = None;
+        // A file that was still empty when it was last seen is no log yet, so nothing else would miss it.
+        let is_gone = |last| {
+            !self
+                .cursor
+                .logs
+                .iter()
+                .map(|log| log.restart)
+                .chain(files.iter().map(|file| file.name.restart))
+                .any(|restart| restart == last)
+        };
+        let mut loss =
+            (!files.is_empty() && self.cursor.last_restart.is_some_and(is_gone)).then_some(GapReason::DeletedUnread);
         for files in files.chunk_by(|a, b| a.name.restart == b.name.restart) {
             let restart = files[0].name.restart;
             let mut stamps: Vec<_> = files.iter().filter_map(|file| file.name.stamp.as_ref()).collect();
@@ -101,7 +112,9 @@ impl Follower {
         }
         let head = Head::of(&file, is_framed);
         let is_renamed = |log: &Log| {
-            let may_move = if is_framed { log.stamp.is_none() || name.is_live } else { !name.is_live };
+            // After a failed reopen the kubelet renames a file back, and later gives it another stamp.
+            let may_move =
+                if is_framed { log.stamp.is_none() || name.is_live || !log.is_settled } else { !name.is_live };
             may_move
                 && !log.is_listed
                 && log.restart == name.restart

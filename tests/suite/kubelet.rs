@@ -153,6 +153,21 @@ fn a_failed_reopen_renames_the_file_back() {
 }
 
 #[test]
+fn a_file_that_is_rotated_again_after_a_failed_reopen_is_still_one_file() {
+    let (mut node, mut pod) = running();
+    pod.refunds(0..2);
+    let renamed = pod.rename();
+    node.stop();
+    std::fs::rename(renamed, pod.live()).unwrap();
+    for n in 2..4 {
+        pod.refunds(n..n + 1);
+        pod.rotate();
+    }
+    node.start();
+    node.expect(0..4, &[]);
+}
+
+#[test]
 fn a_reused_inode_is_a_new_file() {
     let (mut node, mut pod) = running();
     pod.refunds(0..3);
@@ -329,6 +344,18 @@ fn a_pod_or_file_deleted_while_the_agent_is_down_is_a_gap() {
         node.start();
         node.expect(0..2, &["deleted_unread"]);
     }
+}
+
+#[test]
+fn a_file_that_was_empty_at_the_stop_and_is_gone_at_the_start_is_a_gap() {
+    let (mut node, mut pod) = running();
+    node.stop();
+    pod.refunds(0..1);
+    let first = pod.live();
+    pod.restart();
+    std::fs::remove_file(first).unwrap();
+    node.start();
+    node.expect([], &["deleted_unread"]);
 }
 
 #[test]

@@ -36,7 +36,8 @@ pub fn check(world: &World) -> Result<usize, String> {
         let n = row["n"].as_u64().unwrap() as usize;
         let is_printed = world.records.get(n).is_some_and(|record| row["sink_pod"] == record.pod);
         require!(is_printed && (row["cents"].is_null() || row["cents"] == n * 100), "record {n} was invented");
-        require!(stored.insert(n, row).is_none(), "record {n} is stored twice");
+        let twin = stored.insert(n, &row["sink_file"]);
+        require!(twin.is_none(), "record {n} is stored twice, from {twin:?} and {}", row["sink_file"]);
     }
     let outcome = node.verify().outcome;
     require!(
