@@ -200,7 +200,7 @@ def s3(bench: Bench) -> Table:
 
 
 def _records_file(bench: Bench) -> tuple[Path, int]:
-    count = min(bench.scaled(200_000), 200_000)  # An import is at most 256 MiB.
+    count = min(bench.scaled(150_000), 150_000)  # An import is at most 256 MiB.
 
     def generate(folder: Path) -> Facts:
         traffic = Traffic(bench.seed)

@@ -48,8 +48,8 @@ impl Recheck {
             let joined = field.list.as_ref().filter(|list| list.keep_joined).and_then(|list| list.separator.as_deref());
             match (check, texts, &field.kind) {
                 (Some(check), Some(texts), _) => texts.iter().flatten().all(|text| match joined {
-                    Some(separator) => text.split(separator).all(|item| check.pass(item.as_bytes()).is_ok()),
-                    None => check.pass(text.as_bytes()).is_ok(),
+                    Some(separator) => text.split(separator).all(|item| check.fits(item)),
+                    None => check.fits(text),
                 }),
                 (_, _, Kind::Int { min, max, .. }) => {
                     items.as_primitive::<Int64Type>().iter().flatten().all(|n| (*min..=*max).contains(&n))

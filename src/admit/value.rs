@@ -32,15 +32,25 @@ impl TextCheck {
         kind.is_text().then(|| Self { kind: kind.clone(), language: OnceLock::new() })
     }
 
+    /// As [`Self::pass`], without the search for credentials, whose shapes may differ from one release to the next.
+    pub fn fits(&self, text: &str) -> bool {
+        text.is_empty() || self.language().is_some_and(|(language, _)| language.admits(text.as_bytes()))
+    }
+
+    #[inline]
+    fn language(&self) -> Option<&(Language, bool)> {
+        let is_open_ended = |shape: &Shape| matches!(self.kind, Kind::Pattern { .. }) && shape.can_spell();
+        self.language
+            .get_or_init(|| {
+                Shape::of(&self.kind).and_then(|shape| Some((Language::of(&shape)?, is_open_ended(&shape))))
+            })
+            .as_ref()
+    }
+
     /// What passes is UTF-8.
     #[inline]
     pub fn pass(&self, text: &[u8]) -> Result<(), Fault> {
-        let compile = || {
-            Shape::of(&self.kind).and_then(|shape| {
-                Some((Language::of(&shape)?, matches!(self.kind, Kind::Pattern { .. }) && shape.can_spell()))
-            })
-        };
-        match self.language.get_or_init(compile) {
+        match self.language() {
             _ if text.is_empty() => Ok(()),
             Some((language, _)) if text.len() > language.max_len => Err(Fault::TooLong),
             Some((language, is_open_ended))

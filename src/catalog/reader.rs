@@ -14,6 +14,7 @@ use crate::archive::keys::{Distrust, Role, TrustedKeys};
 use crate::archive::manifest::{Manifest, Object, place_of};
 use crate::archive::signed::{self, Signed};
 use crate::digest::Digest;
+use crate::policy::LockMode;
 use crate::store::{Keep, Result, Retention, Store, StoreError, Version, VersionKind};
 
 /// Anything larger is not read as a manifest.
@@ -103,8 +104,13 @@ impl Archive {
     }
 
     pub async fn create(&self, path: &str, bytes: Bytes, retention: Retention) -> Result<crate::store::Created> {
-        let digest = Digest::of(&bytes);
-        patiently(|| self.store.create(path, bytes.clone(), digest, retention)).await
+        patiently(|| self.store.create(path, bytes.clone(), Digest::of(&bytes), retention)).await
+    }
+
+    /// As [`Self::create`], for bytes whose digest is known.
+    pub async fn store(&self, object: &Object, bytes: Bytes, mode: LockMode) -> Result<crate::store::Created> {
+        let retention = Retention { mode, until: object.expires };
+        patiently(|| self.store.create(&object.path, bytes.clone(), object.sha256, retention)).await
     }
 
     pub async fn delete(&self, version: &Version) -> Result<()> {

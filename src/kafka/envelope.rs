@@ -4,14 +4,16 @@ use prost::Message;
 
 pub use self::generated::{Batch, Envelope, Rows};
 use crate::archive::keys::{Role, Signer, TrustedKeys};
+use crate::digest::Digest;
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/auditsink.rs"));
 }
 
-/// The topic and partition are signed, or a copy in another partition would be stored again.
+/// The topic and partition are signed, or a copy in another partition would be stored again. Signing a
+/// digest spares Ed25519 its slower hash of the whole batch.
 fn message((topic, partition): (&str, i32), batch: &[u8]) -> Vec<u8> {
-    [format!("auditsink batch\n{topic}\n{partition}\n").as_bytes(), batch].concat()
+    [format!("auditsink batch\n{topic}\n{partition}\n").as_bytes(), Digest::of(batch).bytes()].concat()
 }
 
 pub fn seal(place: (&str, i32), batch: &Batch, signer: &Signer) -> Vec<u8> {

@@ -357,7 +357,7 @@ impl Worker {
 
     /// Another version of auditsink may have stored the same rows as other bytes, and then those are the object.
     fn store_object(&self, object: Object, file: Bytes, claim: &Manifest) -> Result<Object, Halt> {
-        if self.put(&object.path, file.clone(), claim, object.expires)? == Created::New {
+        if self.wait(self.shared.archive.store(&object, file.clone(), claim.lock))? == Created::New {
             return Ok(object);
         }
         let (archive, rows) = (&self.shared.archive, RowSet::of(file.clone()).ok());

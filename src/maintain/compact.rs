@@ -17,7 +17,6 @@ use crate::catalog::{Ledger, Listing, Problem, in_use, indexes};
 use crate::clock::after;
 use crate::digest::Digest;
 use crate::provenance::day_of;
-use crate::store::Retention;
 
 /// A day is closed once its last uploads have had this long.
 const SETTLING: SignedDuration = SignedDuration::from_hours(1);
@@ -142,13 +141,12 @@ impl Maintainer {
         else {
             return Ok(None);
         };
-        let retention = |object: &Object| Retention { until: object.expires, ..self.retention };
-        self.archive.create(&plan.index.path, file.into(), retention(&plan.index)).await?;
+        self.archive.store(&plan.index, file.into(), self.retention.mode).await?;
         files.rewind().map_err(failed)?;
         for rollup in &plan.rollups {
             let mut file = vec![0; rollup.size as usize];
             files.read_exact(&mut file).map_err(failed)?;
-            self.archive.create(&rollup.path, file.into(), retention(rollup)).await?;
+            self.archive.store(rollup, file.into(), self.retention.mode).await?;
         }
         let committed =
             self.append(ledger, |ledger| Ok(is_free(ledger).then_some(Action::Commit { plan: sequence }))).await?;
