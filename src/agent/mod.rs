@@ -26,7 +26,7 @@ use crate::store::StoreError;
 use crate::tail::{Bindings, Progress, Reader, Sighting, Tail};
 
 /// Rows are committed this long after the last commit at the latest, unless a backlog is being read.
-pub const TICK: Duration = Duration::from_millis(200);
+pub const TICK: Duration = Duration::from_millis(250);
 /// Positions with no rows behind them can wait: losing them costs only a little reading.
 const IDLE_COMMIT: Duration = Duration::from_secs(2);
 /// The agent steps at least this often, so a much longer wait means that it was frozen.

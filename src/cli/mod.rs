@@ -1,5 +1,6 @@
 //! The command line. Exit 0: done. Exit 1: a check found a problem. Exit 2: could not run.
 
+mod allocator;
 mod audit;
 mod demo;
 mod maintain;
@@ -125,6 +126,12 @@ fn with_variables(command: clap::Command) -> clap::Command {
 
 impl Command {
     fn run(self) -> Outcome {
+        match &self {
+            Self::Run(command) if !command.once => {}
+            #[cfg(feature = "query")]
+            Self::Query(_) | Self::Evidence(_) => {}
+            _ => allocator::reuse_freed_memory(),
+        }
         match self {
             Self::Demo(command) => command.run(),
             Self::Run(command) => command.run(),

@@ -23,7 +23,7 @@ pub struct Run {
     pipeline: PathBuf,
     /// Read what is there, store it, and exit
     #[arg(long)]
-    once: bool,
+    pub once: bool,
     /// Show what would be stored, and write nothing. The policy need not be approved
     #[arg(long)]
     dry_run: bool,
@@ -46,6 +46,7 @@ fn reload(options: &AgentOptions, pipeline: &Path, inputs: Vec<PathBuf>) -> Relo
 
 impl Run {
     pub fn run(self) -> Outcome {
+        super::allocator::share_one_arena();
         let (mandate, inputs) = self.agent.load(&self.pipeline, !self.dry_run)?;
         if self.dry_run {
             let preview = dry_run(&mandate, self.show_unknown_keys)?;
