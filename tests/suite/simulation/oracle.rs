@@ -48,18 +48,20 @@ pub fn check(world: &World) -> Result<usize, String> {
     );
 
     let coverage = node.coverage();
-    let tally = |pod: &str| {
-        let mut tallies = coverage.nodes[0].sources.iter().map(|source| &source.tally);
-        tallies.find(|tally| matches!(&tally.origin, Origin::Pod { pod: name, container: Some(_), .. } if name == pod))
+    let source = |pod: &str| {
+        coverage.nodes[0].sources.iter().find(
+            |source| matches!(&source.tally.origin, Origin::Pod { pod: name, container: Some(_), .. } if name == pod),
+        )
     };
     for (n, record) in world.records.iter().enumerate().filter(|(n, _)| !stored.contains_key(n)) {
         let (first, last) = record.times;
         let is_in_gap = gaps.iter().any(|gap| {
             gap["sink_pod"] == record.pod && time(gap, "from_time") <= Some(last) && time(gap, "to_time") >= Some(first)
         });
-        // Nothing on the node shows a pod that came and went while no agent ran.
-        let is_in_silence = tally(&record.pod).is_none()
-            && coverage.silences.iter().any(|silence| silence.overlaps(Some(first), Some(last)));
+        // Nothing on the node shows what came and went before an agent first knew of its pod.
+        let is_unknown = |until| source(&record.pod).is_none_or(|source| source.from >= until);
+        let is_in_silence =
+            coverage.silences.iter().any(|silence| silence.overlaps(Some(first), Some(last)) && is_unknown(silence.to));
         require!(is_in_gap || is_in_silence, "record {n} of {} at {first} was lost in silence", record.pod);
         require!(world.exposed.contains(&record.pod), "record {n} of {} was lost without cause", record.pod);
     }
@@ -80,7 +82,7 @@ pub fn check(world: &World) -> Result<usize, String> {
             rows.iter().filter(of_pod).count() as u64,
             rejections.iter().filter(of_pod).map(|row| row["count"].as_u64().unwrap()).sum(),
         );
-        let (lines, noise, counted) = tally(pod).map_or((0, 0, (0, 0)), |tally| {
+        let (lines, noise, counted) = source(pod).map(|source| &source.tally).map_or((0, 0, (0, 0)), |tally| {
             (tally.lines, tally.noise, (tally.admitted.values().sum(), tally.rejected))
         });
         require!(
