@@ -70,7 +70,8 @@ fn needles_of(schema: &Schema) -> Option<Vec<String>> {
     let quoted =
         |text: &String, end| (!text.contains(|c| c < ' ' || c == '"' || c == '\\')).then(|| format!("\"{text}{end}"));
     if let Some(marker) = &schema.marker {
-        return Some(vec![quoted(marker.0.last()?, "\"")?]);
+        // Of a nested marker, a torn line may have only the outermost key left.
+        return Some(vec![quoted(marker.0.first()?, "\"")?]);
     }
     let needles = |condition: &Condition| {
         let values: Option<Vec<_>> = match &condition.test {

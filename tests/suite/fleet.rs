@@ -147,6 +147,23 @@ fn a_resent_batch_is_stored_once_and_a_forged_one_blocks_nothing() {
 }
 
 #[test]
+fn parquet_that_makes_its_reader_panic_is_only_a_bad_batch() {
+    use auditsink::kafka::envelope::{Batch, Envelope, Rows};
+    use prost::Message;
+    let envelope =
+        Envelope::decode(&*std::fs::read(crate::rig::project("tests/fixtures/format-1/envelope.bin")).unwrap())
+            .unwrap();
+    let rows = Batch::decode(envelope.batch).unwrap().rows.into_iter().find(|rows| rows.table == REFUNDS).unwrap();
+    let known = auditsink::kafka::Known::new(crate::rig::SHOP.policy.clone());
+    let is_refused = |at: &usize| {
+        let mut file = rows.parquet.to_vec();
+        file[*at] ^= 0x41;
+        known.decode(&Rows { parquet: file.into(), ..rows.clone() }).is_none()
+    };
+    assert!(known.decode(&rows).is_some() && (0..rows.parquet.len()).filter(is_refused).count() > 500);
+}
+
+#[test]
 fn a_missing_batch_is_a_gap() {
     let (first, mut second) = (Fleet::new(1), Fleet::new(1));
     let mut pod = first.pod("n0");

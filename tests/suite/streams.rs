@@ -117,6 +117,14 @@ fn prose_in_any_field_of_any_shipped_schema_is_found_nowhere() {
 }
 
 #[test]
+fn a_line_that_is_torn_before_its_nested_marker_is_rejected() {
+    let pipeline = everything();
+    let mut admitter = Admitter::new(&pipeline.policy, &pipeline.settings, None).unwrap();
+    let torn = fate(&mut admitter, &["fgentic.usage-receipt.v1".into()], br#"{"receipt":{"azp":"a"#);
+    assert_eq!(torn, Fate::Rejected("malformed".into()));
+}
+
+#[test]
 fn the_engine_holds_no_name_of_a_platform() {
     for entry in walkdir::WalkDir::new(project("src"))
         .into_iter()

@@ -27,19 +27,15 @@ fn run_all(plans: impl Iterator<Item = Plan> + Send) -> Totals {
         while let Some(plan) = next() {
             let outcome = catch_unwind(|| {
                 let world = World::run(plan);
-                oracle::check(&world)
-                    .inspect_err(|_| {
-                        (!plan.disk_lies)
-                            .then(|| {
-                                println!(
-                                    "{}",
-                                    world.story.join("\n")
-                                        + &serde_json::json!(world.node.store.rows(crate::rig::GAPS)).to_string()
-                                )
-                            })
-                            .unwrap_or_default()
-                    })
-                    .map(|lost| (world.crashes, world.records.len(), lost))
+                let verdict = oracle::check(&world);
+                if verdict.is_err() && !plan.disk_lies {
+                    println!(
+                        "{}\n{}",
+                        world.story.join("\n"),
+                        serde_json::json!(world.node.store.rows(crate::rig::GAPS))
+                    );
+                }
+                verdict.map(|lost| (world.crashes, world.records.len(), lost))
             });
             let totals = &mut *totals.lock().unwrap();
             totals.runs += 1;
