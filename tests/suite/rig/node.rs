@@ -236,10 +236,12 @@ impl Node {
         block_on(async {
             let (policies, options) = (
                 catalog.policies().await.unwrap(),
-                Options { verifies: true, cites: true, memory: 64 << 20, pseudonyms: None },
+                Options { verifies: true, cites: true, memory: 256 << 20, pseudonyms: None },
             );
             let session = Session::new(catalog, &policies, options).unwrap();
-            let batches = session.plan(sql, &Default::default()).await.unwrap().0.collect().await.unwrap();
+            let rows =
+                auditsink::query::execute(session.plan(sql, &Default::default()).await.unwrap().0).await.unwrap();
+            let batches: Vec<_> = futures::TryStreamExt::try_collect(rows).await.unwrap();
             assert_eq!(session.findings(), []);
             batches.iter().flat_map(auditsink::rows::to_json).map(|row| row.into_values().collect::<Vec<_>>()).collect()
         })
