@@ -8,6 +8,7 @@ mod fleet;
 mod followed_files;
 #[cfg(feature = "query")]
 mod formats;
+mod gaps;
 mod imports;
 mod kubelet;
 #[cfg(feature = "query")]
@@ -20,6 +21,7 @@ mod queries;
 #[cfg(feature = "query")]
 mod recipes;
 mod reference;
+#[cfg_attr(not(all(feature = "kafka", feature = "query")), allow(dead_code, unused_imports))]
 mod rig;
 mod simulation;
 mod streams;
