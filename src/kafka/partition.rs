@@ -29,7 +29,7 @@ use crate::provenance::day_of;
 use crate::store::{Created, Retention, StoreError};
 
 /// Decoded rows are held in memory until they are stored. The workers of one process share the second figure.
-const GATHER_BYTES: usize = 96 << 20;
+const GATHER_BYTES: usize = 64 << 20;
 const SHARED_GATHER_BYTES: usize = 512 << 20;
 const POLL: Duration = Duration::from_millis(100);
 /// Racing archivers must agree on the first manifest's path, whatever their clocks say.

@@ -47,6 +47,7 @@ struct Pod {
     unfinished: Option<(Vec<u8>, Option<u64>)>,
     /// Whether it has made a file since the agent last looked.
     has_unseen: bool,
+    is_half_rotated: bool,
 }
 
 pub struct World {
@@ -55,6 +56,8 @@ pub struct World {
     pub printed: BTreeMap<String, Printed>,
     /// Pods of which something was deleted that the agent can't have known to be read. Only these may have a gap.
     pub exposed: BTreeSet<String>,
+    /// Pods that an agent saw with their oldest file deleted, and the rotation that does so not yet finished.
+    pub half_rotated: BTreeSet<String>,
     pub crashes: u64,
     pub story: Vec<String>,
     /// Pods of which something was deleted since the agent was last at rest. A crash exposes them.
@@ -84,6 +87,7 @@ impl World {
             records,
             printed,
             exposed,
+            half_rotated: BTreeSet::new(),
             crashes: 0,
             story: Vec::new(),
             at_risk,
@@ -145,7 +149,11 @@ impl World {
             }
             false => self.attempt(Node::try_start)?,
         }
-        self.pods.iter_mut().for_each(|pod| pod.has_unseen = false);
+        for pod in &mut self.pods {
+            if std::mem::take(&mut pod.has_unseen) && pod.is_half_rotated {
+                self.half_rotated.insert(pod.logs.pod.clone());
+            }
+        }
         Some(())
     }
 
@@ -197,6 +205,7 @@ impl World {
                 rotation: Rotation::Idle,
                 unfinished: None,
                 has_unseen: true,
+                is_half_rotated: false,
             });
             self.printed.insert(name, Printed::default());
         }
@@ -272,6 +281,7 @@ impl World {
             && rotated.len() > MAX_FILES - 2
         {
             self.deleting(index, |_| std::fs::remove_file(&rotated[0]).unwrap());
+            self.pods[index].is_half_rotated = true;
         }
         let pod = &mut self.pods[index];
         pod.rotation = match std::mem::replace(&mut pod.rotation, Rotation::Idle) {
@@ -293,6 +303,7 @@ impl World {
         pod.has_unseen = true;
         // A full set of files that the agent has never seen may have had an older one.
         if pod.logs.rotated().len() >= MAX_FILES - 1 {
+            pod.is_half_rotated &= matches!(pod.rotation, Rotation::Compressed(_));
             self.deleting(index, |_| {});
         }
     }

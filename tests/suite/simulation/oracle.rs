@@ -58,8 +58,10 @@ pub fn check(world: &World) -> Result<usize, String> {
         let is_in_gap = gaps.iter().any(|gap| {
             gap["sink_pod"] == record.pod && time(gap, "from_time") <= Some(last) && time(gap, "to_time") >= Some(first)
         });
-        // Nothing on the node shows what came and went before an agent first knew of its pod.
-        let is_unknown = |until| source(&record.pod).is_none_or(|source| source.from >= until);
+        // Nothing on the node shows a pod that came and went unseen, or a file that half a rotation has removed.
+        let is_unknown = |until| {
+            world.half_rotated.contains(&record.pod) || source(&record.pod).is_none_or(|source| source.from >= until)
+        };
         let is_in_silence =
             coverage.silences.iter().any(|silence| silence.overlaps(Some(first), Some(last)) && is_unknown(silence.to));
         require!(is_in_gap || is_in_silence, "record {n} of {} at {first} was lost in silence", record.pod);
