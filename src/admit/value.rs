@@ -39,7 +39,7 @@ impl TextCheck {
 
     #[inline]
     fn language(&self) -> Option<&(Language, bool)> {
-        let is_open_ended = |shape: &Shape| matches!(self.kind, Kind::Pattern { .. }) && shape.can_spell();
+        let is_open_ended = |shape: &Shape| matches!(self.kind, Kind::Pattern { .. }) && shape.has_many_letters();
         self.language
             .get_or_init(|| {
                 Shape::of(&self.kind).and_then(|shape| Some((Language::of(&shape)?, is_open_ended(&shape))))

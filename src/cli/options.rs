@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use jiff::Timestamp;
 
 use crate::admit::PseudonymKey;
 use crate::agent::Mandate;
@@ -106,8 +105,8 @@ impl AgentOptions {
     /// A dry run is how a policy is tried before its approval, so it passes `false`.
     pub fn load(&self, path: &Path, needs_approval: bool) -> anyhow::Result<Loaded> {
         let pipeline = Pipeline::load(path)?;
-        let signers =
-            self.allowed_signers.as_deref().map(|path| AllowedSigners::read(path, Timestamp::now())).transpose()?;
+        let read_signers = |list| AllowedSigners::read_apart_from(list, &pipeline.inputs);
+        let signers = self.allowed_signers.as_deref().map(read_signers).transpose()?;
         let approved = match needs_approval {
             true => pipeline.approved(signers.as_ref())?,
             false => pipeline.pass_review().map(|()| Approved { policy: pipeline.policy.clone(), approval: None })?,

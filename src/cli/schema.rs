@@ -122,10 +122,8 @@ impl Schema {
                 let named = schemas.as_deref().map(policy::named_patterns).transpose()?.unwrap_or_default();
                 print(sample.draft(&name, &named, show_values)).map(|()| true)
             }
-            Self::Diff { old, new: None, format } => {
-                diff(&read_policy(&Lock::path_for(&old))?, &read_policy(&old)?, format)
-            }
-            Self::Diff { old, new: Some(new), format } => diff(&read_policy(&old)?, &read_policy(&new)?, format),
+            Self::Diff { old, new: None, format } => diff(&Lock::path_for(&old), &old, format),
+            Self::Diff { old, new: Some(new), format } => diff(&old, &new, format),
             Self::Report { pipeline, format } => {
                 let loaded = Pipeline::load_any(&pipeline)?;
                 let name = pipeline.file_stem().unwrap_or_default().to_string_lossy().into_owned();
@@ -156,21 +154,25 @@ impl Target {
     }
 }
 
+fn is_lock(path: &Path) -> bool {
+    path.extension() == Some("lock".as_ref())
+}
+
+fn read_lock(path: &Path) -> anyhow::Result<Lock> {
+    Lock::read(path)?.with_context(|| format!("{} does not exist; `auditsink schema approve` writes it", path.display()))
+}
+
 fn read_policy(path: &Path) -> anyhow::Result<Policy> {
-    if path.extension() != Some("lock".as_ref()) {
-        return Ok(Pipeline::load_any(path)?.policy);
-    }
-    Ok(Lock::read(path)?
-        .with_context(|| format!("{} does not exist; `auditsink schema approve` writes it", path.display()))?
-        .policy)
+    Ok(if is_lock(path) { read_lock(path)?.policy } else { Pipeline::load_any(path)?.policy })
 }
 
 fn describe(changes: &[Change]) -> String {
     lines("", changes.iter().map(|change| format!("{:12} {change}", format!("{:?}", change.effect).to_lowercase())))
 }
 
-fn diff(old: &Policy, new: &Policy, format: DiffFormat) -> Outcome {
-    let changes = policy::diff(old, new);
+fn diff(old: &Path, new: &Path, format: DiffFormat) -> Outcome {
+    let new = read_policy(new)?;
+    let changes = if is_lock(old) { read_lock(old)?.changes_to(&new) } else { policy::diff(&read_policy(old)?, &new) };
     let widens = changes.iter().any(|change| change.effect <= Effect::Widens);
     let page = json!({"widens": widens, "changes": changes});
     match format {

@@ -5,11 +5,6 @@ use super::model::{Field, KeyPath, Kind, List, OnViolation, Policy, Schema};
 pub const REJECTIONS: &str = "auditsink_rejections";
 pub const GAPS: &str = "auditsink_gaps";
 
-fn field(name: &str, kind: Kind, why: &str) -> Field {
-    let (name, why, from) = (name.to_owned(), why.to_owned(), KeyPath::default());
-    Field { name, from, kind, list: None, required: false, personal: false, pseudonym: false, proposed: false, why }
-}
-
 /// The agent writes these values itself, so their types describe them and check nothing.
 fn name(max_len: usize) -> Kind {
     Kind::Pattern { pattern: "[a-z0-9._-]+".into(), max_len }
@@ -23,20 +18,20 @@ pub fn provenance() -> [Field; 11] {
     let file = Kind::Pattern { pattern: "[!-~]+".into(), max_len: 512 };
     let names = Some(List { max_items: 256, separator: None, keep_joined: false });
     [
-        field("sink_time", TIME, "When the container runtime received the line, or when a file or import was read."),
-        field("sink_node", name(253), "The node that read the line."),
-        field("sink_namespace", name(63), "The emitting pod's namespace, from the kubelet's path."),
-        field("sink_pod", name(253), "The emitting pod, from the kubelet's path."),
-        field("sink_pod_uid", name(36), "Tells apart pods that had the same name."),
-        field("sink_container", name(63), "The emitting container, from the kubelet's path."),
-        field("sink_file", file, "The log file or import. With sink_offset, the line's identity."),
-        field("sink_offset", COUNT, "The line's first byte in the uncompressed file, or an imported record's number."),
-        field("sink_policy", Kind::Sha256, "The digest of the policy that admitted the row."),
+        Field::built_in("sink_time", TIME, "When the container runtime received the line, or when a file or import was read."),
+        Field::built_in("sink_node", name(253), "The node that read the line."),
+        Field::built_in("sink_namespace", name(63), "The emitting pod's namespace, from the kubelet's path."),
+        Field::built_in("sink_pod", name(253), "The emitting pod, from the kubelet's path."),
+        Field::built_in("sink_pod_uid", name(36), "Tells apart pods that had the same name."),
+        Field::built_in("sink_container", name(63), "The emitting container, from the kubelet's path."),
+        Field::built_in("sink_file", file, "The log file or import. With sink_offset, the line's identity."),
+        Field::built_in("sink_offset", COUNT, "The line's first byte in the uncompressed file, or an imported record's number."),
+        Field::built_in("sink_policy", Kind::Sha256, "The digest of the policy that admitted the row."),
         Field {
             list: names,
-            ..field("sink_withheld", name(128), "Fields that failed their type, and forbidden keys that were present.")
+            ..Field::built_in("sink_withheld", name(128), "Fields that failed their type, and forbidden keys that were present.")
         },
-        field("sink_unknown_fields", COUNT, "How many undeclared keys were dropped. Their names are not kept."),
+        Field::built_in("sink_unknown_fields", COUNT, "How many undeclared keys were dropped. Their names are not kept."),
     ]
 }
 
@@ -57,18 +52,19 @@ impl Policy {
             unique: Vec::new(),
             snapshot: false,
             lookup: Vec::new(),
+            event_time: None,
         };
         let rejections = vec![
-            field("reason", name(32), "Why the lines were refused."),
-            field("schema", name(128), "The schema that they matched, if any."),
-            field("field", name(128), "The field or forbidden key at fault, as the policy names it."),
-            field("count", COUNT, "How many lines the row stands for."),
-            field("last_offset", COUNT, "Where the last of them began. sink_offset gives the first."),
+            Field::built_in("reason", name(32), "Why the lines were refused."),
+            Field::built_in("schema", name(128), "The schema that they matched, if any."),
+            Field::built_in("field", name(128), "The field or forbidden key at fault, as the policy names it."),
+            Field::built_in("count", COUNT, "How many lines the row stands for."),
+            Field::built_in("last_offset", COUNT, "Where the last of them began. sink_offset gives the first."),
         ];
         let gaps = vec![
-            field("reason", name(32), "Why records may be missing."),
-            field("from_time", TIME, "The start of the interval, or null if nothing earlier is known."),
-            field("to_time", TIME, "The end of the interval."),
+            Field::built_in("reason", name(32), "Why records may be missing."),
+            Field::built_in("from_time", TIME, "The start of the interval, or null if nothing earlier is known."),
+            Field::built_in("to_time", TIME, "The end of the interval."),
         ];
         [
             table(

@@ -1,6 +1,6 @@
 //! How much a field can carry, and whether one type admits anything that another refuses.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::nfa::thompson;
@@ -15,7 +15,7 @@ const PSEUDONYM_BITS: f64 = 128.0;
 /// A [`Shape`] as a state machine, which checks strings, and whose strings can be counted and compared.
 pub struct Language {
     dfa: dense::DFA<Vec<u32>>,
-    start: StateID,
+    pub(super) start: StateID,
     pub max_len: usize,
 }
 
@@ -51,7 +51,35 @@ impl Language {
         self.dfa.is_match_state(self.dfa.next_eoi_state(state))
     }
 
-    fn steps(&self, state: StateID) -> impl Iterator<Item = (u8, StateID)> {
+    pub(super) fn after(&self, state: StateID, character: char) -> StateID {
+        let mut buffer = [0; 4];
+        character.encode_utf8(&mut buffer).bytes().fold(state, |state, byte| self.dfa.next_state(state, byte))
+    }
+
+    /// The states that some admitted string passes through.
+    pub(super) fn useful_states(&self) -> BTreeSet<StateID> {
+        let mut predecessors = BTreeMap::from([(self.start, BTreeSet::new())]);
+        let mut pending = vec![self.start];
+        while let Some(state) = pending.pop() {
+            for (_, next) in self.steps(state) {
+                if !predecessors.contains_key(&next) {
+                    pending.push(next);
+                }
+                predecessors.entry(next).or_default().insert(state);
+            }
+        }
+
+        let mut useful = BTreeSet::new();
+        pending.extend(predecessors.keys().filter(|state| self.accepts(**state)));
+        while let Some(state) = pending.pop() {
+            if useful.insert(state) {
+                pending.extend(&predecessors[&state]);
+            }
+        }
+        useful
+    }
+
+    pub(super) fn steps(&self, state: StateID) -> impl Iterator<Item = (u8, StateID)> {
         let all = (0..=u8::MAX).map(move |byte| (byte, self.dfa.next_state(state, byte)));
         all.filter(|(_, next)| !self.dfa.is_dead_state(*next))
     }

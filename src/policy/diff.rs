@@ -1,6 +1,6 @@
 //! What changed between two policies, and whether it lets more be kept.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::Serialize;
@@ -30,6 +30,43 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.subject, self.text)
     }
+}
+
+const NEW_VERSION: &str = "old files could not be read with new ones, so give the schema a new version";
+
+/// By table and then by name, the type of each column that an earlier policy had and a later one dropped.
+pub type DroppedColumns = BTreeMap<String, BTreeMap<String, String>>;
+
+/// The columns that are dropped once `new` replaces `old`, with those that were dropped before.
+pub(super) fn dropped_columns(before: &DroppedColumns, old: &Policy, new: &Policy) -> DroppedColumns {
+    let mut dropped = before.clone();
+    for schema in old.schemas.values() {
+        let columns = dropped.entry(schema.table()).or_default();
+        columns.extend(schema.fields.iter().map(|field| (field.name.clone(), field.column_type())));
+    }
+    for schema in new.schemas.values() {
+        let columns = dropped.entry(schema.table()).or_default();
+        columns.retain(|name, _| schema.fields.iter().all(|field| field.name != *name));
+    }
+    dropped.retain(|_, columns| !columns.is_empty());
+    dropped
+}
+
+/// The dropped columns that `new` brings back with another type or spelling.
+pub(super) fn returning_columns(dropped: &DroppedColumns, new: &Policy) -> Vec<Change> {
+    let mut found = Changes { subject: "archive", list: Vec::new() };
+    for schema in new.schemas.values() {
+        found.subject = &schema.name;
+        for (name, old_type) in dropped.get(&schema.table()).into_iter().flatten() {
+            let Some(field) = schema.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name)) else { continue };
+            let new_type = field.column_type();
+            if field.name != *name || new_type != *old_type {
+                let text = format!("{name} was {old_type}, and returns as {} of type {new_type}", field.name);
+                found.add(Effect::Incompatible, format!("{text}; {NEW_VERSION}"));
+            }
+        }
+    }
+    found.list
 }
 
 /// Empty only if the policies are equal. The gravest changes come first.
@@ -128,6 +165,7 @@ impl Changes<'_> {
             ("unique", old.unique != new.unique),
             ("snapshot", old.snapshot != new.snapshot),
             ("lookup", old.lookup != new.lookup),
+            ("event_time", old.event_time != new.event_time),
         ];
         neutral
             .iter()
@@ -154,17 +192,23 @@ impl Changes<'_> {
             Effect::Widens,
             format!("adds the {personal}field {} ({}): {}", field.name, field.values(), field.why),
         );
+        self.not_secret(field);
+    }
+
+    fn not_secret(&mut self, field: &Field) {
+        if let Some(reason) = &field.not_secret {
+            self.add(Effect::Widens, format!("{} is declared not to be a secret: {reason}", field.name));
+        }
     }
 
     fn field(&mut self, old: &Field, new: &Field) {
         let name = &new.name;
-        let fix = "old files could not be read with new ones, so give the schema a new version";
         if old.name != new.name {
-            self.add(Effect::Incompatible, format!("{} becomes {name}; {fix}", old.name));
+            self.add(Effect::Incompatible, format!("{} becomes {name}; {NEW_VERSION}", old.name));
         }
         if old.column_type() != new.column_type() {
             let types = format!("{} to {}", old.column_type(), new.column_type());
-            self.add(Effect::Incompatible, format!("{name} changes from {types}; {fix}"));
+            self.add(Effect::Incompatible, format!("{name} changes from {types}; {NEW_VERSION}"));
         } else if (&old.kind, &old.list) != (&new.kind, &new.list) {
             let effect = effect(holds_more(new, old), holds_more(old, new));
             self.add(effect, format!("{name} goes from ({}) to ({})", old.values(), new.values()));
@@ -175,6 +219,11 @@ impl Changes<'_> {
         let flags = [("required", old.required, new.required), ("personal", old.personal, new.personal)];
         for (flag, _, is_set) in flags.into_iter().filter(|(_, before, after)| before != after) {
             self.add(widens_if(!is_set), format!("{name} is {} {flag}", if is_set { "now" } else { "no longer" }));
+        }
+        if old.not_secret.is_some() && new.not_secret.is_none() {
+            self.add(Effect::Neutral, format!("{name} loses its `not_secret` reason"));
+        } else if old.not_secret != new.not_secret {
+            self.not_secret(new);
         }
         if (&old.why, old.proposed) != (&new.why, new.proposed) {
             self.add(Effect::Neutral, format!("{name} is now described as: {}", new.why));

@@ -56,6 +56,8 @@ pub(super) struct FieldEntry {
     /// The key was not seen in the emitter's code or output.
     #[serde(default)]
     proposed: bool,
+    /// For a field whose name says secret: why its value is safe to keep. Reviewers read this.
+    not_secret: Option<String>,
     list: Option<List>,
     /// For enum: every allowed string.
     values: Option<Vec<String>>,
@@ -157,6 +159,10 @@ impl FieldEntry {
             }
             _ => {}
         }
+        let not_secret = self.not_secret.as_deref().map(str::trim);
+        if not_secret.is_some_and(|reason| !reason.contains(char::is_whitespace)) {
+            return Err(("not_secret", "give `not_secret` a sentence that says why the value is safe to keep".into()));
+        }
         let from = self.from.as_ref().map_or(Ok(KeyPath(vec![name.to_owned()])), Key::path);
         Ok(Field {
             name: name.to_owned(),
@@ -167,6 +173,7 @@ impl FieldEntry {
             personal: self.personal,
             pseudonym: self.pseudonym,
             proposed: self.proposed,
+            not_secret: not_secret.map(str::to_owned),
             why: self.why.trim().to_owned(),
         })
     }

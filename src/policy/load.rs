@@ -140,6 +140,17 @@ impl Pipeline {
     }
 }
 
+/// The state directory that a pipeline names. Its schemas need not be valid.
+pub fn state_directory_of(path: &Path) -> Result<PathBuf, Problem> {
+    let mut state = Settings::default().state;
+    for (file, layer) in read_layers(path)? {
+        if let Some(folder) = &layer.agent.state {
+            state = file.resolve(folder);
+        }
+    }
+    Ok(state)
+}
+
 /// The pipeline and those that it extends, base first.
 fn read_layers(path: &Path) -> Result<Vec<(Document, PipelineFile)>, Problem> {
     let (mut layers, mut file) = (Vec::new(), Document::read(path)?);

@@ -3,9 +3,10 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::diff::{Change, Effect, diff};
+use super::diff::{Change, DroppedColumns, Effect, diff, dropped_columns, returning_columns};
 use super::document::Problem;
 use super::load::Pipeline;
 use super::model::{FORMAT, Policy};
@@ -20,6 +21,9 @@ pub struct Lock {
     /// Armored SSH signatures over the canonical policy.
     pub signatures: Vec<String>,
     pub policy: Policy,
+    /// The archive still has rows with these, so none may return with another type.
+    #[serde(default, skip_serializing_if = "DroppedColumns::is_empty")]
+    dropped_columns: DroppedColumns,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -82,6 +86,16 @@ impl Lock {
         Ok(Some(lock))
     }
 
+    /// How `new` differs from this policy. The gravest changes come first.
+    pub fn changes_to(&self, new: &Policy) -> Vec<Change> {
+        // A schema that is renamed can keep its table, so this policy's own columns count too.
+        let mut renamed = self.policy.clone();
+        renamed.schemas.retain(|name, _| !new.schemas.contains_key(name));
+        let nothing = Policy { schemas: Default::default(), ..new.clone() };
+        let dropped = dropped_columns(&self.dropped_columns, &renamed, &nothing);
+        [returning_columns(&dropped, new), diff(&self.policy, new)].concat()
+    }
+
     pub fn write(&self, path: &Path) -> Result<(), Problem> {
         let text = serde_json::to_string_pretty(self).expect("a lock has only string keys") + "\n";
         std::fs::write(path, text).map_err(|error| Problem::in_file(path, format!("cannot be written: {error}")))
@@ -93,16 +107,26 @@ impl Pipeline {
     pub fn approve(&self) -> Result<(Lock, Vec<Change>), ApprovalError> {
         self.pass_review()?;
         let path = Lock::path_for(&self.path);
-        let (signatures, changes) = match Lock::read(&path)? {
-            Some(old) if old.policy == self.policy => (old.signatures, Vec::new()),
-            Some(old) => (Vec::new(), diff(&old.policy, &self.policy)),
-            None => Default::default(),
+        let mut lock = Lock {
+            format: FORMAT,
+            digest: self.policy.digest(),
+            signatures: Vec::new(),
+            policy: self.policy.clone(),
+            dropped_columns: DroppedColumns::new(),
         };
+        let Some(old) = Lock::read(&path)? else { return Ok((lock, Vec::new())) };
+
+        let changes = old.changes_to(&self.policy);
         let incompatible: Vec<_> = changes.iter().filter(|c| c.effect == Effect::Incompatible).cloned().collect();
         if !incompatible.is_empty() {
             return Err(ApprovalError::Incompatible(path, incompatible));
         }
-        Ok((Lock { format: FORMAT, digest: self.policy.digest(), signatures, policy: self.policy.clone() }, changes))
+
+        lock.dropped_columns = dropped_columns(&old.dropped_columns, &old.policy, &self.policy);
+        if old.policy == self.policy {
+            lock.signatures = old.signatures;
+        }
+        Ok((lock, changes))
     }
 
     pub fn pass_review(&self) -> Result<(), ApprovalError> {
@@ -120,13 +144,14 @@ impl Pipeline {
             self.pass_review()?;
             return Err(match lock {
                 Some(lock) => {
-                    ApprovalError::Changed { pipeline, lock: path, changes: diff(&lock.policy, &self.policy) }
+                    ApprovalError::Changed { pipeline, lock: path, changes: lock.changes_to(&self.policy) }
                 }
                 None => ApprovalError::Missing { pipeline },
             });
         };
         let approval = signers.map(|signers| {
-            signers.find_approval(&self.policy.canonical(), &lock.signatures).ok_or(ApprovalError::Unsigned(path))
+            let found = signers.find_approval(&self.policy.canonical(), &lock.signatures, Timestamp::now());
+            found.ok_or(ApprovalError::Unsigned(path))
         });
         Ok(Approved { policy: self.policy.clone(), approval: approval.transpose()? })
     }

@@ -9,7 +9,9 @@ mod field_entry;
 mod load;
 mod lock;
 mod model;
+mod names;
 mod pipeline_file;
+mod prose;
 mod schema_file;
 pub mod settings;
 mod shape;
@@ -17,11 +19,11 @@ pub mod signers;
 
 pub use built_in::{GAPS, REJECTIONS, provenance};
 pub use capacity::{Language, bits};
-pub use check::says_content;
+pub use names::says_content_or_secret;
 pub use diff::{Change, Effect, diff};
 pub use document::{Document, Problem, suggest};
 pub use field_entry::PatternsFile;
-pub use load::{Pipeline, named_patterns, yaml_files};
+pub use load::{Pipeline, named_patterns, state_directory_of, yaml_files};
 pub use lock::{ApprovalError, Approved, Lock};
 pub use model::{
     Condition, Emitter, Field, KeyPath, Kind, List, LockMode, OnViolation, Policy, Scalar, Schema, Source, Test, Unit,

@@ -3,7 +3,7 @@
 //! Its JSON form is a stored format, and its digest is what reviewers sign. A key added here must be
 //! left out while it has its default, so that an approved policy keeps its digest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -41,6 +41,20 @@ impl Policy {
 
     pub fn longest_retention_days(&self) -> u32 {
         self.schemas.values().map(|schema| schema.retention_days).fold(self.retention_days, u32::max)
+    }
+
+    /// The schema of a table, which may be a built-in one.
+    pub fn schema_of(&self, table: &str) -> Option<Schema> {
+        match self.schemas.values().find(|schema| schema.table() == table) {
+            Some(schema) => Some(schema.clone()),
+            None => self.built_in_tables().into_iter().find(|schema| schema.name == table),
+        }
+    }
+
+    /// The tables that an agent fills from pods or files. The others get their rows only from imports.
+    pub fn followed_tables(&self) -> BTreeSet<String> {
+        let followed = self.sources.iter().filter(|source| source.emitter != Emitter::Import);
+        followed.flat_map(|source| &source.admit).map(|schema| table_name(schema)).collect()
     }
 
     /// The emitters from which a schema is admitted.
@@ -118,11 +132,20 @@ pub struct Schema {
     pub snapshot: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lookup: Vec<String>,
+    /// The timestamp field that says when the event happened.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub event_time: Option<String>,
 }
 
 impl Schema {
     pub fn table(&self) -> String {
         table_name(&self.name)
+    }
+
+    /// The fields that may say when the event happened: `event_time`, or every timestamp if the schema names none.
+    pub fn event_time_fields(&self) -> impl Iterator<Item = &Field> {
+        let timestamps = self.fields.iter().filter(|field| matches!(field.kind, Kind::Timestamp { .. }));
+        timestamps.filter(|field| self.event_time.as_ref().is_none_or(|name| *name == field.name))
     }
 }
 
@@ -207,10 +230,29 @@ pub struct Field {
     pub pseudonym: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub proposed: bool,
+    /// Why the value is safe to keep, although its name says secret.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub not_secret: Option<String>,
     pub why: String,
 }
 
 impl Field {
+    /// A column that auditsink fills itself.
+    pub fn built_in(name: &str, kind: Kind, why: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            from: KeyPath::default(),
+            kind,
+            list: None,
+            required: false,
+            personal: false,
+            pseudonym: false,
+            proposed: false,
+            not_secret: None,
+            why: why.to_owned(),
+        }
+    }
+
     /// The type of the Parquet column. Files in which it differs can't be read as one table.
     pub fn column_type(&self) -> String {
         let item = match &self.kind {

@@ -91,7 +91,7 @@ pub(super) struct AgentEntry {
     pub pseudonym_key: Option<PathBuf>,
     /// The longest wait before rows are sealed into an object: 60s.
     pub flush_interval: Option<String>,
-    /// Rows are sealed early once they take this much memory: 16MiB.
+    /// Rows are sealed early once they take this much memory: 5MiB.
     pub flush_size: Option<String>,
     /// Reading pauses while the spool holds this much: 1GiB.
     pub spool_size: Option<String>,

@@ -48,6 +48,8 @@ pub struct SchemaFile {
     /// The fields by which auditors look records up, most used first.
     #[serde(default)]
     lookup: Vec<String>,
+    /// The timestamp field that says when the event happened. Legal holds go by it.
+    event_time: Option<String>,
     /// Replaces the pipeline's retention for this schema.
     retention_days: Option<u32>,
     /// What `schema test` runs. Examples are not part of the policy.
@@ -146,6 +148,7 @@ impl SchemaFile {
             unique: self.unique.clone(),
             snapshot: self.snapshot,
             lookup: self.lookup.clone(),
+            event_time: self.event_time.clone(),
         };
         check_columns(&schema, file)?;
         check_overlaps(&schema, file)?;
@@ -224,6 +227,12 @@ fn check_columns(schema: &Schema, file: &Document) -> Result<(), Problem> {
     if let Some(field) = schema.fields.iter().find(|field| schema.unique.contains(&field.name) && !field.required) {
         let fix = format!("{} identifies a record, so give it `required: true`", field.name);
         return Err(file.problem(&["unique"], fix));
+    }
+    if let Some(name) = &schema.event_time
+        && schema.event_time_fields().all(|field| field.list.is_some())
+    {
+        let fix = format!("`{name}` is not a field that holds one timestamp{}", suggest(name, names().filter(|n| n != name)));
+        return Err(file.problem(&["event_time"], fix));
     }
     if schema.snapshot && schema.unique.is_empty() {
         return Err(file.problem(&["snapshot"], "a snapshot needs `unique`, to say what it is a snapshot of"));

@@ -10,7 +10,9 @@ use super::pipeline_file::PipelineFile;
 /// The JSON parser skips no value nested deeper than this.
 pub const DEEPEST: usize = 200;
 
-#[derive(Clone, Debug, PartialEq)]
+/// An agent keeps a copy in its state directory, so a key that is added needs a default.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct Settings {
     pub archive: Option<String>,
     pub pod_logs: PathBuf,
@@ -30,6 +32,7 @@ pub struct Settings {
     pub upload_rate: usize,
     pub max_deleted: u64,
     /// For reading a backlog.
+    #[serde(skip)]
     pub threads: usize,
     /// Where each `files` source is, by its path as written.
     pub files: BTreeMap<String, PathBuf>,

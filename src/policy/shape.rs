@@ -50,62 +50,27 @@ impl Shape {
         Self { hir: Hir::concat(vec![Hir::look(Look::Start), hir, Hir::look(Look::End)]), max_len }
     }
 
-    /// Whether it leaves the choice of letters to the emitter. Hex digits and listed words do not.
-    pub fn can_spell(&self) -> bool {
-        any_part(&self.hir, &|part| count(part, |c| c.is_ascii_alphabetic()) > 12) || self.admits_other_scripts()
-    }
-
-    /// Whether it admits words with white space between them, or text in a script that needs none.
-    pub fn can_hold_prose(&self) -> bool {
-        let separates = |part: &Hir| count(part, |c| c.is_whitespace() || c.is_control()) > 0;
-        self.admits_other_scripts() || (self.can_spell() && any_part(&self.hir, &separates))
-    }
-
-    fn admits_other_scripts(&self) -> bool {
-        any_part(&self.hir, &|part| match part.kind() {
-            HirKind::Class(Class::Bytes(class)) => !class.is_ascii(),
-            HirKind::Class(Class::Unicode(class)) => class.iter().map(|range| range.len()).sum::<usize>() > 1000,
-            _ => false,
-        })
+    /// Whether it names more letters than hex digits have, so that a credential might fit it.
+    pub fn has_many_letters(&self) -> bool {
+        let letters = (b'a'..=b'z').chain(b'A'..=b'Z');
+        letters.filter(|letter| mentions(&self.hir, *letter)).count() > 12
     }
 }
 
-fn any_part(hir: &Hir, test: &impl Fn(&Hir) -> bool) -> bool {
-    test(hir) || hir.kind().subs().iter().any(|sub| any_part(sub, test))
-}
-
-/// How many of a class's characters pass the test. A literal leaves no choice, so it counts as one at most.
-fn count(part: &Hir, test: impl Fn(char) -> bool) -> usize {
+fn mentions(part: &Hir, letter: u8) -> bool {
     match part.kind() {
-        HirKind::Literal(literal) => String::from_utf8_lossy(&literal.0).chars().any(test).into(),
-        HirKind::Class(Class::Bytes(class)) => {
-            class.iter().flat_map(|range| range.start()..=range.end()).filter(|byte| test(char::from(*byte))).count()
-        }
+        HirKind::Literal(literal) => literal.0.contains(&letter),
+        HirKind::Class(Class::Bytes(class)) => class.iter().any(|range| (range.start()..=range.end()).contains(&letter)),
         HirKind::Class(Class::Unicode(class)) => {
-            class.iter().flat_map(|range| range.start()..=range.end()).filter(|c| test(*c)).count()
+            class.iter().any(|range| (range.start()..=range.end()).contains(&char::from(letter)))
         }
-        _ => 0,
+        other => other.subs().iter().any(|inner| mentions(inner, letter)),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn patterns_that_admit_sentences_are_prose() {
-        for pattern in [".*", ".+", "[^\"]+", r"\S+", r"[\w ]+", "[ -~]+", r"[a-z]+(\s[a-z]+)*", r"(?u)\w+", "[a-z\t]+"]
-        {
-            assert!(Shape::parse(pattern, 64).unwrap().can_hold_prose(), "{pattern}");
-        }
-    }
-
-    #[test]
-    fn identifiers_and_listed_words_are_not_prose() {
-        for pattern in [r"\w+", "u-[0-9]+", "@[!-9;-~]+:[a-z.]+", "(CREATE|DROP) (TABLE|ROLE)", r"[\d-]+ [\d:]+ UTC"] {
-            assert!(!Shape::parse(pattern, 64).unwrap().can_hold_prose(), "{pattern}");
-        }
-    }
 
     #[test]
     fn a_pattern_covers_the_whole_value() {

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use crate::admit::{duration, timestamp};
-use crate::policy::{Kind, Language, Shape, says_content};
+use crate::policy::{Kind, Language, Shape, says_content_or_secret};
 
 const MAX_KEYS: usize = 256;
 const MAX_DEPTH: usize = 6;
@@ -77,7 +77,7 @@ impl Sample {
     }
 
     fn note(&mut self, path: &mut Vec<String>, value: &Value) {
-        let is_content = path.last().is_some_and(|key| says_content(key));
+        let is_content = path.last().is_some_and(|key| says_content_or_secret(key));
         if let Some(object) = value.as_object().filter(|_| path.len() < MAX_DEPTH && !is_content) {
             for (key, value) in object {
                 path.push(key.clone());
@@ -167,7 +167,7 @@ fn kind(key: &str, values: &[Value], count: usize, named: &[(&String, Shape)], s
     if all(&|text| duration(text.as_bytes()).is_some()) {
         return Some("type: duration, unit: ns".into());
     }
-    if says_content(key)
+    if says_content_or_secret(key)
         || texts.iter().any(|text| text.len() > LONGEST_NAME || !text.bytes().all(|byte| byte.is_ascii_graphic()))
     {
         return None;

@@ -27,6 +27,7 @@ pub struct Table {
     pub emitters: Vec<String>,
     pub matches: Vec<String>,
     pub is_closed: bool,
+    pub event_time: Option<String>,
     pub ignore: Vec<String>,
     pub forbid: Vec<String>,
     pub bits: u64,
@@ -45,14 +46,15 @@ pub struct Column {
     pub personal: bool,
     pub pseudonym: bool,
     pub proposed: bool,
+    pub not_secret: Option<String>,
     pub why: String,
 }
 
 fn columns(schema: &str, fields: &[Field]) -> Vec<Column> {
     let column = |field: &Field| {
-        let Field { name, required, personal, pseudonym, proposed, why, .. } = field.clone();
+        let Field { name, required, personal, pseudonym, proposed, not_secret, why, .. } = field.clone();
         let (schema, from, values) = (schema.to_owned(), field.from.to_string(), field.values());
-        Column { schema, name, from, values, bits: bits(field), required, personal, pseudonym, proposed, why }
+        Column { schema, name, from, values, bits: bits(field), required, personal, pseudonym, proposed, not_secret, why }
     };
     widest_first(fields.iter().map(column).collect())
 }
@@ -78,6 +80,7 @@ impl Report {
                 emitters: texts(policy.emitters_of(&schema.name)),
                 matches: texts(&schema.conditions),
                 is_closed: schema.on_violation == OnViolation::Reject,
+                event_time: schema.event_time.clone(),
                 ignore: texts(&schema.ignore),
                 forbid: texts(&schema.forbid),
                 bits: fields.iter().map(|field| field.bits).sum(),

@@ -1,0 +1,173 @@
+//! Whether a pattern admits words or prose.
+//!
+//! The judgement is made on the pattern's automaton, so two patterns that admit the same strings get the same answer
+//! however they are written. A state is *free* if it offers a wide choice of letters. A list of fixed words has a free
+//! state only where a word begins, and a pattern that can spell has them close together.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::RangeInclusive;
+
+use regex_automata::util::primitives::StateID;
+
+use super::capacity::Language;
+
+/// Hex digits offer six letters.
+const FREE_LETTERS: u64 = 7;
+/// A pattern can spell if this many of five successive characters are freely chosen letters.
+const FREE_STEPS: u32 = 3;
+const LAST_FIVE_STEPS: u8 = 0b11111;
+/// The first bytes of UTF-8's longer characters, with how many bytes follow.
+const LEAD_BYTES: [(RangeInclusive<u8>, usize); 3] = [(0xc2..=0xdf, 1), (0xe0..=0xef, 2), (0xf0..=0xf4, 3)];
+
+/// The characters that may come next in one state.
+#[derive(Default)]
+struct Choices {
+    /// Each state that one character leads to, with whether that character is a letter.
+    steps: BTreeSet<(StateID, bool)>,
+    /// Without regard to case. Every character outside ASCII counts as a letter.
+    letters: u64,
+    /// Those of three or four bytes, which include the scripts that put no space between words.
+    wide_letters: u64,
+    has_separator: bool,
+}
+
+/// What a pattern leaves to the emitter.
+pub(super) struct Freedom {
+    /// The emitter chooses the letters. Hex digits and listed words don't allow that.
+    pub can_spell: bool,
+    /// It admits words with white space between them, or text in a script that needs none.
+    pub can_hold_prose: bool,
+}
+
+impl Freedom {
+    pub fn of(language: &Language) -> Self {
+        let useful = language.useful_states();
+        let separators: Vec<char> = ('\0'..='\u{3000}').filter(|c| c.is_whitespace() || c.is_control()).collect();
+        let mut choices = BTreeMap::new();
+        for state in &useful {
+            choices.insert(*state, Choices::of(language, *state, &useful, &separators));
+        }
+
+        let has_wide_script = choices.values().any(|choice| choice.wide_letters >= FREE_LETTERS);
+        let has_separator = choices.values().any(|choice| choice.has_separator);
+        let can_spell = has_wide_script || has_run_of_free_letters(language.start, &choices);
+        Self { can_spell, can_hold_prose: has_wide_script || (can_spell && has_separator) }
+    }
+}
+
+impl Choices {
+    fn of(language: &Language, state: StateID, useful: &BTreeSet<StateID>, separators: &[char]) -> Self {
+        let mut choices = Self::default();
+        let mut ascii_letters = BTreeSet::new();
+        for (byte, next) in language.steps(state) {
+            if !byte.is_ascii() || !useful.contains(&next) {
+                continue;
+            }
+            choices.steps.insert((next, byte.is_ascii_alphabetic()));
+            if byte.is_ascii_alphabetic() {
+                ascii_letters.insert(byte.to_ascii_lowercase());
+            }
+        }
+        choices.letters = ascii_letters.len() as u64;
+
+        for (lead_bytes, following) in LEAD_BYTES {
+            let mut reached = advance(language, &BTreeMap::from([(state, 1)]), lead_bytes);
+            for _ in 0..following {
+                reached = advance(language, &reached, 0x80..=0xbf);
+            }
+            reached.retain(|next, _| useful.contains(next));
+            let characters: u64 = reached.values().sum();
+            choices.steps.extend(reached.keys().map(|next| (*next, true)));
+            choices.letters += characters;
+            if following > 1 {
+                choices.wide_letters += characters;
+            }
+        }
+
+        choices.has_separator = separators.iter().any(|separator| useful.contains(&language.after(state, *separator)));
+        choices
+    }
+}
+
+/// Takes one of `bytes` from each state. Both maps count the ways to reach a state.
+fn advance(language: &Language, from: &BTreeMap<StateID, u64>, bytes: RangeInclusive<u8>) -> BTreeMap<StateID, u64> {
+    let mut reached = BTreeMap::new();
+    for (state, ways) in from {
+        for (byte, next) in language.steps(*state) {
+            if bytes.contains(&byte) {
+                *reached.entry(next).or_default() += ways;
+            }
+        }
+    }
+    reached
+}
+
+/// Searches every path, remembering which of its last five steps were free.
+fn has_run_of_free_letters(start: StateID, choices: &BTreeMap<StateID, Choices>) -> bool {
+    let mut pending = vec![(start, 0_u8)];
+    let mut seen = HashSet::new();
+    while let Some((state, history)) = pending.pop() {
+        if history.count_ones() >= FREE_STEPS {
+            return true;
+        }
+        let Some(choice) = choices.get(&state) else { continue };
+        for (next, is_letter) in &choice.steps {
+            let is_free = *is_letter && choice.letters >= FREE_LETTERS;
+            let next_history = (history << 1 | u8::from(is_free)) & LAST_FIVE_STEPS;
+            if seen.insert((*next, next_history)) {
+                pending.push((*next, next_history));
+            }
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::Shape;
+
+    fn holds_prose(pattern: &str) -> bool {
+        let language = Language::of(&Shape::parse(pattern, 64).unwrap()).unwrap();
+        Freedom::of(&language).can_hold_prose
+    }
+
+    #[test]
+    fn patterns_that_admit_sentences_are_prose() {
+        for pattern in [".*", ".+", "[^\"]+", r"\S+", r"[\w ]+", "[ -~]+", r"[a-z]+(\s[a-z]+)*", "[a-z\t]+"] {
+            assert!(holds_prose(pattern), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn it_does_not_matter_how_the_classes_are_written() {
+        let patterns = [
+            "([a-l]?[m-x]?[yz ]?)+",
+            "([a-e]*[f-j]*[k-o]*[p-t]*[u-z]* ?)*",
+            "(a?b?c?d?e?f?g?h?i?j?k?l?m?n?o?p?q?r?s?t?u?v?w?x?y?z? ?)+",
+            "([a-z] )+",
+            "(?u)[а-я ]+",
+            "(?u)[a-z\u{a0}]+",
+            "(?u)[ぁ-ん]+",
+        ];
+        for pattern in patterns {
+            assert!(holds_prose(pattern), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn identifiers_and_listed_words_are_not_prose() {
+        let patterns = [
+            r"\w+",
+            "u-[0-9]+",
+            "@[!-9;-~]+:[a-z.]+",
+            "(ALTER|BEGIN|CREATE|DROP|EXPLAIN|FETCH|GRANT|LOCK) (TABLE|ROLE)",
+            r"[\d-]+ [\d:]+ UTC",
+            "[0-9a-fA-F ]+",
+            "(?u)[a-zà-ÿ]+",
+        ];
+        for pattern in patterns {
+            assert!(!holds_prose(pattern), "{pattern}");
+        }
+    }
+}
