@@ -11,6 +11,19 @@ pub struct Now {
     pub steady: Instant,
 }
 
+/// The times that a question is about, both ends included. An end that is `None` is open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+pub struct Window {
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+}
+
+impl Window {
+    pub fn overlaps(&self, from: Option<Timestamp>, to: Timestamp) -> bool {
+        Some(to) >= self.from && self.to.is_none_or(|end| from <= Some(end))
+    }
+}
+
 pub trait Clock: Send + Sync {
     fn now(&self) -> Now;
 }
@@ -21,6 +34,16 @@ impl Clock for SystemClock {
     fn now(&self) -> Now {
         Now { wall: Timestamp::now(), steady: Instant::now() }
     }
+}
+
+/// How far two clocks may differ before one of them counts as wrong.
+pub const CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(1);
+
+/// Whether a time can be that of something that has happened. No agent ran before 2020, so an earlier time comes from
+/// a node that started without a clock.
+pub fn is_plausible(time: Timestamp, now: Timestamp) -> bool {
+    const START_OF_2020: Timestamp = Timestamp::constant(1_577_836_800, 0);
+    (START_OF_2020..=after(now, CLOCK_SLACK)).contains(&time)
 }
 
 pub fn days(count: u32) -> SignedDuration {

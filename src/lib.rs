@@ -8,6 +8,7 @@ pub mod archive;
 pub mod catalog;
 pub mod cli;
 pub mod clock;
+pub mod completeness;
 pub mod coverage;
 pub mod digest;
 pub mod doctor;

@@ -56,12 +56,14 @@ metrics! {
     deleted_bytes: Gauge = "Bytes in deleted logs that are held open",
     spool_bytes: Gauge = "Bytes that wait in the spool",
     spool_limit_bytes: Gauge = "The spool size at which reading pauses",
-    paused: Gauge = "1 while reading is paused because the spool is full",
+    paused: Gauge = "1 while reading is paused because the spool or its disk is full",
     upload_errors: Counter = "Failed attempts to store or publish",
     last_manifest_timestamp_seconds: Gauge = "When a manifest was last stored or published, or else when the process began",
     policy_refused: Gauge = "1 while the policy on disk is invalid or unapproved, and an earlier one is in force",
+    restart_needed: Gauge = "1 while a setting on disk differs from the one in force, and only a restart applies it",
+    archiver_repeats: Counter = "Batches that were passed over because they had been stored before",
     archiver_lag_messages: By<1, Gauge> = "Messages not yet in the archive, by partition",
-    archiver_paused: By<1, Gauge> = "1 while a partition waits for a policy or version that the archiver doesn't know",
+    archiver_paused: By<1, Gauge> = "1 while a partition waits for a key, a policy or a version that the archiver doesn't know",
 }
 
 impl Metrics {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use jiff::civil::Date;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// One container, followed file or imported schema.
@@ -27,6 +27,14 @@ pub enum Origin {
     Import {
         schema: String,
     },
+}
+
+impl Origin {
+    /// For a container, its whole pod.
+    pub fn whole_pod(&self) -> Option<Self> {
+        let Self::Pod { namespace, pod, uid, .. } = self.clone() else { return None };
+        Some(Self::Pod { namespace, pod, uid, container: None })
+    }
 }
 
 impl fmt::Display for Origin {
@@ -67,7 +75,7 @@ pub fn day_of(time: Timestamp) -> Date {
 pub enum GapReason {
     /// A file, or a whole container, went away while nothing held it open.
     DeletedUnread,
-    /// As many rotated files as the kubelet keeps, none of them known: older ones may have been deleted.
+    /// None of the rotated files is known, and there are so many that older ones may have been deleted.
     RotatedAway,
     Truncated,
     /// A run of NULs where a line should start, as a power cut leaves.
@@ -82,6 +90,10 @@ pub enum GapReason {
     Abandoned,
     /// Batches that an agent published never reached the archiver.
     BatchesLost,
+    /// An operator had the archiver pass over batches that an untrusted key signed.
+    BatchesSkipped,
+    /// Two agents published under one writer's name, as after a state directory was copied or restored.
+    StateCloned,
 }
 
 impl fmt::Display for GapReason {
@@ -96,6 +108,31 @@ pub struct Gap {
     /// `None` when nothing earlier is known.
     pub from: Option<Timestamp>,
     pub to: Timestamp,
+}
+
+/// Lines that were rejected at about the same time, and for the same table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rejected {
+    /// `None` if they matched no schema, and so may have been meant for any table of their source.
+    pub table: Option<String>,
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub lines: u64,
+}
+
+impl Rejected {
+    /// Rejections that are closer than this are recorded as one interval.
+    const NEAR: SignedDuration = SignedDuration::from_mins(2);
+
+    fn is_near(&self, from: Timestamp, to: Timestamp) -> bool {
+        from.duration_since(self.to) <= Self::NEAR && self.from.duration_since(to) <= Self::NEAR
+    }
+
+    fn widen(&mut self, from: Timestamp, to: Timestamp, lines: u64) {
+        self.from = self.from.min(from);
+        self.to = self.to.max(to);
+        self.lines += lines;
+    }
 }
 
 /// What was read from one origin since the last manifest. `lines` is `noise` + `admitted` + `rejected`.
@@ -122,6 +159,12 @@ pub struct Tally {
     /// By `sink_file`, the first byte read and the one after the last.
     pub ranges: BTreeMap<String, (u64, u64)>,
     pub gaps: Vec<Gap>,
+    /// When the `rejected` lines were printed. The first release did not record this.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rejections: Vec<Rejected>,
+    /// Whether it is there, and can't be listed or opened.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unreadable: bool,
 }
 
 /// How far an origin has been read. It is committed together with the rows that came from it.
@@ -148,13 +191,16 @@ impl Tally {
             withheld: BTreeMap::new(),
             ranges: BTreeMap::new(),
             gaps: Vec::new(),
+            rejections: Vec::new(),
+            unreadable: false,
         }
     }
 
     /// Starts the next period, and returns the one that ended.
     pub fn next_period(&mut self) -> Self {
-        let Self { open, read_to, last_row, unread, .. } = *self;
-        let next = Self { open, read_to, last_row, unread, ..Self::new(self.origin.clone(), self.tables.clone()) };
+        let Self { open, read_to, last_row, unread, unreadable, .. } = *self;
+        let next =
+            Self { open, read_to, last_row, unread, unreadable, ..Self::new(self.origin.clone(), self.tables.clone()) };
         std::mem::replace(self, next)
     }
 
@@ -164,7 +210,9 @@ impl Tally {
 
     /// Adds a later period of the same origin.
     pub fn absorb(&mut self, later: &Self) {
-        (self.open, self.unread) = (later.open, later.unread);
+        self.open = later.open;
+        self.unread = later.unread;
+        self.unreadable = later.unreadable;
         (self.read_to, self.last_row) = (later.read_to.or(self.read_to), later.last_row.or(self.last_row));
         self.tables.extend(later.tables.iter().cloned());
         self.tables.sort();
@@ -177,6 +225,26 @@ impl Tally {
         }
         later.ranges.iter().for_each(|(file, (from, to))| self.add_range(file, *from, *to));
         self.gaps.extend(later.gaps.iter().cloned());
+        for rejected in &later.rejections {
+            match self.rejections.iter_mut().rfind(|last| last.table == rejected.table) {
+                Some(last) if last.is_near(rejected.from, rejected.to) => {
+                    last.widen(rejected.from, rejected.to, rejected.lines);
+                }
+                _ => self.rejections.push(rejected.clone()),
+            }
+        }
+    }
+
+    pub fn add_rejection(&mut self, table: Option<&str>, time: Timestamp) {
+        /// Past this many, an interval is widened however far, so that a manifest stays small.
+        const MOST_INTERVALS: usize = 16;
+
+        self.rejected += 1;
+        let is_full = self.rejections.len() >= MOST_INTERVALS;
+        match self.rejections.iter_mut().rfind(|last| last.table.as_deref() == table) {
+            Some(last) if is_full || last.is_near(time, time) => last.widen(time, time, 1),
+            _ => self.rejections.push(Rejected { table: table.map(str::to_owned), from: time, to: time, lines: 1 }),
+        }
     }
 
     #[inline]

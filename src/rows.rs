@@ -1,7 +1,11 @@
 //! Arrow rows for people and programs to read.
 
+use std::borrow::Cow;
+
 use arrow_array::RecordBatch;
+use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_json::writer::{JsonArray, WriterBuilder};
+use arrow_schema::ArrowError;
 use serde_json::{Map, Value};
 
 pub type Row = Map<String, Value>;
@@ -16,17 +20,63 @@ pub fn to_json(batch: &RecordBatch) -> Vec<Row> {
     try_to_json(batch).expect("an archive's types have JSON forms")
 }
 
-pub fn try_to_json(batch: &RecordBatch) -> Result<Vec<Row>, arrow_schema::ArrowError> {
+pub fn try_to_json(batch: &RecordBatch) -> Result<Vec<Row>, ArrowError> {
     let mut writer = json_writer().build::<_, JsonArray>(Vec::new());
     writer.write(batch)?;
     writer.finish()?;
-    serde_json::from_slice(&writer.into_inner()).map_err(|error| arrow_schema::ArrowError::JsonError(error.to_string()))
+    let json = writer.into_inner();
+    check_json(batch, &json)?;
+    serde_json::from_slice(&json).map_err(|error| ArrowError::JsonError(error.to_string()))
 }
 
-/// Text that can't move a terminal's cursor, change its colours or reverse what follows it.
+/// Arrow's JSON writer gives the text of an error in place of a value that it can't show, such as a time in the year
+/// 57 million. This turns that back into an error. `json` is what it wrote for `batch`.
+pub fn check_json(batch: &RecordBatch, json: &[u8]) -> Result<(), ArrowError> {
+    if memchr::memmem::find(json, b"ERROR: ").is_none() {
+        return Ok(());
+    }
+    for column in batch.columns() {
+        let formatter = ArrayFormatter::try_new(column, &FormatOptions::new().with_display_error(false))?;
+        for row in 0..column.len() {
+            formatter.value(row).try_to_string()?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether it can move a terminal's cursor, change its colours or reverse what follows it.
+fn controls_a_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text for one line of a terminal.
 pub fn printable(text: &str) -> String {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().flat_map(|c| if is_unsafe(c) { c.escape_default().collect() } else { vec![c] }).collect()
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if controls_a_terminal(character) {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+/// A whole output, with its lines and tabs. Every other control is escaped as JSON would, so JSON keeps its meaning.
+pub fn without_controls(text: &str) -> Cow<'_, str> {
+    let must_escape = |character| controls_a_terminal(character) && !matches!(character, '\n' | '\t');
+    if !text.contains(must_escape) {
+        return Cow::Borrowed(text);
+    }
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if must_escape(character) {
+            safe.push_str(&format!("\\u{:04x}", u32::from(character)));
+        } else {
+            safe.push(character);
+        }
+    }
+    Cow::Owned(safe)
 }
 
 /// Plain columns under a header.

@@ -53,6 +53,14 @@ impl<'a> RawLine<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
+
+    /// Whether it is one whole JSON object, which no further byte could complete.
+    pub fn is_whole_object(self) -> bool {
+        let mut parser = jiter::Jiter::new(self.0.strip_prefix(b"\xef\xbb\xbf").unwrap_or(self.0));
+        parser.peek().is_ok_and(|first| first == jiter::Peek::Object)
+            && parser.next_skip().is_ok()
+            && parser.finish().is_ok()
+    }
 }
 
 /// The schemas admitted from one source, in order.
@@ -285,7 +293,9 @@ impl Admitter {
                 tally.add_row(&self.schemas[schema].table, clean);
                 tally.last_row = Some(time);
             }
-            Verdict::Rejected(_) => tally.rejected += 1,
+            Verdict::Rejected(rejection) => {
+                tally.add_rejection(rejection.schema.map(|schema| self.schemas[schema].table.as_str()), time);
+            }
         }
     }
 

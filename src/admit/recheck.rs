@@ -1,5 +1,6 @@
 //! Holds rows that another process admitted to the same policy, before an archiver signs for them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -9,7 +10,7 @@ use arrow_schema::{Schema as Columns, SchemaRef};
 
 use super::column::Column;
 use super::value::TextCheck;
-use crate::policy::{Field, Kind, Schema, provenance};
+use crate::policy::{Field, Kind, Policy, Schema, provenance};
 
 /// A table's columns as admission builds them, with strings as dictionaries.
 pub fn columns_of<'a>(fields: impl IntoIterator<Item = &'a Field>) -> SchemaRef {
@@ -22,10 +23,12 @@ pub fn columns_of<'a>(fields: impl IntoIterator<Item = &'a Field>) -> SchemaRef 
 pub struct Recheck {
     pub columns: SchemaRef,
     fields: Vec<(Field, Option<TextCheck>)>,
+    /// For the rejections table, the policy's forbidden keys. A row may name any, however it is spelt.
+    names: HashSet<String>,
 }
 
 impl Recheck {
-    pub fn new(schema: &Schema) -> Self {
+    pub fn new(schema: &Schema, policy: &Policy) -> Self {
         // The agent makes these strings itself, so they are held only to be short and without spaces.
         let name = |max_len| Kind::Pattern { pattern: "[!-~]+".into(), max_len };
         let is_built_in = schema.name.starts_with("auditsink_");
@@ -34,7 +37,9 @@ impl Recheck {
             false if is_built_in => TextCheck::new(&field.kind).and(TextCheck::new(&name(1024))),
             false => TextCheck::new(&field.kind),
         };
+        let forbidden = policy.schemas.values().filter(|_| is_built_in).flat_map(|schema| &schema.forbid);
         Self {
+            names: forbidden.map(ToString::to_string).collect(),
             columns: columns_of(&schema.fields),
             fields: schema.fields.iter().map(|field| (field.clone(), check(field))).collect(),
         }
@@ -49,7 +54,7 @@ impl Recheck {
             match (check, texts, &field.kind) {
                 (Some(check), Some(texts), _) => texts.iter().flatten().all(|text| match joined {
                     Some(separator) => text.split(separator).all(|item| check.fits(item)),
-                    None => check.fits(text),
+                    None => check.fits(text) || self.names.contains(text),
                 }),
                 (_, _, Kind::Int { min, max, .. }) => {
                     items.as_primitive::<Int64Type>().iter().flatten().all(|n| (*min..=*max).contains(&n))

@@ -37,7 +37,7 @@ pub enum Reason {
     TooLong,
     TooDeep,
     Unframed,
-    /// In Kafka, a message that no trusted agent signed.
+    /// In Kafka, a message with no valid signature.
     Forged,
     /// In Kafka, a signed batch that does not fit its policy.
     BadBatch,
@@ -57,7 +57,7 @@ impl Reason {
             Self::TooLong => "it is longer than `max_line`",
             Self::TooDeep => "it is nested deeper than `max_depth`",
             Self::Unframed => "it lacks the container runtime's header",
-            Self::Forged => "it is a message that no trusted key signed",
+            Self::Forged => "it is a message with no valid signature",
             Self::BadBatch => "it is a signed batch that does not fit its policy",
         }
     }

@@ -7,6 +7,7 @@ use crate::admit::import::{ImportError, Imported};
 use crate::archive::manifest::{Kind, Report};
 use crate::clock::{after, days};
 use crate::provenance::Tally;
+use crate::spool::Import;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -20,7 +21,7 @@ pub enum Failure {
 pub struct Outcome {
     /// The `sink_file` of its rows.
     pub id: String,
-    /// False if this state directory has stored the same rows before.
+    /// False if this state directory has stored the same rows in this archive before.
     pub is_new: bool,
     pub tally: Tally,
 }
@@ -54,12 +55,15 @@ fn store(
     let (policy, mut station) = (&mandate.approved.policy, Station::open(&mandate.settings, to)?);
     let (spool, limit) = (&station.spool, station.limit);
     recover(spool, &mandate.settings, limit)?;
-    let is_new = spool.import_expiry(&imported.id)?.is_none_or(|expires| expires <= now);
+    let import = Import { id: &imported.id, schema, home: &station.home };
+    // A snapshot that returns to an earlier state must be stored again, or the one between would stay the latest.
+    let is_overtaken = policy.schemas[schema].snapshot && !spool.is_latest(import)?;
+    let is_new = is_overtaken || !spool.has_stored(import, now)?;
     if is_new {
         let report = mandate.report(Kind::Import, now);
         spool.commit(|change| {
             change.add_policy(policy)?;
-            change.add_import(&imported.id, after(now, days(policy.schemas[schema].retention_days)), now)?;
+            change.add_import(import, after(now, days(policy.schemas[schema].retention_days)), now)?;
             change.seal(imported.batches, limit, |_| Report { sources: vec![imported.tally], ..report.clone() })?;
             // An empty one follows, to confirm the objects as a stop would.
             change.seal(Vec::new(), limit, |_| report)

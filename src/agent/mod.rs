@@ -3,6 +3,7 @@
 
 mod drift;
 pub mod dry_run;
+pub mod handover;
 pub mod import;
 mod reload;
 pub mod run;
@@ -21,9 +22,9 @@ use crate::clock::{Now, after};
 use crate::metrics::Metrics;
 use crate::policy::{Approved, Settings};
 use crate::provenance::{GapReason, Origin, Position};
-use crate::spool::{Limit, Period, Spool, SpoolError};
+use crate::spool::{LastGood, Limit, Period, Spool, SpoolError};
 use crate::store::StoreError;
-use crate::tail::{Bindings, Progress, Reader, Sighting, Tail};
+use crate::tail::{Bindings, Progress, Reader, Sighting, Tail, WatcherDied};
 
 /// Rows are committed this long after the last commit at the latest, unless a backlog is being read.
 pub const TICK: Duration = Duration::from_millis(250);
@@ -34,6 +35,10 @@ const LONGEST_REST: Duration = Duration::from_secs(4);
 const STALL: Duration = Duration::from_secs(10);
 /// However short the flush interval, an idle agent writes no more than one manifest in this time.
 const SHORTEST_HEARTBEAT: Duration = Duration::from_secs(1);
+/// When a container ends, its node may be next, so rows wait no longer than this since the last seal.
+const SEAL_AFTER_ENDING: Duration = Duration::from_secs(2);
+/// What the spool may need for its own bookkeeping, beside the rows that are being sealed.
+const BOOKKEEPING_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -45,6 +50,8 @@ pub enum AgentError {
     Key(#[from] KeyError),
     #[error(transparent)]
     Pseudonyms(#[from] NeedsPseudonymKey),
+    #[error(transparent)]
+    Watcher(#[from] WatcherDied),
     #[error("{0}")]
     Setup(String),
     #[error("{0}; nothing is lost: what was read waits in the state directory for the next run")]
@@ -90,6 +97,7 @@ impl Mandate {
             approval: self.approved.approval.clone(),
             sources: Vec::new(),
             pauses: Vec::new(),
+            clock_error: None,
         }
     }
 }
@@ -108,6 +116,8 @@ pub struct Agent {
     sealing: Option<Seal>,
     /// Sources were found or lost since the last commit, which a restart must know to tell what it missed.
     has_news: bool,
+    /// A container has ended since the last seal, and rows were waiting then.
+    has_ending: bool,
     last_step: Now,
     committed_at: Instant,
     measured_at: Instant,
@@ -169,6 +179,7 @@ impl Agent {
             drift: DriftLog::default(),
             sealing: None,
             has_news: false,
+            has_ending: false,
             last_step: now,
             committed_at: now.steady,
             measured_at: now.steady,
@@ -190,8 +201,21 @@ impl Agent {
         if state_was_damaged {
             self.tail.gap(&Origin::Node, GapReason::StateDamaged, &mut self.readers[0], now);
         }
-        self.spool.commit(|change| change.add_policy(&self.mandate.approved.policy))?;
+        self.commit_mandate()?;
         self.seal(Some(Kind::Start), now)
+    }
+
+    fn commit_mandate(&self) -> Result<(), SpoolError> {
+        let Mandate { approved, settings, .. } = &self.mandate;
+        let policy = self.period.report.policy;
+        self.spool.commit(|change| {
+            change.add_policy(&approved.policy)?;
+            change.set_last_good(&LastGood { policy, approval: approved.approval.clone(), settings: settings.clone() })
+        })
+    }
+
+    pub fn mandate(&self) -> &Mandate {
+        &self.mandate
     }
 
     pub fn see(&mut self, sightings: Vec<Sighting>, now: Now) {
@@ -206,9 +230,34 @@ impl Agent {
         self.tail.drain();
     }
 
+    /// The spool is full at its limit, or when its disk is. Uploading needs a little room too.
     pub fn is_paused(&self) -> bool {
         let outbox = self.spool.outbox_bytes();
-        outbox > 0 && outbox + self.spool.unsealed_bytes() >= self.mandate.settings.spool_size
+        if outbox == 0 {
+            return false;
+        }
+        let settings = &self.mandate.settings;
+        let needed = 2 * settings.flush_size as u64 + BOOKKEEPING_BYTES;
+        outbox + self.spool.unsealed_bytes() >= settings.spool_size || self.spool.free_bytes() < needed
+    }
+
+    /// How much is sealed at once. It must fit the spool and its disk.
+    fn flush_size(&self) -> usize {
+        let settings = &self.mandate.settings;
+        let fits_disk = (self.spool.free_bytes() / 4).max(64 << 10);
+        (settings.flush_size as u64).min(settings.spool_size).min(fits_disk) as usize
+    }
+
+    /// How long after the last seal the next one is due.
+    fn seal_interval(&self, has_rows: bool) -> Duration {
+        let flush_interval = self.mandate.settings.flush_interval;
+        if !has_rows {
+            self.mandate.heartbeat()
+        } else if self.has_ending {
+            flush_interval.min(SEAL_AFTER_ENDING)
+        } else {
+            flush_interval
+        }
     }
 
     /// Reads one round, and commits or seals if either is due.
@@ -219,8 +268,7 @@ impl Agent {
             self.note_pause(if is_paused { PauseCause::SpoolFull } else { PauseCause::Stalled }, now);
         }
         self.last_step = now;
-        let settings = &self.mandate.settings;
-        let flush_size = settings.flush_size.min(settings.spool_size as usize);
+        let flush_size = self.flush_size();
         let room = flush_size.saturating_sub(self.spool.unsealed_bytes() as usize);
         if is_paused {
             self.finish_seal()
@@ -236,7 +284,10 @@ impl Agent {
         }
         let pending = self.readers.iter().map(|reader| reader.admitter.pending_bytes()).fold(0, usize::saturating_add);
         let has_rows = pending > 0 || self.spool.unsealed_bytes() > 0;
-        let interval = if has_rows { self.mandate.settings.flush_interval } else { self.mandate.heartbeat() };
+        if !is_paused && self.tail.take_endings() && has_rows {
+            self.has_ending = true;
+        }
+        let interval = self.seal_interval(has_rows);
         // A full spool takes no heartbeats, or it would grow without bound. The pause says why they are missing.
         let is_due = now.steady >= self.sealed_at + interval && (has_rows || !is_paused);
         let since_commit = now.steady.duration_since(self.committed_at);
@@ -273,8 +324,7 @@ impl Agent {
 
     /// When the next step is due if nothing happens.
     pub fn due(&self) -> Instant {
-        let has_rows = self.spool.unsealed_bytes() > 0;
-        let interval = if has_rows { self.mandate.settings.flush_interval } else { self.mandate.heartbeat() };
+        let interval = self.seal_interval(self.spool.unsealed_bytes() > 0);
         (self.sealed_at + interval).min(self.last_step.steady + LONGEST_REST)
     }
 
@@ -335,6 +385,7 @@ impl Agent {
         let next = Period { report: next, is_closed };
         let ended = std::mem::replace(&mut self.period, next).report;
         self.sealed_at = now.steady;
+        self.has_ending = false;
         Seal { kind, report: Report { sources, next_due, ..ended }, batches, positions, next: self.period.clone() }
     }
 
@@ -344,8 +395,8 @@ impl Agent {
         self.seal(None, now)?;
         (self.bindings, self.readers, self.drift) = (mandate.bindings(), readers, DriftLog::default());
         (self.period.report, self.mandate) = (mandate.report(Kind::Data, now.wall), mandate);
-        self.tail.rebind(self.bindings.clone());
-        Ok(self.spool.commit(|change| change.add_policy(&self.mandate.approved.policy))?)
+        self.tail.rebind(self.bindings.clone(), &self.mandate.settings);
+        Ok(self.commit_mandate()?)
     }
 
     /// The stop names no objects, so that it confirms every one before it.

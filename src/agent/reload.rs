@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::Mandate;
+use crate::metrics::Metrics;
+use crate::policy::Settings;
 
 const CHECK_EVERY: Duration = Duration::from_secs(4);
 
@@ -22,10 +24,23 @@ pub struct Reload {
 }
 
 fn stamps(paths: &[PathBuf]) -> Vec<Option<(u64, i64, i64)>> {
-    paths
-        .iter()
-        .map(|path| path.metadata().ok().map(|about| (about.ino(), about.ctime(), about.ctime_nsec())))
-        .collect()
+    let stamp = |path: &PathBuf| path.metadata().ok().map(|about| (about.ino(), about.ctime(), about.ctime_nsec()));
+    paths.iter().map(stamp).collect()
+}
+
+/// Puts back the settings that a process takes only at its start, and names those that had changed.
+fn keep_starting_settings(new: &mut Settings, running: &Settings) -> Vec<&'static str> {
+    fn keep<T: Clone + PartialEq>(name: &'static str, new: &mut T, running: &T) -> Option<&'static str> {
+        (std::mem::replace(new, running.clone()) != *running).then_some(name)
+    }
+    let changed = [
+        keep("archive.url", &mut new.archive, &running.archive),
+        keep("state", &mut new.state, &running.state),
+        keep("node", &mut new.node, &running.node),
+        keep("signing_key", &mut new.signing_key, &running.signing_key),
+        keep("upload_rate", &mut new.upload_rate, &running.upload_rate),
+    ];
+    changed.into_iter().flatten().collect()
 }
 
 impl Reload {
@@ -34,22 +49,51 @@ impl Reload {
         Self { load, stamps: Vec::new(), inputs, checked_at: Instant::now(), is_refused: false }
     }
 
-    /// `None` while nothing has changed.
-    pub fn check(&mut self) -> Option<Result<Mandate, String>> {
+    /// Says that the files on disk can't be used.
+    pub fn refuse(&mut self, error: &str, metrics: &Metrics) {
+        tracing::error!(error, "refused the changed policy; the last good one stays in force");
+        metrics.policy_refused.set(1);
+        self.is_refused = true;
+    }
+
+    /// The mandate to go on under, if it differs from `current`. Whatever can't be applied is logged, and raises a
+    /// metric.
+    pub fn check(&mut self, current: &Mandate, metrics: &Metrics) -> Option<Mandate> {
         if self.checked_at.elapsed() < CHECK_EVERY {
             return None;
         }
         self.checked_at = Instant::now();
-        let now = stamps(&self.inputs);
-        let is_same = std::mem::replace(&mut self.stamps, now) == self.stamps;
-        if is_same && !self.is_refused {
+        let earlier_stamps = std::mem::replace(&mut self.stamps, stamps(&self.inputs));
+        let has_changed = earlier_stamps != self.stamps;
+        if !has_changed && !self.is_refused {
             return None;
         }
-        let loaded = (self.load)().map(|(mandate, inputs)| {
-            self.inputs = inputs;
-            mandate
-        });
-        self.is_refused = loaded.is_err();
-        (loaded.is_ok() || !is_same).then_some(loaded)
+
+        let (mut mandate, inputs) = match (self.load)() {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                if has_changed {
+                    self.refuse(&error, metrics);
+                }
+                return None;
+            }
+        };
+        self.inputs = inputs;
+        self.is_refused = false;
+        metrics.policy_refused.set(0);
+
+        let waiting = keep_starting_settings(&mut mandate.settings, &current.settings);
+        metrics.restart_needed.set((!waiting.is_empty()).into());
+        if !waiting.is_empty() {
+            tracing::error!(
+                settings = waiting.join(", "),
+                "these changed settings are not in force; restart to apply them"
+            );
+        }
+        if mandate == *current {
+            return None;
+        }
+        tracing::info!(policy = %mandate.approved.policy.digest(), "the changed policy is in force");
+        Some(mandate)
     }
 }

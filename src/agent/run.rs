@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 
+use super::handover::{ChosenChain, Handover, Writer, choose_chain};
 pub use super::reload::{Load, Loaded, Reload};
-use super::upload::{ArchiveOutlet, KeyFile, Outlet, Uploader, chain_in};
+use super::upload::{ArchiveOutlet, KeyFile, Outlet, Uploader};
 use super::{Agent, AgentError, Mandate, TICK};
 use crate::archive::chain::Chain;
 use crate::clock::{Clock, SystemClock};
@@ -24,6 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// After SIGTERM, for reading and then for uploading. A spot node allows 15 s in all.
 const LAST_READ: Duration = Duration::from_secs(4);
 const LAST_UPLOAD: Duration = Duration::from_millis(8500);
+const AMPLE_BYTES: u64 = 64 << 20;
 
 pub enum Destination {
     Archive(String),
@@ -35,7 +37,33 @@ pub enum Destination {
     },
 }
 
-pub type OpenOutlet = dyn FnOnce(Chain, KeyFile) -> Result<Box<dyn Outlet>, AgentError>;
+pub type OpenOutlet = dyn Fn(Chain, KeyFile) -> Result<Box<dyn Outlet>, AgentError>;
+
+impl Destination {
+    /// The same for two spellings of one place.
+    fn home(&self) -> String {
+        match self {
+            Self::Archive(url) => store::identity(url),
+            Self::Relay { home, .. } => home.clone(),
+        }
+    }
+
+    fn open(
+        &self,
+        chain: Chain,
+        key: &KeyFile,
+        settings: &Settings,
+        runtime: &Runtime,
+    ) -> Result<Box<dyn Outlet>, AgentError> {
+        match self {
+            Self::Archive(url) => {
+                let store = runtime.block_on(store::open(url))?;
+                Ok(Box::new(ArchiveOutlet::new(store, chain, key.clone(), Arc::new(SystemClock), settings.upload_rate)))
+            }
+            Self::Relay { open, .. } => open(chain, key.clone()),
+        }
+    }
+}
 
 pub(super) enum Event {
     /// Empty when a log has only grown.
@@ -48,6 +76,9 @@ pub(super) enum Event {
 pub struct Station {
     pub(super) spool: Arc<Spool>,
     pub(super) limit: Limit,
+    pub(super) home: String,
+    /// Whether space has been set aside for the next start.
+    has_reserve: bool,
     uploader: Uploader,
     metrics: Arc<Metrics>,
     events: (Sender<Event>, Receiver<Event>),
@@ -88,21 +119,50 @@ impl Station {
         let runtime = runtime().map_err(setup_error("start a thread"))?;
         let state = StateDirectory::lock(&settings.state)?;
         let (key, spool) = (signing_key(settings, &state)?, Arc::new(state.open_spool()?));
-        let (outlet, limit): (Box<dyn Outlet>, _) = match destination {
-            Destination::Archive(url) => {
-                let store = runtime.block_on(store::open(&url))?;
-                let chain = chain_in(&spool, &settings.node, &store::identity(&url))?;
-                (
-                    Box::new(ArchiveOutlet::new(store, chain, key, Arc::new(SystemClock), settings.upload_rate)),
-                    Limit(None),
-                )
-            }
-            Destination::Relay { home, limit, open } => (open(chain_in(&spool, &settings.node, &home)?, key)?, limit),
+
+        let home = destination.home();
+        let limit = match &destination {
+            Destination::Archive(_) => Limit(None),
+            Destination::Relay { limit, .. } => *limit,
         };
+        let writer = Writer {
+            node: &settings.node,
+            owner: &format!("{} {}", settings.node, state.identity()?),
+            home: &home,
+            is_relayed: matches!(destination, Destination::Relay { .. }),
+            resends: settings.resend,
+        };
+        let ChosenChain { chain, unfinished } = choose_chain(&spool, writer)?;
+        let mut outlet = destination.open(chain, &key, settings, &runtime)?;
+        if let Some(old) = unfinished {
+            let old_home = old.home.clone();
+            let earlier = if old_home == home {
+                Some(destination.open(old, &key, settings, &runtime)?)
+            } else if old.route.is_none() {
+                Destination::Archive(old_home.clone()).open(old, &key, settings, &runtime).ok()
+            } else {
+                None
+            };
+            outlet = Box::new(Handover::new(old_home, earlier, outlet));
+        }
+
         let metrics = Arc::new(Metrics::default());
         let wake = move || drop(uploaded.send(Event::Uploaded));
         let uploader = Uploader::new(runtime.handle().clone(), spool.clone(), outlet, metrics.clone(), wake);
-        Ok(Self { spool, limit, uploader, metrics, events, runtime: Some(runtime), state })
+        let runtime = Some(runtime);
+        Ok(Self { spool, limit, home, has_reserve: false, uploader, metrics, events, runtime, state })
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// While parcels wait from an earlier run on a disk that is nearly full, they need the space more.
+    fn keep_reserve(&mut self) {
+        if !self.has_reserve && (self.spool.outbox_bytes() == 0 || self.spool.free_bytes() > AMPLE_BYTES) {
+            self.state.reserve_space(&self.spool);
+            self.has_reserve = true;
+        }
     }
 
     pub fn listen(&self, address: std::net::SocketAddr) -> Result<(), AgentError> {
@@ -113,6 +173,7 @@ impl Station {
 
     fn start(&mut self, mandate: Mandate, watches: bool) -> Result<(Agent, Discovery), AgentError> {
         raise_open_files();
+        self.keep_reserve();
         let now = SystemClock.now();
         let mut agent = Agent::new(mandate, self.spool.clone(), self.limit, self.metrics.clone(), now)?;
         let mut discovery = Discovery::new(agent.bindings(), watches);
@@ -135,6 +196,7 @@ impl Station {
         agent.stop(SystemClock.now())?;
         drained?;
         self.flush(signalled)?;
+        self.keep_reserve();
         let unread = discovery.faults.first_key_value();
         unread.map_or(Ok(()), |(path, error)| {
             Err(AgentError::Setup(format!("could not read {}: {error}", path.display())))
@@ -143,11 +205,11 @@ impl Station {
 
     /// Follows the logs until a signal.
     pub fn follow(mut self, mandate: Mandate, mut reload: Reload) -> Result<(), AgentError> {
-        let (tick, mut current) = (TICK.min(mandate.settings.flush_interval), mandate.clone());
         let (mut agent, discovery) = self.start(mandate, true)?;
         let seen = self.events.0.clone();
         let watcher = Watcher::spawn(discovery, move |sightings| drop(seen.send(Event::Seen(sightings))));
         let mut watcher = watcher.map_err(setup_error("start a thread"))?;
+        let current = agent.mandate();
         tracing::info!(node = current.settings.node, policy = %current.approved.policy.digest(), "following logs");
         let mut signalled = None;
         while signalled.is_none() {
@@ -157,11 +219,14 @@ impl Station {
             watcher.set_busy(is_busy);
             self.uploader.ring();
             self.uploader.check(None)?;
-            if let Some(loaded) = reload.check() {
-                self.apply(loaded, &mut current, &mut agent, &mut watcher)?;
+            watcher.check()?;
+            self.keep_reserve();
+            if let Some(mandate) = reload.check(agent.mandate(), &self.metrics) {
+                agent.change(mandate, SystemClock.now())?;
+                watcher.rebind(agent.bindings());
             }
             // Lines gather for a tick between steps, so that a busy node pays for few commits.
-            let soon = began.steady + tick;
+            let soon = began.steady + TICK.min(agent.mandate().settings.flush_interval);
             let mut next = match progress {
                 Progress::Behind => began.steady,
                 Progress::CaughtUp if !is_busy => agent.due().max(soon),
@@ -178,32 +243,10 @@ impl Station {
                 }
             }
         }
-        watcher.stop();
+        watcher.stop()?;
         self.drain(&mut agent, &mut signalled)?;
         agent.stop(SystemClock.now())?;
         self.flush(signalled)
-    }
-
-    fn apply(
-        &self,
-        loaded: Result<Mandate, String>,
-        current: &mut Mandate,
-        agent: &mut Agent,
-        watcher: &mut Watcher,
-    ) -> Result<(), AgentError> {
-        let usable = loaded.and_then(|mandate| mandate.admitter().map(|_| mandate).map_err(|error| error.to_string()));
-        self.metrics.policy_refused.set(usable.is_err().into());
-        match usable {
-            Err(error) => tracing::error!(%error, "refused the changed policy; the last good one stays in force"),
-            Ok(mandate) if mandate == *current => {}
-            Ok(mandate) => {
-                tracing::info!(policy = %mandate.approved.policy.digest(), "the changed policy is in force");
-                *current = mandate.clone();
-                agent.change(mandate, SystemClock.now())?;
-                watcher.rebind(agent.bindings());
-            }
-        }
-        Ok(())
     }
 
     fn drain(&mut self, agent: &mut Agent, signalled: &mut Option<Instant>) -> Result<(), AgentError> {

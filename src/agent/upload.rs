@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use jiff::Timestamp;
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 
 use super::AgentError;
 use crate::archive::chain::{Chain, Link, Parcel};
@@ -34,6 +35,7 @@ pub trait Outlet: Send {
 }
 
 /// Reads its key again for each use, so that a rotated Secret takes effect without a restart.
+#[derive(Clone)]
 pub struct KeyFile {
     path: PathBuf,
     signer: Signer,
@@ -51,20 +53,6 @@ impl KeyFile {
         }
         &self.signer
     }
-}
-
-/// The writer's chain in `home`. A chain can't go on where its start is missing, so another home gets a new one.
-pub fn chain_in(spool: &Spool, node: &str, home: &str) -> Result<Chain, AgentError> {
-    match spool.chain()? {
-        Some(chain) if chain.home == home => return Ok(chain),
-        Some(chain) => {
-            tracing::warn!(from = chain.home, to = home, "the archive has changed; starting a new chain there")
-        }
-        None => {}
-    }
-    let chain = Chain::new(node, home);
-    spool.commit(|change| change.set_chain(&chain, None))?;
-    Ok(chain)
 }
 
 pub struct ArchiveOutlet {
@@ -170,7 +158,8 @@ pub struct Uploader {
     bell: watch::Sender<bool>,
     status: Arc<Mutex<Status>>,
     /// Uploading begins at the first ring, once the spool knows the policy in force.
-    begin: Option<Box<dyn FnOnce()>>,
+    begin: Option<Box<dyn FnOnce() -> JoinHandle<()>>>,
+    task: Option<JoinHandle<()>>,
 }
 
 impl Uploader {
@@ -183,7 +172,7 @@ impl Uploader {
         wake: impl Fn() + Send + 'static,
     ) -> Self {
         let (bell, mut rung) = watch::channel(false);
-        let mut uploader = Self { spool: spool.clone(), bell, status: Arc::default(), begin: None };
+        let mut uploader = Self { spool: spool.clone(), bell, status: Arc::default(), begin: None, task: None };
         let status = uploader.status.clone();
         let task = async move {
             let mut backoff = FIRST_RETRY;
@@ -211,13 +200,15 @@ impl Uploader {
                 }
             }
         };
-        uploader.begin = Some(Box::new(move || drop(runtime.spawn(task))));
+        uploader.begin = Some(Box::new(move || runtime.spawn(task)));
         uploader
     }
 
     /// Call after anything may have been sealed.
     pub fn ring(&mut self) {
-        self.begin.take().into_iter().for_each(|begin| begin());
+        if let Some(begin) = self.begin.take() {
+            self.task = Some(begin());
+        }
         self.bell.send_if_modified(|_| self.spool.outbox_bytes() > 0);
     }
 
@@ -228,9 +219,12 @@ impl Uploader {
 
     /// Fails if uploading has ended for good, or every attempt has failed for longer than `patience`.
     pub fn check(&self, patience: Option<Duration>) -> Result<(), AgentError> {
+        // Before the status is read, since a task that ends by itself has left its error there.
+        let has_ended = self.task.as_ref().is_some_and(JoinHandle::is_finished);
         let mut status = self.status.lock().expect("no holder panics");
         match (status.fatal.take(), &status.failing) {
             (Some(error), _) => Err(error),
+            _ if has_ended => Err(AgentError::NotStored("the uploader has failed; please report this as a bug".into())),
             (_, Some((since, cause))) if patience.is_some_and(|most| since.elapsed() > most) => {
                 Err(AgentError::NotStored(cause.clone()))
             }

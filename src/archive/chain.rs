@@ -1,5 +1,6 @@
 //! Turns what an agent sealed into the next manifest of its chain.
 
+use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,12 @@ pub struct Chain {
     /// In Kafka: its partition, and the size of its messages, which decides their numbers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route: Option<(i32, usize)>,
+    /// The node and the folder that it was made in. A copy of the state must not go on with the same chain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// The folder of its last manifest. Readers rely on a chain never going back to an earlier day's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    day: Option<Date>,
     previous: Option<Digest>,
     sealed: Timestamp,
     expires: Timestamp,
@@ -51,11 +58,30 @@ pub fn policy_object(policy: &Policy, written: Timestamp) -> Object {
     Object { path: format!("policies/{day}/{sha256}.json"), size: bytes.len() as u64, sha256, expires, rows: None }
 }
 
+/// How the names of a node's writers begin.
+fn writer_prefix(node: &str) -> String {
+    let name: String = node.chars().filter(|c| c.is_ascii_alphanumeric() || ".-".contains(*c)).take(63).collect();
+    name + "_"
+}
+
 impl Chain {
-    pub fn new(node: &str, home: &str) -> Self {
-        let node: String = node.chars().filter(|c| c.is_ascii_alphanumeric() || ".-".contains(*c)).take(63).collect();
-        let (writer, home, never) = (format!("{node}_{}", random_id()), home.to_owned(), Timestamp::UNIX_EPOCH);
-        Self { writer, home, sequence: 0, route: None, previous: None, sealed: never, expires: never }
+    pub fn new(node: &str, home: &str, owner: &str) -> Self {
+        Self {
+            writer: writer_prefix(node) + &random_id(),
+            home: home.to_owned(),
+            sequence: 0,
+            route: None,
+            owner: Some(owner.to_owned()),
+            day: None,
+            previous: None,
+            sealed: Timestamp::UNIX_EPOCH,
+            expires: Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    /// The first release recorded no owner, and then the node's name alone tells.
+    pub fn belongs_to(&self, node: &str, owner: &str) -> bool {
+        self.writer.starts_with(&writer_prefix(node)) && self.owner.as_deref().is_none_or(|known| known == owner)
     }
 
     /// `lock` is the mode that it will be stored under. `now` is by this node's clock, and `skew` makes it the store's.
@@ -68,17 +94,21 @@ impl Chain {
         skew: SignedDuration,
     ) -> Link {
         let written = after(now, skew);
+        let day = day_of(written).max(self.day.unwrap_or(day_of(self.sealed)));
+        self.day = Some(day);
         // The clock may have been wrong when the parcel was sealed, in either direction, and been set right since.
         self.sealed = after(parcel.report.sealed, skew).max(self.sealed).min(written);
         self.expires = self.expires.max(after(self.sealed, days(policy.longest_retention_days())));
-        let object = |Sealed { rows, size, sha256 }| Object {
-            path: rows.path(&format!("{}-{:012}-{}", self.writer, self.sequence, Digest::short(&sha256))),
-            expires: after(self.sealed, days(policy.retention_days_of(&rows.table))),
-            rows: Some(rows),
-            size,
-            sha256,
+        let object = |sealed: Sealed| Object {
+            path: sealed.rows.path(&format!("{}-{:012}-{}", self.writer, self.sequence, sealed.sha256.short())),
+            expires: after(self.sealed, days(policy.retention_days_of(&sealed.rows.table))),
+            rows: Some(sealed.rows_under(policy)),
+            size: sealed.size,
+            sha256: sealed.sha256,
         };
-        let kind = parcel.report.kind;
+        let mut report = Report { writer: self.writer.clone(), ..parcel.report };
+        report.check_clock(written, skew);
+        let kind = report.kind;
         let manifest = Manifest {
             format: FORMAT,
             kind,
@@ -90,12 +120,12 @@ impl Chain {
             lock,
             policies: (kind != Kind::Stop).then(|| policy_object(policy, written)).into_iter().collect(),
             objects: parcel.objects.into_iter().map(object).collect(),
-            reports: vec![Report { writer: self.writer.clone(), ..parcel.report }],
+            reports: vec![report],
             partition: None,
         };
         let body = serde_json::to_vec(&manifest).expect("a manifest has only string keys");
         let name = format!("{:012}-{}", self.sequence, Digest::of(&body).short());
-        let path = format!("manifests/{}/{}/{name}.json", day_of(written), self.writer);
+        let path = format!("manifests/{day}/{}/{name}.json", self.writer);
         let file = signed::sign(&path, &body, signer);
         (self.sequence, self.previous) = (self.sequence + 1, Some(Digest::of(&file)));
         Link { path, file: String::from_utf8(file).expect("JSON is UTF-8"), manifest }

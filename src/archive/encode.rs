@@ -1,10 +1,11 @@
 //! Arrow rows to a Parquet object that any engine can read.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Int32Type, TimestampMicrosecondType};
-use arrow_array::{Array, RecordBatch};
+use arrow_array::types::Int32Type;
+use arrow_array::{Array, RecordBatch, TimestampMicrosecondArray};
 use arrow_schema::DataType;
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -16,8 +17,9 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::schema::types::ColumnPath;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::Rows;
+use super::manifest::{Rows, TimeRange};
 use crate::digest::Digest;
+use crate::policy::{Policy, Schema};
 use crate::provenance::day_of;
 
 const FOOTER_FOR_A_COLUMN: usize = 256;
@@ -28,6 +30,22 @@ pub struct Sealed {
     pub rows: Rows,
     pub size: u64,
     pub sha256: Digest,
+    /// By name, the range of each timestamp column that has a value.
+    #[serde(default)]
+    times: BTreeMap<String, TimeRange>,
+}
+
+impl Sealed {
+    /// Its rows as a manifest describes them, under the policy that admitted them.
+    pub fn rows_under(&self, policy: &Policy) -> Rows {
+        let schema = policy.schema_of(&self.rows.table);
+        let fields: Vec<_> = schema.iter().flat_map(Schema::event_time_fields).collect();
+        let ranges = fields.iter().filter_map(|field| self.times.get(&field.name).copied());
+        // A manifest can outlive its rows, so it holds no personal value.
+        let is_personal = fields.iter().any(|field| field.personal);
+        let events = if is_personal { None } else { ranges.reduce(TimeRange::union) };
+        Rows { events, ..self.rows.clone() }
+    }
 }
 
 /// Batches of one table, with the same columns and one `sink_day`.
@@ -93,18 +111,31 @@ fn split(batches: &[RecordBatch], each: usize) -> Vec<Vec<RecordBatch>> {
 }
 
 pub fn describe(table: &str, batches: &[RecordBatch], bytes: Bytes) -> (Sealed, Bytes) {
-    let times = || {
-        let columns = batches.iter().filter_map(|batch| batch.column_by_name("sink_time"));
-        columns
-            .filter_map(|column| column.as_primitive_opt::<TimestampMicrosecondType>())
-            .flat_map(|times| times.values())
-    };
-    let time =
-        |micros: Option<&i64>| micros.and_then(|micros| Timestamp::from_microsecond(*micros).ok()).unwrap_or_default();
-    let (first, last, count) =
-        (time(times().min()), time(times().max()), batches.iter().map(|b| b.num_rows() as u64).sum());
-    let rows = Rows { table: table.to_owned(), day: day_of(first), count, first, last };
-    (Sealed { rows, size: bytes.len() as u64, sha256: Digest::of(&bytes) }, bytes)
+    let times = column_times(batches);
+    let unknown = TimeRange(Timestamp::UNIX_EPOCH, Timestamp::UNIX_EPOCH);
+    let TimeRange(first, last) = times.get("sink_time").copied().unwrap_or(unknown);
+    let count = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+    let rows = Rows { table: table.to_owned(), day: day_of(first), count, first, last, events: None };
+    (Sealed { rows, size: bytes.len() as u64, sha256: Digest::of(&bytes), times }, bytes)
+}
+
+/// By name, the range of each column that has timestamps, alone or in lists.
+pub fn column_times(batches: &[RecordBatch]) -> BTreeMap<String, TimeRange> {
+    let mut ranges = BTreeMap::<String, TimeRange>::new();
+    for batch in batches {
+        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            let items = column.as_list_opt::<i32>().map_or(column, |list| list.values());
+            let Some(range) = items.as_primitive_opt().and_then(time_range) else { continue };
+            ranges.entry(field.name().clone()).and_modify(|known| *known = known.union(range)).or_insert(range);
+        }
+    }
+    ranges
+}
+
+fn time_range(times: &TimestampMicrosecondArray) -> Option<TimeRange> {
+    let first = Timestamp::from_microsecond(times.iter().flatten().min()?).unwrap_or(Timestamp::MIN);
+    let last = Timestamp::from_microsecond(times.iter().flatten().max()?).unwrap_or(Timestamp::MAX);
+    Some(TimeRange(first, last))
 }
 
 pub fn properties(zstd_level: i32) -> WriterPropertiesBuilder {

@@ -105,6 +105,11 @@ impl Signer {
     }
 }
 
+/// Whether the signature is by this key, trusted or not.
+pub fn is_signed_by(key: &[u8; 32], message: &[u8], signature: &[u8; 64]) -> bool {
+    VerifyingKey::from_bytes(key).is_ok_and(|key| key.verify_strict(message, &signature.into()).is_ok())
+}
+
 #[derive(Clone)]
 struct Trusted {
     key: VerifyingKey,
@@ -153,6 +158,14 @@ impl TrustedKeys {
     pub fn add(&mut self, signer: &Signer) {
         self.0
             .insert(signer.public(), Trusted { key: signer.key.verifying_key(), role: signer.role, is_retired: false });
+    }
+
+    /// The public keys in hex, in order: those that are retired, or the others.
+    pub fn list(&self, is_retired: bool) -> Vec<String> {
+        let keys = self.0.iter().filter(|(_, trusted)| trusted.is_retired == is_retired);
+        let mut keys: Vec<_> = keys.map(|(key, _)| hex::encode(key)).collect();
+        keys.sort();
+        keys
     }
 
     /// On success, whether the key is retired.

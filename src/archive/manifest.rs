@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use jiff::civil::Date;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::clock::CLOCK_SLACK;
 use crate::digest::Digest;
 use crate::policy::LockMode;
 use crate::policy::signers::Approval;
 use crate::provenance::Tally;
 
 /// How late a report may be before it counts as missed.
-const GRACE: jiff::SignedDuration = jiff::SignedDuration::from_secs(10);
+const GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -65,6 +66,19 @@ pub struct Rows {
     /// The earliest and latest `sink_time`.
     pub first: Timestamp,
     pub last: Timestamp,
+    /// When their events happened, by the schema's event time fields. `None` leaves that to be read from the object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub events: Option<TimeRange>,
+}
+
+/// The earliest and the latest of some times.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TimeRange(pub Timestamp, pub Timestamp);
+
+impl TimeRange {
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0.min(other.0), self.1.max(other.1))
+    }
 }
 
 /// What one agent did from `since` to `sealed`, by its own clock.
@@ -85,6 +99,9 @@ pub struct Report {
     pub approval: Option<Approval>,
     pub sources: Vec<Tally>,
     pub pauses: Vec<Pause>,
+    /// Where the node's clock is known to have been wrong: the seconds to add to its times.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock_error: Option<i64>,
 }
 
 /// An interval in which a running agent did not read.
@@ -131,6 +148,12 @@ pub struct Claim {
     pub paths: Vec<String>,
 }
 
+impl Object {
+    pub fn is_policy(&self) -> bool {
+        self.path.starts_with("policies/")
+    }
+}
+
 impl Rows {
     pub fn folder(&self) -> String {
         format!("tables/{}/sink_day={}/", self.table, self.day)
@@ -142,6 +165,17 @@ impl Rows {
 }
 
 impl Manifest {
+    pub fn place(&self) -> (&str, u64) {
+        (&self.writer, self.sequence)
+    }
+
+    /// The first and last moment that its reports cover. A wrong clock on a node can't put that after its signing.
+    pub fn window(&self) -> TimeRange {
+        let periods = self.reports.iter().map(|report| TimeRange(report.since, report.sealed));
+        let TimeRange(from, to) = periods.reduce(TimeRange::union).unwrap_or(TimeRange(self.written, self.written));
+        TimeRange(from.min(self.written), to.min(self.written))
+    }
+
     /// An agent stores a manifest before its objects. An archiver claims their names, stores them, and then signs.
     pub fn follows_its_objects(&self) -> bool {
         self.partition.is_some()
@@ -158,23 +192,52 @@ impl Report {
         self.next_due.map(|due| crate::clock::after(due, GRACE))
     }
 
+    /// Records that the node's clock was wrong, if that shows. `written` is the present by the store's clock, and
+    /// `skew` is how far that is ahead of the node's.
+    pub fn check_clock(&mut self, written: Timestamp, skew: SignedDuration) {
+        let age = written.duration_since(self.sealed);
+        // A report that waited out an outage is old too, and the node's clock may have jumped since it was sealed.
+        let was_sealed_under_skew = (age - skew).abs() < skew.abs() / 2;
+        if age < -CLOCK_SLACK {
+            self.clock_error = Some(age.as_secs());
+        } else if skew > CLOCK_SLACK && was_sealed_under_skew {
+            self.clock_error = Some(skew.as_secs());
+        }
+    }
+
+    /// Takes in another part of the same report. False if it is not one.
+    pub fn join_part(&mut self, part: &Self) -> bool {
+        let is_same_period = (self.kind, self.since, self.sealed) == (part.kind, part.since, part.sealed);
+        if !is_same_period || (&self.writer, &self.node, self.policy) != (&part.writer, &part.node, part.policy) {
+            return false;
+        }
+        self.add_sources(part);
+        self.pauses.extend(&part.pauses);
+        true
+    }
+
     /// Takes in the writer's next report, unless something that coverage must show lies between them.
     pub fn absorb(&mut self, next: &Self) -> bool {
         let is_routine = [self.kind, next.kind].iter().all(|kind| matches!(kind, Kind::Data | Kind::Heartbeat));
         let is_prompt = next.since == self.sealed && self.deadline().is_some_and(|deadline| next.sealed <= deadline);
         let is_alike = (self.policy, &self.approval, &self.node) == (next.policy, &next.approval, &next.node);
-        if !(is_routine && is_prompt && is_alike && self.pauses.is_empty() && next.pauses.is_empty()) {
+        let is_same_clock = self.clock_error.is_some() == next.clock_error.is_some();
+        if !(is_routine && is_prompt && is_alike && is_same_clock && self.pauses.is_empty() && next.pauses.is_empty()) {
             return false;
         }
         self.first_sealed = self.first_sealed.or(Some(self.sealed));
         (self.sealed, self.next_due) = (next.sealed, next.next_due);
+        self.add_sources(next);
+        true
+    }
+
+    fn add_sources(&mut self, next: &Self) {
         for later in &next.sources {
             match self.sources.iter_mut().find(|tally| tally.origin == later.origin) {
                 Some(tally) => tally.absorb(later),
                 None => self.sources.push(later.clone()),
             }
         }
-        true
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::{Manifest, Object, Report};
+use super::manifest::{Manifest, Object, Report, TimeRange};
 use super::signed::Signed;
 use crate::digest::Digest;
 use crate::policy::{GAPS, REJECTIONS};
@@ -49,7 +49,7 @@ pub enum Action {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub day: Date,
-    /// Whether the day had ended, so that readers need not list it.
+    /// Whether the day had ended. A manifest that was delayed can still arrive in it.
     pub is_closed: bool,
     pub index: Object,
     pub rollups: Vec<Object>,
@@ -122,12 +122,19 @@ impl Hold {
     }
 
     /// Rejections and gaps qualify every other table, so every hold covers them.
+    pub fn covers_table(&self, table: &str) -> bool {
+        [REJECTIONS, GAPS].contains(&table) || self.tables.is_empty() || self.tables.iter().any(|name| name == table)
+    }
+
+    /// By when its rows were received, or by when their events happened.
     pub fn covers(&self, object: &Object) -> bool {
-        object.rows.as_ref().is_some_and(|rows| {
-            let is_built_in = [REJECTIONS, GAPS].contains(&rows.table.as_str());
-            (is_built_in || self.tables.is_empty() || self.tables.contains(&rows.table))
-                && self.overlaps(rows.first, rows.last)
-        })
+        let Some(rows) = object.rows.as_ref().filter(|rows| self.covers_table(&rows.table)) else { return false };
+        self.overlaps(rows.first, rows.last) || rows.events.is_some_and(|events| self.overlaps(events.0, events.1))
+    }
+
+    /// Whether it keeps a manifest, for the rows that it names or the time that it reports on.
+    pub fn keeps(&self, manifest: &Manifest, window: TimeRange) -> bool {
+        self.overlaps(window.0, window.1) || manifest.objects.iter().any(|object| self.covers(object))
     }
 }
 

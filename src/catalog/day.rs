@@ -7,10 +7,12 @@ use jiff::civil::Date;
 
 use super::{Archive, Finding, Ledger, Listing, Opened, Problem};
 use crate::archive::keys::Distrust;
-use crate::archive::manifest::{Manifest, Object, place_of};
+use crate::archive::manifest::{Manifest, Object, TimeRange, place_of};
 use crate::archive::record::{Group, Hold, Index, IndexDraft, MAINTAINER, Plan, group_of};
 use crate::archive::signed::Signed;
 use crate::digest::Digest;
+use crate::policy::LockMode;
+use crate::policy::signers::Approval;
 use crate::store::{Result, Version, VersionKind};
 
 /// Whole manifests are held this many at a time.
@@ -22,22 +24,24 @@ pub struct Link {
     /// The version that is signed.
     pub version: Option<String>,
     /// The first and last moment that its reports cover.
-    pub window: (Timestamp, Timestamp),
+    pub window: TimeRange,
 }
 
 impl Link {
     fn new(mut manifest: Signed<Manifest>, version: Version) -> Self {
         let body = &mut manifest.body;
-        let reports = std::mem::take(&mut body.reports);
-        let (from, to) =
-            (reports.iter().map(|report| report.since).min(), reports.iter().map(|report| report.sealed).max());
-        body.partition.iter_mut().for_each(|partition| partition.marks.clear());
-        [&mut body.policies, &mut body.objects].into_iter().for_each(Vec::shrink_to_fit);
-        Self { window: (from.unwrap_or(body.written), to.unwrap_or(body.written)), version: version.id, manifest }
+        let window = body.window();
+        body.reports = Vec::new();
+        if let Some(partition) = &mut body.partition {
+            partition.marks.clear();
+        }
+        body.policies.shrink_to_fit();
+        body.objects.shrink_to_fit();
+        Self { window, version: version.id, manifest }
     }
 
     pub fn place(&self) -> (&str, u64) {
-        (&self.manifest.body.writer, self.manifest.body.sequence)
+        self.manifest.body.place()
     }
 }
 
@@ -52,8 +56,8 @@ pub struct Day {
     /// Of the committed plans.
     pub indexes: BTreeMap<u64, Index>,
     pub listing: Listing,
-    /// Each policy that a reviewer signed, with that reviewer.
-    pub approvals: BTreeSet<(Digest, String)>,
+    /// Each policy that ran and the approval that its agent claimed, with the first manifest that says so and its time.
+    pub approvals: BTreeMap<(Digest, Option<Approval>), (String, Timestamp)>,
     /// Untrusted manifests, and indexes that differ from theirs.
     pub findings: Vec<Finding>,
 }
@@ -79,8 +83,8 @@ impl Days {
         Ok(Self { archive: archive.clone(), folders: folders.into(), shared })
     }
 
-    /// Oldest first.
-    pub async fn next(&mut self, ledger: &Ledger) -> Result<Option<Day>> {
+    /// Oldest first. It can tell what lies under any of `holds`.
+    pub async fn next(&mut self, ledger: &Ledger, holds: &[Hold]) -> Result<Option<Day>> {
         let Some(name) = self.folders.pop_front() else { return Ok(None) };
         let (archive, date) = (&self.archive, name.parse::<Date>().ok());
         let plans = ledger
@@ -89,7 +93,7 @@ impl Days {
             .filter(|(_, (plan, _))| Some(plan.day) == date)
             .map(|(sequence, plan)| (*sequence, plan.clone()));
         let indexes =
-            super::indexes(archive, ledger.committed().filter(|(_, plan)| Some(plan.day) == date), &self.shared)
+            super::read_indexes(archive, ledger.committed().filter(|(_, plan)| Some(plan.day) == date), &self.shared)
                 .await?;
         let mut day = Day {
             date,
@@ -108,6 +112,7 @@ impl Days {
         };
         let named: Vec<_> = day.named().filter_map(versions).collect();
         day.listing.extend(named);
+        day.read_event_times(archive, holds).await?;
         Ok(Some(day))
     }
 }
@@ -130,14 +135,10 @@ impl Day {
                             .iter_mut()
                             .filter(|(_, index, _)| index.covers(&manifest.body.writer, manifest.body.sequence));
                         covering.for_each(|(.., draft)| draft.add(&manifest));
-                        let approvals = manifest
-                            .body
-                            .reports
-                            .iter()
-                            .filter_map(|report| Some((report.policy, report.approval.as_ref()?)));
-                        self.approvals.extend(approvals.map(|(policy, approval)| {
-                            (policy, format!("{} ({})", approval.signer, approval.fingerprint))
-                        }));
+                        for report in &manifest.body.reports {
+                            let first = self.approvals.entry((report.policy, report.approval.clone()));
+                            first.or_insert_with(|| (path.clone(), report.since));
+                        }
                         self.links.push(Link::new(manifest, version));
                     }
                     // It has just expired, or its chain will show the break.
@@ -220,16 +221,25 @@ impl Day {
 
     /// The rows that `holds` cover, and whatever is needed to trust and read them.
     pub fn under(&self, holds: &[Hold]) -> BTreeSet<&str> {
-        let is_held = |object: &&Object| holds.iter().any(|hold| hold.covers(object));
-        let mut paths: BTreeSet<_> = self.data().filter(is_held).map(|object| object.path.as_str()).collect();
+        let mut paths: BTreeSet<_> = self.held(holds).into_iter().collect();
         for Link { manifest, window, .. } in &self.links {
-            if manifest.body.objects.iter().any(|object| is_held(&object))
-                || holds.iter().any(|hold| hold.overlaps(window.0, window.1))
-            {
-                paths.extend(
-                    manifest.body.policies.iter().map(|policy| policy.path.as_str()).chain([manifest.path.as_str()]),
-                );
+            if holds.iter().any(|hold| hold.keeps(&manifest.body, *window)) {
+                paths.insert(&manifest.path);
+                paths.extend(manifest.body.policies.iter().map(|policy| policy.path.as_str()));
             }
+        }
+        paths
+    }
+
+    /// The paths that were stored under a lock. A rollup counts if any of the day's manifests does.
+    pub fn locked(&self) -> HashSet<&str> {
+        let mut paths = HashSet::new();
+        for Link { manifest, .. } in self.links.iter().filter(|link| link.manifest.body.lock != LockMode::None) {
+            paths.insert(manifest.path.as_str());
+            paths.extend(manifest.body.named().map(|object| object.path.as_str()));
+        }
+        if !paths.is_empty() {
+            paths.extend(self.plans.values().flat_map(|(plan, _)| &plan.rollups).map(|rollup| rollup.path.as_str()));
         }
         paths
     }

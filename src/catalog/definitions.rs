@@ -5,20 +5,32 @@ use std::collections::BTreeMap;
 use crate::policy::{Field, Kind, Policy, Schema, provenance};
 
 /// By table name: the newest schema, with the fields that only older ones had at its end. `policies` are oldest first.
-pub fn tables(policies: &[Policy]) -> BTreeMap<String, Schema> {
+pub fn tables(policies: &[&Policy]) -> BTreeMap<String, Schema> {
     let mut tables = BTreeMap::<String, Schema>::new();
-    for schema in
-        policies.iter().rev().flat_map(|policy| policy.schemas.values().cloned().chain(policy.built_in_tables()))
-    {
-        let table = tables.entry(schema.table()).or_insert_with(|| schema.clone());
-        for field in schema.fields {
-            match table.fields.iter_mut().find(|known| known.name == field.name) {
-                Some(known) => known.personal |= field.personal,
-                None => table.fields.push(field),
+    for policy in policies.iter().rev() {
+        for schema in policy.schemas.values().cloned().chain(policy.built_in_tables()) {
+            let table = tables.entry(schema.table()).or_insert_with(|| schema.clone());
+            for field in schema.fields {
+                match table.fields.iter_mut().find(|known| known.name == field.name) {
+                    Some(known) => add_older_version(known, &field),
+                    None => table.fields.push(field),
+                }
             }
         }
     }
     tables
+}
+
+/// A column that has had several types is read as text, which can show each row's value as it was stored.
+fn add_older_version(column: &mut Field, older: &Field) {
+    if column.column_type() != older.column_type() {
+        if !(column.kind.is_text() && older.kind.is_text() && column.is_list_column() == older.is_list_column()) {
+            column.list = None;
+        }
+        column.kind = Kind::Pattern { pattern: ".*".into(), max_len: usize::MAX };
+    }
+    column.personal |= older.personal;
+    column.pseudonym |= older.pseudonym;
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -1,13 +1,12 @@
 //! What can be wrong with an archive.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::archive::record::Span;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Problem {
     Empty,
@@ -21,6 +20,7 @@ pub enum Problem {
     WrongRollup,
     EarlyExpiry,
     Overdue,
+    FalseApproval,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -53,38 +53,26 @@ impl Finding {
         Self::new(problem, &format!("manifests/*/{writer}/{sequence:012}"), detail)
     }
 
+    /// A break at `sequence`. It holds where the break ends, so that its acknowledgement doesn't excuse a longer one.
+    pub(super) fn break_before(span: &Span, sequence: u64, detail: impl fmt::Display) -> Self {
+        let version = Some(span.first.to_string());
+        Self { version, ..Self::in_chain(Problem::BrokenChain, &span.writer, sequence, detail) }
+    }
+
+    pub fn is_untrusted(&self) -> bool {
+        self.problem == Problem::Untrusted
+    }
+
+    /// The finding that an acknowledgement names, without its detail.
+    pub(super) fn from_id(id: &str) -> Option<Self> {
+        let mut parts = id.splitn(3, ' ');
+        let problem = serde_json::from_value(parts.next()?.into()).ok()?;
+        let version = parts.next().filter(|version| *version != "-").map(str::to_owned);
+        Some(Self { version, ..Self::new(problem, parts.next()?, "") })
+    }
+
     /// What an acknowledgement names, so that it excuses no other problem of the same path.
     pub fn id(&self) -> String {
         format!("{} {} {}", self.problem, self.version.as_deref().unwrap_or("-"), self.path)
     }
-}
-
-/// Where chains don't hold together, each with its writer and the sequence after the break.
-///
-/// `expired` gives the sequence through which a chain may be gone.
-pub fn breaks(spans: &mut [Span], expired: &BTreeMap<String, u64>) -> Vec<(String, u64, Finding)> {
-    spans.sort_by(|a, b| (&a.writer, a.first).cmp(&(&b.writer, b.first)));
-    let mut found = Vec::new();
-    for (index, span) in spans.iter().enumerate() {
-        let before = spans[..index].last().filter(|before| before.writer == span.writer);
-        let due = before.map_or(0, |before| before.last.saturating_add(1));
-        let kept_from = expired.get(&span.writer).map_or(0, |through| through.saturating_add(1)).max(due);
-        let (sequence, detail) = match before {
-            _ if span.first > kept_from => {
-                (kept_from, format!("manifests {kept_from} to {} of this chain are missing", span.first - 1))
-            }
-            _ if span.first < due => (span.first, "two different manifests have this sequence".to_owned()),
-            Some(before) if span.first == due && !before.is_followed_by(span) => {
-                (span.first, "it does not hold the digest of the manifest before it".to_owned())
-            }
-            _ => continue,
-        };
-        // With where it ends, so that its acknowledgement doesn't excuse a longer break.
-        let finding = Finding {
-            version: Some(span.first.to_string()),
-            ..Finding::in_chain(Problem::BrokenChain, &span.writer, sequence, detail)
-        };
-        found.push((span.writer.clone(), span.first, finding));
-    }
-    found
 }

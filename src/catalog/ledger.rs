@@ -3,15 +3,35 @@
 use std::collections::{BTreeMap, HashSet};
 
 use futures::TryStreamExt;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::finding::{Finding, Problem};
+use super::proofs::ExpiredEnds;
 use super::reader::{Archive, Listing, Opened};
 use crate::archive::keys::Role;
-use crate::archive::manifest::Object;
+use crate::archive::manifest::{Manifest, Object, place_of};
 use crate::archive::record::{Action, Expiry, FOLDER, Hold, Plan, Record};
 use crate::archive::signed::Signed;
+use crate::clock::{CLOCK_SLACK, Window, after};
 use crate::store::{Result, Version};
+
+/// An expiry record, with the holds that bind it.
+pub struct RecordedExpiry {
+    pub expiry: Expiry,
+    written: Timestamp,
+    /// Those in force at its place in the chain.
+    holds: Vec<Hold>,
+    /// Those that follow it in the chain and precede it in time, because it was dated ahead.
+    overtaken_holds: Vec<Hold>,
+}
+
+/// Findings, by whether a maintainer has acknowledged them.
+#[derive(Default)]
+pub struct SortedFindings {
+    pub open: Vec<Finding>,
+    /// Each with the maintainer's reason.
+    pub acknowledged: Vec<(Finding, String)>,
+}
 
 #[derive(Default)]
 pub struct Ledger {
@@ -23,12 +43,11 @@ pub struct Ledger {
     pub plans: BTreeMap<u64, (Plan, bool)>,
     /// Those in force now.
     pub holds: Vec<Hold>,
-    /// Each with its time and the holds then in force.
-    pub expiries: Vec<(Expiry, Timestamp, Vec<Hold>)>,
+    pub expiries: Vec<RecordedExpiry>,
     /// For each chain, the sequence through which it may be gone.
     pub expired: BTreeMap<String, u64>,
-    /// The reason, by finding.
-    pub acknowledged: BTreeMap<String, String>,
+    /// By the finding's ID: that finding without its detail, and the maintainer's reason.
+    acknowledged: BTreeMap<String, (Finding, String)>,
     /// The first free sequence after the last record.
     pub next: u64,
     seen: HashSet<String>,
@@ -38,6 +57,11 @@ impl Ledger {
     pub async fn read(archive: &Archive) -> Result<Self> {
         let mut ledger = Self::default();
         ledger.refresh(archive).await.map(|()| ledger)
+    }
+
+    /// Whether a record has been added since.
+    pub async fn has_grown(&self, archive: &Archive) -> Result<bool> {
+        Ok(archive.list(FOLDER).await?.keys().any(|path| !self.seen.contains(path)))
     }
 
     /// Reads the records that have been added since.
@@ -81,12 +105,21 @@ impl Ledger {
                     let known = self.expired.entry(writer.clone()).or_default();
                     *known = (*known).max(*through);
                 }
-                self.expiries.push((expiry, *written, self.holds.clone()));
+                let holds = self.holds.clone();
+                self.expiries.push(RecordedExpiry { expiry, written: *written, holds, overtaken_holds: Vec::new() });
             }
-            Action::Hold(hold) => self.holds.push(hold),
+            Action::Hold(hold) => {
+                for earlier in self.expiries.iter_mut().filter(|earlier| earlier.written > after(*written, CLOCK_SLACK))
+                {
+                    earlier.overtaken_holds.push(hold.clone());
+                }
+                self.holds.push(hold);
+            }
             Action::Release { name } => self.holds.retain(|hold| hold.name != name),
             Action::Acknowledge { findings, reason } => {
-                self.acknowledged.extend(findings.into_iter().map(|id| (id, reason.clone())))
+                for finding in findings.iter().filter_map(|id| Finding::from_id(id)) {
+                    self.acknowledged.insert(finding.id(), (finding, reason.clone()));
+                }
             }
         }
         self.records.push(record);
@@ -99,11 +132,53 @@ impl Ledger {
 
     /// Whether a record explains the object's absence. One dated in the future explains nothing that is not yet due.
     pub fn excuses(&self, object: &Object, now: Timestamp) -> bool {
-        self.expiries.iter().any(|(expiry, written, holds)| {
-            object.expires <= now.min(*written)
-                && !expiry.except.contains(&object.path)
-                && !holds.iter().any(|hold| hold.covers(object))
+        self.expiries.iter().any(|record| {
+            object.expires <= now.min(record.written)
+                && !record.expiry.except.contains(&object.path)
+                && !record.all_holds().any(|hold| hold.covers(object))
         })
+    }
+
+    /// Whether a manifest that is still stored is only waiting to be deleted. An expiry record alone hides nothing.
+    pub fn has_wholly_expired(&self, manifest: &Manifest, now: Timestamp) -> bool {
+        self.has_expired(&manifest.writer, manifest.sequence)
+            && manifest.expires <= now
+            && !self.holds.iter().any(|hold| hold.keeps(manifest, manifest.window()))
+            && manifest.objects.iter().all(|object| self.excuses(object, now))
+    }
+
+    /// Each finding once, in order.
+    pub fn sort_out(&self, mut findings: Vec<Finding>) -> SortedFindings {
+        findings.sort();
+        findings.dedup();
+        let mut sorted = SortedFindings::default();
+        for finding in findings {
+            match self.acknowledged.get(&finding.id()) {
+                Some((_, reason)) => sorted.acknowledged.push((finding, reason.clone())),
+                None => sorted.open.push(finding),
+            }
+        }
+        sorted
+    }
+
+    /// Whether a maintainer has acknowledged that a file of the plan is not what its sources give.
+    pub fn knows_to_be_false(&self, plan: &Plan) -> bool {
+        let problems = [Problem::Changed, Problem::WrongIndex, Problem::WrongRollup];
+        plan.named().any(|object| problems.iter().any(|problem| self.acknowledges(*problem, &object.path)))
+    }
+
+    /// The paths that are acknowledged to be gone or changed.
+    pub fn acknowledged_losses(&self) -> impl Iterator<Item = &str> {
+        let findings = self.acknowledged.values().map(|(finding, _)| finding);
+        let losses = findings.filter(|finding| matches!(finding.problem, Problem::Missing | Problem::Changed));
+        losses.map(|finding| finding.path.as_str())
+    }
+
+    /// The writer and the sequence of each acknowledged break in a writer's chain.
+    pub fn acknowledged_breaks(&self) -> impl Iterator<Item = (&str, u64)> {
+        let findings = self.acknowledged.values().map(|(finding, _)| finding);
+        let breaks = findings.filter(|finding| finding.problem == Problem::BrokenChain);
+        breaks.filter_map(|finding| place_of(&finding.path)).map(|(_, writer, sequence)| (writer, sequence))
     }
 
     pub fn is_acknowledged(&self, finding: &Finding) -> bool {
@@ -118,8 +193,62 @@ impl Ledger {
         self.expired.get(writer).is_some_and(|through| sequence <= *through)
     }
 
-    /// The latest `sink_time` that expiry has removed from a table.
-    pub fn expired_through(&self, table: &str) -> Option<Timestamp> {
-        self.expiries.iter().filter_map(|(expiry, ..)| expiry.tables.get(table).copied()).max()
+    /// A maintainer may understate how far reports were removed, and the proofs are the writers' word.
+    pub fn note_expired_ends(&mut self, ends: &ExpiredEnds) {
+        for end in ends.values() {
+            let reports = &mut self.expiries[end.record].expiry.reports;
+            *reports = Some(end.manifest.body.window().1).max(*reports);
+        }
+    }
+
+    /// The latest `sink_time` that expiry removed from a table, if it may have removed any in the window.
+    pub fn rows_expired_through(&self, table: &str, window: Window) -> Option<Timestamp> {
+        let removals = self.expiries.iter().filter_map(|record| {
+            let holds = record.holds.iter().filter(|hold| hold.covers_table(table));
+            record.removal_in(window, *record.expiry.tables.get(table)?, holds)
+        });
+        removals.max()
+    }
+
+    /// The end of the latest report that expiry removed, if it may have removed any in the window.
+    pub fn reports_expired_through(&self, window: Window) -> Option<Timestamp> {
+        let removals = self.expiries.iter();
+        removals.filter_map(|record| record.removal_in(window, record.expiry.reports?, record.holds.iter())).max()
+    }
+}
+
+impl RecordedExpiry {
+    fn all_holds(&self) -> impl Iterator<Item = &Hold> {
+        self.holds.iter().chain(&self.overtaken_holds)
+    }
+
+    /// Whether it was wrong to remove a chain up to this manifest.
+    pub fn goes_against_a_hold(&self, last_removed: &Manifest) -> bool {
+        let window = last_removed.window();
+        // Nothing shows where the removed part began, so a record that was dated ahead gets no benefit of the doubt.
+        self.all_holds().any(|hold| hold.keeps(last_removed, window))
+            || self.overtaken_holds.iter().any(|hold| hold.from <= window.1)
+    }
+
+    /// `through`, unless all of the window up to then lay under `holds`.
+    fn removal_in<'a>(
+        &self,
+        window: Window,
+        through: Timestamp,
+        holds: impl Iterator<Item = &'a Hold>,
+    ) -> Option<Timestamp> {
+        // One row with a wild time must not make the future look expired.
+        let through = through.min(self.written);
+        let last = window.to.map_or(through, |to| to.min(through));
+        let mut first_unheld = window.from.unwrap_or(Timestamp::MIN);
+
+        let mut holds: Vec<_> = holds.collect();
+        holds.sort_by_key(|hold| hold.from);
+        for hold in holds {
+            if hold.from <= first_unheld {
+                first_unheld = first_unheld.max(after(hold.to, SignedDuration::from_micros(1)));
+            }
+        }
+        (first_unheld <= last).then_some(through)
     }
 }

@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
 use super::heads::Heads;
 use crate::archive::keys::{Distrust, Role, TrustedKeys};
 use crate::archive::manifest::{Manifest, Object, place_of};
 use crate::archive::signed::{self, Signed};
+use crate::clock::after;
 use crate::digest::Digest;
-use crate::policy::LockMode;
+use crate::policy::{LockMode, Policy};
 use crate::store::{Keep, Result, Retention, Store, StoreError, Version, VersionKind};
 
 /// Anything larger is not read as a manifest.
@@ -39,6 +41,16 @@ pub struct Archive {
     pub heads: Arc<Heads>,
 }
 
+/// What a verdict rests on. Each verdict carries it.
+#[derive(Clone, Default, serde::Serialize)]
+pub struct Trust {
+    /// Whether saved heads were given. Without them, the end of a chain or a whole chain may be gone unnoticed.
+    pub anchored: bool,
+    /// The public keys that were trusted, in hex.
+    pub keys: Vec<String>,
+    pub retired_keys: Vec<String>,
+}
+
 async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     for failures in 1..ATTEMPTS {
         match attempt().await {
@@ -50,6 +62,19 @@ async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) ->
 }
 
 impl Archive {
+    /// By the store's clock.
+    pub fn now(&self) -> Timestamp {
+        after(Timestamp::now(), self.store.skew())
+    }
+
+    pub fn trust(&self) -> Trust {
+        Trust {
+            anchored: !self.heads.heads.is_empty(),
+            keys: self.keys.list(false),
+            retired_keys: self.keys.list(true),
+        }
+    }
+
     /// Runs tasks on every core, and yields their results in order.
     pub fn each<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
@@ -117,7 +142,7 @@ impl Archive {
         patiently(|| self.store.delete(version)).await
     }
 
-    pub async fn hold(&self, version: &Version, is_on: bool) -> Result<bool> {
+    pub async fn hold(&self, version: &Version, is_on: bool) -> Result<()> {
         patiently(|| self.store.hold(version, is_on)).await
     }
 
@@ -141,7 +166,7 @@ impl Archive {
         &self,
         objects: I,
         listing: &Listing,
-    ) -> impl Stream<Item = Result<Option<Bytes>>> + Send + use<I> {
+    ) -> impl Stream<Item = Result<Option<Bytes>>> + Send + Unpin + use<I> {
         let tasks = objects.into_iter().map(|object| {
             let (archive, object, versions) = (self.clone(), object.clone(), listing.get(&object.path).cloned());
             async move {
@@ -154,6 +179,27 @@ impl Archive {
         self.each(tasks.collect()).boxed()
     }
 
+    /// By digest. Those that can't be found are left out.
+    pub async fn policies(&self, copies: &[Object]) -> Result<BTreeMap<Digest, Policy>> {
+        let mut policies = BTreeMap::new();
+        for copy in copies.iter().rev() {
+            if !policies.contains_key(&copy.sha256) {
+                let policy = self.fetch(copy).await?.and_then(|file| serde_json::from_slice(&file).ok());
+                policies.extend(policy.map(|policy| (copy.sha256, policy)));
+            }
+        }
+        Ok(policies)
+    }
+
+    /// Every signed file is opened here, wherever its bytes were found. A retired key counts only up to saved heads.
+    pub fn open_file<T: DeserializeOwned>(&self, path: &str, file: &[u8], role: Role) -> Result<Signed<T>, Distrust> {
+        let signed = signed::open(path, file, role, &self.keys)?;
+        if signed.is_retired && !self.heads.reach(path) {
+            return Err(Distrust::Retired);
+        }
+        Ok(signed)
+    }
+
     /// Listings give the newest version first, and the oldest valid one counts.
     async fn open<T: DeserializeOwned>(&self, path: String, versions: Vec<Version>, role: Role) -> Result<Opened<T>> {
         let mut valid = Err(Distrust::Absent);
@@ -162,10 +208,7 @@ impl Archive {
             let Some(file) = self.read(&version, 0..if is_readable { version.size } else { 0 }).await? else {
                 continue;
             };
-            valid = signed::open(&path, &file, role, &self.keys).and_then(|signed| {
-                let is_vouched_for = !signed.is_retired || self.heads.reach(&path);
-                if is_vouched_for { Ok((signed, version)) } else { Err(Distrust::Retired) }
-            });
+            valid = self.open_file(&path, &file, role).map(|signed| (signed, version));
             if valid.is_ok() {
                 break;
             }

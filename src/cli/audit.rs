@@ -2,16 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 
-use super::Outcome;
-use super::options::ArchiveOptions;
+use super::caveats::{describe_caveats, describe_trust};
+use super::options::{ArchiveOptions, Reviewers};
 use super::output::{Output, PageFormat, complain, count, lines, print, print_json, verifying};
 use super::run::{TALLY_HEADER, tally_row};
+use super::{Outcome, Status};
 use crate::catalog::{Catalog, Engine};
-use crate::clock::{parse as time, parse_duration as duration};
-use crate::coverage::{self, Question};
+use crate::clock::{Window, parse as time, parse_duration as duration};
+use crate::coverage::{self, CoverageOptions};
+use crate::policy::{suggest, table_name};
 use crate::verify::{self, Survey};
 
 #[derive(clap::Args)]
@@ -20,6 +22,8 @@ pub struct Verify {
     #[arg(long, value_name = "FILE")]
     save_heads: Option<PathBuf>,
     #[command(flatten)]
+    reviewers: Reviewers,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     archive: ArchiveOptions,
@@ -27,10 +31,14 @@ pub struct Verify {
 
 pub fn describe_verified(outcome: &verify::Outcome) -> String {
     let acknowledged = outcome.acknowledged.iter().map(|known| format!("{} ({})", known.finding, known.reason));
-    let approvals = outcome.approvals.iter().flat_map(|(policy, signers)| {
+    let approvals = outcome.approvals.approvals.iter().flat_map(|(policy, signers)| {
         signers.iter().map(move |signer| format!("policy {}, by {signer}", policy.short()))
     });
     let notes = lines("approved      ", approvals)
+        + &lines(
+            "unsigned      ",
+            outcome.approvals.unsigned_policies.iter().map(|policy| format!("policy {}", policy.short())),
+        )
         + &lines("acknowledged  ", acknowledged)
         + &lines("unfinished    ", &outcome.unfinished)
         + &lines("PROBLEM       ", &outcome.findings);
@@ -47,29 +55,40 @@ pub fn describe_verified(outcome: &verify::Outcome) -> String {
         String::new()
     };
     format!(
-        "{notes}{verdict} {manifests} from {writers}, and {objects} with {} ({}).{expired}",
+        "{notes}{verdict} {manifests} from {writers}, and {objects} with {} ({}).{expired}\n{}",
         count(outcome.rows, "row"),
-        bytesize::ByteSize(outcome.bytes)
+        bytesize::ByteSize(outcome.bytes),
+        describe_trust(&outcome.trust)
     )
 }
 
 impl Verify {
     pub async fn run(mut self) -> Outcome {
         // A scheduled job gives one file for both, and has none yet on its first run.
-        self.archive.heads.take_if(|heads| Some(&*heads) == self.save_heads.as_ref() && !heads.exists());
-        let survey = Survey::take(self.archive.open(None).await?, &verifying()).await?;
+        if let Some(heads) =
+            self.archive.heads.take_if(|heads| Some(&*heads) == self.save_heads.as_ref() && !heads.exists())
+        {
+            let path = heads.display();
+            complain(format_args!(
+                "warning: {path} does not exist. Unless this is the first run, the saved heads are lost."
+            ));
+        }
+        let reviewers = self.reviewers.read()?;
+        let survey = Survey::take(self.archive.open(None).await?, reviewers.as_ref(), &verifying()).await?;
         if let Some(path) = self.save_heads.filter(|_| survey.outcome.ok) {
             survey.heads().write(&path).with_context(|| format!("cannot write {}", path.display()))?;
         }
-        self.output.show(&survey.outcome, || describe_verified(&survey.outcome)).map(|()| survey.outcome.ok)
+        self.output
+            .show(&survey.outcome, || describe_verified(&survey.outcome))
+            .map(|()| Status::of_check(survey.outcome.ok))
     }
 }
 
 /// Says on stderr what reading left out.
 pub async fn read_catalog(options: &ArchiveOptions, edges: &[Timestamp]) -> anyhow::Result<Catalog> {
     let catalog = Catalog::read(options.open(None).await?, edges).await?;
-    if let Some(first) = catalog.ignored.first() {
-        let files = count(catalog.ignored.len(), "untrusted manifest");
+    if let Some(first) = catalog.untrusted.first() {
+        let files = count(catalog.untrusted.len(), "untrusted manifest");
         complain(format_args!(
             "warning: left out {files}, such as {first}. Is a --key missing? `auditsink verify` lists them all."
         ));
@@ -79,12 +98,15 @@ pub async fn read_catalog(options: &ArchiveOptions, edges: &[Timestamp]) -> anyh
 
 #[derive(clap::Args)]
 pub struct Coverage {
-    /// A time, a day, or an age such as 7d [default: each node's first manifest]
+    /// A time, a day, or an age such as 7d [default: the archive's start]
     #[arg(long, value_name = "TIME", value_parser = time)]
     from: Option<Timestamp>,
-    /// A time, a day, or an age such as 5m [default: the archive's newest manifest]
+    /// A time, a day, or an age such as 5m [default: now, less what is not yet due]
     #[arg(long, value_name = "TIME", value_parser = time)]
     to: Option<Timestamp>,
+    /// Judge only this table or schema, which must also have been collected and kept [default: whatever was bound]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    table: Vec<String>,
     /// A longer silence fails
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
     tolerate: SignedDuration,
@@ -103,19 +125,26 @@ pub struct Coverage {
 
 impl Coverage {
     pub async fn run(self) -> Outcome {
-        let Self { from, to, tolerate, quiet_after, expect_node, format, archive } = self;
+        let Self { from, to, table, tolerate, quiet_after, expect_node, format, archive } = self;
         ensure!(to.is_none() || from <= to, "--from is later than --to");
         let catalog = read_catalog(&archive, &Vec::from_iter(from.into_iter().chain(to))).await?;
-        let coverage = coverage::Coverage::of(
-            &catalog,
-            &Question { from, to, tolerate, quiet_after: Some(quiet_after), expected_nodes: expect_node },
-        );
+        ensure!(to.is_some() || from <= Some(catalog.now), "--from lies in the future");
+
+        let tables: Vec<_> = table.iter().map(|name| table_name(name)).collect();
+        let known = crate::catalog::tables(&catalog.policies_by_age());
+        if let Some(unknown) = tables.iter().find(|table| !known.contains_key(*table)) {
+            bail!("the archive has no table {unknown}{}", suggest(unknown, known.keys().map(String::as_str)));
+        }
+        let window = Window { from, to };
+        let options =
+            CoverageOptions { window, tables, tolerate, quiet_after: Some(quiet_after), expected_nodes: expect_node };
+        let coverage = coverage::Coverage::of(&catalog, &options);
         match format {
             PageFormat::Text => print(describe_coverage(&coverage))?,
             PageFormat::Json => print_json(&coverage)?,
             PageFormat::Html => print(crate::pages::render("coverage.html", &coverage)?)?,
         }
-        Ok(coverage.ok)
+        Ok(Status::of_check(coverage.ok))
     }
 }
 
@@ -129,22 +158,19 @@ fn describe_coverage(coverage: &coverage::Coverage) -> String {
     let quiet = sources()
         .filter(|(_, source)| source.quiet)
         .map(|(node, source)| format!("{} on {node} logs, but no audit records", source.source));
-    let silences = |tolerated| coverage.silences.iter().filter(move |silence| silence.tolerated == tolerated);
     [
         crate::rows::table(&[&["node"], &TALLY_HEADER[..]].concat(), rows) + "\n\n",
         crate::rows::table(&["table", "admitted", "incomplete", ""], tables) + "\n\n",
         lines("expired    manifests through ", coverage.expired_through),
         lines("quiet      ", quiet),
-        lines("tolerated  ", silences(true)),
-        lines("SILENCE    ", silences(false)),
-        lines("GAP        ", &coverage.gaps),
-        lines("PROBLEM    ", &coverage.findings),
+        describe_caveats(&coverage.completeness),
         format!(
             "{} from {:.0} to {:.0}.",
             if coverage.ok { "Covered" } else { "NOT covered" },
             coverage.from,
             coverage.to
         ),
+        format!("\n{}", describe_trust(&coverage.completeness.trust)),
     ]
     .concat()
 }
@@ -160,8 +186,8 @@ pub struct Tables {
 
 impl Tables {
     pub async fn run(self) -> Outcome {
-        let mut catalog = read_catalog(&self.archive, &[]).await?;
-        let tables = crate::catalog::tables(&catalog.policies().await?);
+        let catalog = read_catalog(&self.archive, &[]).await?;
+        let tables = crate::catalog::tables(&catalog.policies_by_age());
         catalog.findings.iter().for_each(|finding| complain(format_args!("error: {finding}")));
         let root = crate::store::identity(self.archive.url()?);
         let has_rows = |name: &str| {
@@ -170,6 +196,9 @@ impl Tables {
         print(
             tables.values().map(|table| self.engine.define(table, &root, has_rows(&table.table()))).collect::<String>(),
         )?;
-        Ok(catalog.findings.is_empty())
+        if catalog.findings.is_empty() && !catalog.untrusted.is_empty() {
+            return Ok(Status::Incomplete);
+        }
+        Ok(Status::of_check(catalog.findings.is_empty()))
     }
 }

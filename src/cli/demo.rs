@@ -8,10 +8,10 @@ use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Outcome;
 use super::options::{AgentOptions, ArchiveOptions};
 use super::output::{print, verifying};
 use super::run::{TALLY_HEADER, describe_drift, tally_row};
+use super::{Outcome, Status};
 use crate::admit::RawLine;
 use crate::agent::run::Station;
 
@@ -107,14 +107,14 @@ impl Demo {
         let key = self.dir.join("state").join(crate::archive::keys::PUBLIC_FILE);
         let archive =
             ArchiveOptions { archive: Some(url.clone()), key: vec![key.clone()], ..ArchiveOptions::default() };
-        let is_fine = super::block_on(async {
-            let survey = crate::verify::Survey::take(archive.open(None).await?, &verifying()).await?;
+        let status = super::block_on(async {
+            let survey = crate::verify::Survey::take(archive.open(None).await?, None, &verifying()).await?;
             print(format_args!("\n== The archive\n{}", super::audit::describe_verified(&survey.outcome)))?;
             #[cfg(feature = "query")]
-            if !super::query::tour(&archive, &pipeline, &story.query, &story.evidence).await? {
-                return Ok(false);
+            if survey.outcome.ok {
+                return super::query::tour(&archive, &pipeline, &story.query, &story.evidence).await;
             }
-            Ok(survey.outcome.ok)
+            Ok(Status::of_check(survey.outcome.ok))
         })?;
         let (pipeline, evidence) = (quoted(pipeline), story.evidence.iter().map(quoted).collect::<Vec<_>>().join(" "));
         print(format_args!(
@@ -124,6 +124,6 @@ impl Demo {
             quoted(key),
             quoted(&story.query)
         ))?;
-        Ok(is_fine)
+        Ok(status)
     }
 }

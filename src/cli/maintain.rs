@@ -7,12 +7,12 @@ use clap::builder::NonEmptyStringValueParser;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::Outcome;
-use super::options::ArchiveOptions;
+use super::options::{ArchiveOptions, Reviewers};
 use super::output::{Output, complain, count, lines, progress, verifying};
+use super::{Outcome, Status};
 use crate::archive::keys::{Role, Signer};
 use crate::archive::record;
-use crate::catalog::{Catalog, Ledger};
+use crate::catalog::Ledger;
 use crate::clock::parse as time;
 use crate::maintain::Maintainer;
 use crate::rows::table;
@@ -69,7 +69,7 @@ impl Compact {
                     + &lines("left out  ", days.iter().flat_map(|day| &day.left_out))
             }
         };
-        self.options.output.show(&json!({"days": days}), text).map(|()| true)
+        self.options.output.show(&json!({"days": days}), text).map(|()| Status::Done)
     }
 }
 
@@ -97,7 +97,7 @@ impl Expire {
             rows + &lines("SKIPPED  ", &expired.skipped) + &lines("REFUSED  ", &expired.failed) + &summary
         })?;
         ensure!(expired.failed.is_empty(), "the store refused to delete {}", count(expired.failed.len(), "file"));
-        Ok(expired.skipped.is_empty())
+        Ok(Status::of_check(expired.skipped.is_empty()))
     }
 }
 
@@ -110,10 +110,10 @@ pub enum Hold {
     Place {
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         name: String,
-        /// The earliest sink_time to keep: a time, a day, or an age such as 30d
+        /// The start of the period, by event time or by sink_time: a time, a day, or an age such as 30d
         #[arg(long, value_name = "TIME", value_parser = time)]
         from: Timestamp,
-        /// The latest sink_time to keep, which may lie ahead. A day means all of it
+        /// The end of the period, which may lie ahead. A day means all of it
         #[arg(long, value_name = "TIME", value_parser = end_of_hold)]
         to: Timestamp,
         /// A table or schema to hold [default: all]
@@ -165,14 +165,6 @@ impl Hold {
                 let files = options.open().await?.place(hold.clone(), &progress("holding: day {pos}")).await?;
                 let text = || format!("Placed {}. It covers {} so far.", hold.name, count(files, "file"));
                 options.output.show(&json!({"hold": hold, "files": files}), text)?;
-                let known = crate::catalog::tables(
-                    &Catalog::read(options.archive.open(None).await?, &[]).await?.policies().await?,
-                );
-                for unknown in hold.tables.iter().filter(|table| !known.is_empty() && !known.contains_key(*table)) {
-                    complain(format_args!(
-                        "warning: the archive has no table {unknown}; if that is a slip, place the hold again"
-                    ));
-                }
             }
             Self::List { signing_key, output, archive } => {
                 let signer = signing_key.map(|path| Signer::read(&path, Role::Maintainer)).transpose()?;
@@ -193,7 +185,7 @@ impl Hold {
                 unread.iter().for_each(|finding| {
                     complain(format_args!("error: a hold may be missing from this list: {finding}"))
                 });
-                return Ok(unread.is_empty());
+                return Ok(Status::of_check(unread.is_empty()));
             }
             Self::Release { name, options } => {
                 let files = options.open().await?.release(&name, &progress("releasing: day {pos}")).await?;
@@ -202,7 +194,7 @@ impl Hold {
                 })?;
             }
         }
-        Ok(true)
+        Ok(Status::Done)
     }
 }
 
@@ -215,12 +207,16 @@ pub struct Acknowledge {
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     reason: String,
     #[command(flatten)]
+    reviewers: Reviewers,
+    #[command(flatten)]
     options: MaintainerOptions,
 }
 
 impl Acknowledge {
     pub async fn run(self) -> Outcome {
-        let findings = self.options.open().await?.acknowledge(&self.paths, &self.reason, &verifying()).await?;
-        self.options.output.show(&findings, || lines("acknowledged  ", &findings)).map(|()| true)
+        let reviewers = self.reviewers.read()?;
+        let maintainer = self.options.open().await?;
+        let findings = maintainer.acknowledge(&self.paths, &self.reason, reviewers.as_ref(), &verifying()).await?;
+        self.options.output.show(&findings, || lines("acknowledged  ", &findings)).map(|()| Status::Done)
     }
 }

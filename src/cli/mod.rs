@@ -1,7 +1,8 @@
-//! The command line. Exit 0: done. Exit 1: a check found a problem. Exit 2: could not run.
+//! The command line. A command that ran exits with its [`Status`], and one that could not run exits with 2.
 
 mod allocator;
 mod audit;
+mod caveats;
 mod demo;
 mod maintain;
 mod options;
@@ -15,14 +16,33 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-/// False if a check found a problem.
-type Outcome = anyhow::Result<bool>;
+const COULD_NOT_RUN: u8 = 2;
+/// Planning a query recurses as deep as its SQL goes. Only the part of a stack that is used takes memory.
+#[cfg(feature = "query")]
+const STACK_BYTES: usize = 256 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Status {
+    Done = 0,
+    /// A check found a problem.
+    Problem = 1,
+    /// It answered, and the answer may be incomplete.
+    Incomplete = 3,
+}
+
+impl Status {
+    fn of_check(has_passed: bool) -> Self {
+        if has_passed { Self::Done } else { Self::Problem }
+    }
+}
+
+type Outcome = anyhow::Result<Status>;
 
 /// Keeps approved audit records from pod logs in a locked, signed Parquet archive
 #[derive(Parser)]
 #[command(name = "auditsink", version, max_term_width = 110)]
 #[command(after_help = "Start with `auditsink demo`. RUST_LOG sets how much is logged.\n\
-    Exit status: 0 done, 1 a check found a problem, 2 could not run.")]
+    Exit status: 0 done, 1 a check found a problem, 2 could not run, 3 the answer may be incomplete.")]
 enum Command {
     /// Run sample pod logs through the real pipeline, into a local archive
     #[command(after_help = "Example:\n  auditsink demo /tmp/auditsink-demo")]
@@ -144,9 +164,9 @@ impl Command {
             Self::Verify(command) => block_on(command.run()),
             Self::Coverage(command) => block_on(command.run()),
             #[cfg(feature = "query")]
-            Self::Query(command) => block_on(command.run()),
+            Self::Query(command) => with_deep_stacks(|| command.run()),
             #[cfg(feature = "query")]
-            Self::Evidence(command) => block_on(command.run()),
+            Self::Evidence(command) => with_deep_stacks(|| command.run()),
             Self::Tables(command) => block_on(command.run()),
             Self::Compact(command) => block_on(command.run()),
             Self::Expire(command) => block_on(command.run()),
@@ -155,7 +175,7 @@ impl Command {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "auditsink", &mut script);
-                output::print(String::from_utf8(script)?).map(|()| true)
+                output::print(String::from_utf8(script)?).map(|()| Status::Done)
             }
         }
     }
@@ -163,6 +183,19 @@ impl Command {
 
 fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
     tokio::runtime::Runtime::new()?.block_on(work)
+}
+
+/// For SQL. A value that is too large for memory makes Rust abort, and that too must end as "could not run".
+#[cfg(feature = "query")]
+fn with_deep_stacks<F: Future<Output = Outcome>>(work: impl FnOnce() -> F + Send) -> Outcome {
+    let always = std::sync::Arc::new(true.into());
+    signal_hook::flag::register_conditional_shutdown(signal_hook::consts::SIGABRT, COULD_NOT_RUN.into(), always)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || runtime.block_on(work()))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 pub fn main() -> ExitCode {
@@ -175,12 +208,12 @@ pub fn main() -> ExitCode {
         tracing::Level::INFO
     });
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| command.run())) {
-        Ok(Ok(is_fine)) => ExitCode::from(u8::from(!is_fine)),
+        Ok(Ok(status)) => ExitCode::from(status as u8),
         Ok(Err(error)) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Ok(Err(error)) => {
             output::complain(format_args!("error: {error:#}"));
-            ExitCode::from(2)
+            ExitCode::from(COULD_NOT_RUN)
         }
-        Err(_) => ExitCode::from(2),
+        Err(_) => ExitCode::from(COULD_NOT_RUN),
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
 
 use crate::admit::PseudonymKey;
 use crate::agent::Mandate;
@@ -13,7 +14,8 @@ use crate::agent::run::{Destination, Loaded};
 use crate::archive::keys::{Signer, TrustedKeys};
 use crate::catalog::{Archive, Heads};
 use crate::policy::signers::AllowedSigners;
-use crate::policy::{Approved, Pipeline, settings};
+use crate::policy::{Approved, Pipeline, Settings, settings};
+use crate::spool::{LastGood, StateDirectory};
 
 const MAX_INPUT_BYTES: u64 = 256 << 20;
 
@@ -69,6 +71,9 @@ pub struct AgentOptions {
     /// Bytes to hold open in deleted logs, beyond which they become a gap [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = settings::parse_max_deleted)]
     pub max_deleted: Option<u64>,
+    /// After a change to or from Kafka, send half-delivered rows again. Some may then be stored twice
+    #[arg(long)]
+    pub resend: bool,
     #[cfg(feature = "kafka")]
     #[command(flatten)]
     pub kafka: KafkaOptions,
@@ -107,11 +112,46 @@ impl AgentOptions {
         let pipeline = Pipeline::load(path)?;
         let read_signers = |list| AllowedSigners::read_apart_from(list, &pipeline.inputs);
         let signers = self.allowed_signers.as_deref().map(read_signers).transpose()?;
-        let approved = match needs_approval {
-            true => pipeline.approved(signers.as_ref())?,
-            false => pipeline.pass_review().map(|()| Approved { policy: pipeline.policy.clone(), approval: None })?,
+        let approved = match pipeline.approved(signers.as_ref()) {
+            Err(_) if !needs_approval => {
+                pipeline.pass_review()?;
+                Approved { policy: pipeline.policy.clone(), approval: None }
+            }
+            approved => approved?,
         };
-        let Pipeline { mut settings, mut inputs, .. } = pipeline;
+        let Pipeline { settings, mut inputs, .. } = pipeline;
+        let mandate = self.mandate(approved, settings)?;
+        inputs.push(crate::policy::Lock::path_for(path));
+        inputs.extend(self.allowed_signers.clone());
+        inputs.extend(mandate.settings.pseudonym_key.clone());
+        Ok((mandate, inputs))
+    }
+
+    /// What this node's agent last ran under, if its state has that and it would still be allowed.
+    pub fn last_good(&self, path: &Path) -> anyhow::Result<Option<Mandate>> {
+        let named = self.state.clone().or_else(|| crate::policy::state_directory_of(path).ok());
+        let state = named.unwrap_or(Settings::default().state);
+        if !StateDirectory::has_spool(&state) {
+            return Ok(None);
+        }
+        let directory = StateDirectory::lock(&state)?;
+        let spool = directory.open_spool()?;
+        let Some(LastGood { policy, mut approval, settings }) = spool.last_good()? else { return Ok(None) };
+        let policy = spool.policy(policy)?;
+
+        if let Some(list) = &self.allowed_signers {
+            let files = Pipeline::load(path).map_or_else(|_| vec![path.to_owned()], |pipeline| pipeline.inputs);
+            let signers = AllowedSigners::read_apart_from(list, &files)?;
+            let signatures = Vec::from_iter(approval.map(|approval| approval.signature));
+            approval = signers.find_approval(&policy.canonical(), &signatures, Timestamp::now());
+            if approval.is_none() {
+                return Ok(None);
+            }
+        }
+        self.mandate(Approved { policy, approval }, Settings { state, ..settings }).map(Some)
+    }
+
+    fn mandate(&self, approved: Approved, mut settings: Settings) -> anyhow::Result<Mandate> {
         macro_rules! take {
             ($($plain:ident),*; $($optional:ident),*) => {
                 $(settings.$plain = self.$plain.clone().unwrap_or(settings.$plain);)*
@@ -120,13 +160,9 @@ impl AgentOptions {
         }
         take!(pod_logs, state, node, flush_interval, flush_size, spool_size, max_line, max_depth, kubelet_max_files,
             read_rate, upload_rate, max_deleted; archive, signing_key, pseudonym_key);
-        inputs.extend(
-            [Some(crate::policy::Lock::path_for(path)), self.allowed_signers.clone(), settings.pseudonym_key.clone()]
-                .into_iter()
-                .flatten(),
-        );
+        settings.resend = self.resend;
         let pseudonyms = settings.pseudonym_key.as_deref().map(pseudonym_key).transpose()?;
-        Ok((Mandate { approved, settings, pseudonyms }, inputs))
+        Ok(Mandate { approved, settings, pseudonyms })
     }
 
     pub fn destination(&self, mandate: &Mandate) -> anyhow::Result<Destination> {
@@ -184,6 +220,19 @@ impl ArchiveOptions {
             |path: &PathBuf| Heads::read(path).with_context(|| format!("{} does not hold saved heads", path.display()));
         let heads = self.heads.as_ref().map(read).transpose()?.unwrap_or_default();
         Ok(Archive { store: crate::store::open(url).await?, keys: Arc::new(keys), heads: Arc::new(heads) })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Reviewers {
+    /// Name the reviewers who approved each policy from this list, and fail an approval by anyone else
+    #[arg(long, value_name = "FILE")]
+    allowed_signers: Option<PathBuf>,
+}
+
+impl Reviewers {
+    pub fn read(&self) -> anyhow::Result<Option<AllowedSigners>> {
+        Ok(self.allowed_signers.as_deref().map(AllowedSigners::read).transpose()?)
     }
 }
 

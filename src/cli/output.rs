@@ -5,8 +5,10 @@ use std::io::{ErrorKind, IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-use tracing_subscriber::filter::{EnvFilter, FilterExt, filter_fn};
+use tracing_subscriber::filter::{EnvFilter, filter_fn};
 use tracing_subscriber::prelude::*;
+
+use crate::rows::without_controls;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -35,7 +37,7 @@ impl Output {
 }
 
 pub fn print(text: impl Display) -> anyhow::Result<()> {
-    match writeln!(std::io::stdout(), "{}", text.to_string().trim_end()) {
+    match writeln!(std::io::stdout(), "{}", without_controls(text.to_string().trim_end())) {
         // The exit status still has to say what the check found.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         outcome => Ok(outcome?),
@@ -48,7 +50,7 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
 
 pub fn complain(text: impl Display) {
     // There is nowhere left to say that stderr is closed.
-    let _ = writeln!(std::io::stderr(), "{text}");
+    let _ = writeln!(std::io::stderr(), "{}", without_controls(&text.to_string()));
 }
 
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
@@ -78,6 +80,20 @@ pub fn verifying() -> ProgressBar {
     progress("verifying {wide_bar} {bytes} of {total_bytes}, {eta} left")
 }
 
+/// stderr, for whole log lines. A name in one can come from a folder or a policy.
+struct Log;
+
+impl Write for Log {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        std::io::stderr().write_all(without_controls(&String::from_utf8_lossy(line)).as_bytes())?;
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn start_logging(default: tracing::Level) {
     // A panic's message can quote the text that a slice was cut from.
     std::panic::set_hook(Box::new(|panic| {
@@ -92,9 +108,13 @@ pub fn start_logging(default: tracing::Level) {
         *event.level() <= tracing::Level::WARN && !event.target().starts_with("rdkafka")
     };
     let is_ours = filter_fn(move |event| event.target().starts_with("auditsink") || is_news(event));
-    let filter = EnvFilter::builder().with_default_directive(default.into()).from_env_lossy().and(is_ours);
-    let layer =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let filter = EnvFilter::builder().with_default_directive(default.into()).from_env_lossy();
+    let layer = tracing_subscriber::fmt::layer()
+        .with_writer(|| Log)
+        .with_ansi(false)
+        .with_target(false)
+        .log_internal_errors(false);
     let layer = if std::io::stderr().is_terminal() { layer.boxed() } else { layer.json().flatten_event(true).boxed() };
-    tracing_subscriber::registry().with(layer.with_filter(filter)).init();
+    // Not as the layer's own filters: those can drop the event that follows a library's refused one.
+    tracing_subscriber::registry().with(layer).with(filter).with(is_ours).init();
 }

@@ -1,15 +1,17 @@
 //! `query` and `evidence`.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use datafusion::error::DataFusionError;
 
-use super::Outcome;
 use super::audit::read_catalog;
+use super::caveats::{describe_caveats, describe_trust};
 use super::options::{ArchiveOptions, pair, pseudonym_key, read_input};
 use super::output::{PageFormat, complain, count, is_closed_pipe, lines, print, print_json};
+use super::{Outcome, Status};
+use crate::completeness::{self, Completeness};
 use crate::evidence::{self, Recipe, Verdict};
 use crate::policy::{Pipeline, suggest};
 use crate::query::{self, Format, Options, Parameter, Parameters, Session};
@@ -36,10 +38,9 @@ pub struct SessionOptions {
 impl SessionOptions {
     async fn open(&self, cites: bool) -> anyhow::Result<Session> {
         let pseudonyms = self.pseudonym_key.as_deref().map(pseudonym_key).transpose()?;
-        let mut catalog = read_catalog(&self.archive, &[]).await?;
-        let (policies, memory) =
-            (catalog.policies().await?, self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize));
-        Ok(Session::new(catalog, &policies, Options { verifies: !self.no_verify, cites, memory, pseudonyms })?)
+        let catalog = read_catalog(&self.archive, &[]).await?;
+        let memory = self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize);
+        Ok(Session::new(catalog, Options { verifies: !self.no_verify, cites, memory, pseudonyms })?)
     }
 }
 
@@ -106,40 +107,59 @@ impl Query {
             let rows = query::execute(session.plan(&sql, &parameters).await?.0).await?;
             query::print(rows, self.format, std::io::BufWriter::new(std::io::stdout())).await
         };
-        let outcome =
-            run.await.map_err(|error: DataFusionError| (query::explain(&error, &sql), anyhow::Error::from(error)));
-        match outcome {
-            _ if !is_intact(&session) => Ok(false),
-            Err((message, error)) if !is_closed_pipe(&error) => Err(anyhow!(message)),
-            _ => {
-                warn(&session);
-                Ok(true)
+        let printed = run.await;
+        let scopes = session.scopes();
+        let conflicts = match printed {
+            Ok(()) => session.conflicts(&scopes).await,
+            Err(error) => Err(error),
+        };
+        if !is_intact(&session) {
+            return Ok(Status::Problem);
+        }
+
+        match conflicts {
+            Ok(conflicts) => complain_of_each(describe_conflicts(&conflicts)),
+            Err(error) => {
+                let message = query::explain(&error, &sql);
+                ensure!(is_closed_pipe(&error.into()), message);
             }
         }
+        let completeness = session.completeness(scopes);
+        warn(&completeness);
+        Ok(if completeness.leaves_signed_rows_out() { Status::Incomplete } else { Status::Done })
+    }
+}
+
+fn describe_conflicts(conflicts: &BTreeMap<String, usize>) -> impl Iterator<Item = String> {
+    conflicts.iter().map(|(table, keys)| {
+        format!("{table} has rows that differ under the same `unique` key, for {}; all are shown", count(keys, "key"))
+    })
+}
+
+fn complain_of_each(warnings: impl IntoIterator<Item = String>) {
+    for warning in warnings {
+        complain(format_args!("warning: {warning}"));
     }
 }
 
 /// Says where the rows that were asked for may be missing.
-fn warn(session: &Session) {
-    let scans = session.scans();
-    let (gaps, silences) = session.holes(&scans);
-    let holes: Vec<_> = gaps
-        .iter()
-        .map(|gap| ("gap", gap))
-        .chain(silences.iter().filter(|silence| !silence.tolerated).map(|silence| ("silence", silence)))
-        .collect();
-    holes
-        .iter()
-        .take(WARNINGS)
-        .for_each(|(kind, hole)| complain(format_args!("warning: rows may be missing in a {kind}: {hole}")));
-    if holes.len() > WARNINGS {
-        complain(format_args!("warning: and in {} more, which `auditsink coverage` lists", holes.len() - WARNINGS));
+fn warn(completeness: &Completeness) {
+    let gaps = completeness.gaps.iter().map(|gap| format!("rows may be missing in a gap: {gap}"));
+    let silences =
+        completeness.failing_silences().map(|silence| format!("rows may be missing in a silence: {silence}"));
+    let rejected = completeness.rejected.iter().map(|lines| format!("records may have been rejected: {lines}"));
+    for warnings in [gaps.collect::<Vec<_>>(), silences.collect(), rejected.collect()] {
+        let more = warnings.len().saturating_sub(WARNINGS);
+        complain_of_each(warnings.into_iter().take(WARNINGS));
+        if more > 0 {
+            complain(format_args!("warning: and {more} more, which `auditsink coverage` lists"));
+        }
     }
-    let expired = scans.iter().filter_map(|(table, window)| {
-        Some((table, session.catalog().ledger.expired_through(table).filter(|through| window.from <= Some(*through))?))
-    });
-    for (table, through) in expired.collect::<std::collections::BTreeSet<_>>() {
-        complain(format_args!("warning: rows of {table} through {through:.0} have expired, unless they are held"));
+    for (table, through) in &completeness.expired {
+        complain(format_args!("warning: rows of {table} through {through:.0} have expired, but for any that are held"));
+    }
+    if completeness.verdict() != completeness::Verdict::Whole {
+        complain(describe_trust(&completeness.trust));
     }
 }
 
@@ -169,7 +189,7 @@ impl Evidence {
                     .map(|recipe| format!("{}\n    {}\n", recipe.usage(), recipe.file.purpose.trim()))
                     .collect::<String>(),
             )
-            .map(|()| true);
+            .map(|()| Status::Done);
         };
         let unknown = || {
             format!(
@@ -180,17 +200,29 @@ impl Evidence {
         let recipe = Recipe::read(recipes.get(name).with_context(unknown)?)?;
         let (parameters, schemas) = (recipe.bind(&self.arguments)?, recipe.schemas(&pipeline)?);
         let mut session = self.session.open(true).await?;
-        let bundle =
-            match evidence::build(&mut session, self.session.archive.url()?, &recipe, schemas, parameters).await {
-                Err(_) if !is_intact(&session) => return Ok(false),
-                bundle => bundle?,
-            };
+        let bundle = match evidence::build(
+            &mut session,
+            self.session.archive.url()?,
+            &recipe,
+            schemas,
+            &pipeline.policy,
+            parameters,
+        )
+        .await
+        {
+            Err(_) if !is_intact(&session) => return Ok(Status::Problem),
+            bundle => bundle?,
+        };
         match self.format {
             PageFormat::Text => print(describe(&bundle.evidence))?,
             PageFormat::Json => print_json(&bundle)?,
             PageFormat::Html => print(crate::pages::render("evidence.html", &bundle.evidence)?)?,
         }
-        Ok(bundle.evidence.verdict != Verdict::Fail)
+        Ok(match bundle.evidence.verdict {
+            Verdict::Pass => Status::Done,
+            Verdict::Fail => Status::Problem,
+            _ => Status::Incomplete,
+        })
     }
 }
 
@@ -204,14 +236,14 @@ fn describe(evidence: &evidence::Evidence) -> String {
             true => format!("{}: {}", section.title, count(section.rows.len(), "row")),
             false => format!("{}: not collected", section.title),
         });
-    let holes = lines("GAP      ", &evidence.gaps)
-        + &lines("SILENCE  ", evidence.silences.iter().filter(|silence| !silence.tolerated));
-    let expired =
-        lines("expired  ", evidence.expired.iter().map(|(table, through)| format!("{table} through {through:.0}")));
+    let caveats = describe_caveats(&evidence.completeness)
+        + &lines("CONFLICT   ", describe_conflicts(&evidence.conflicts))
+        + &lines("not collected  ", &evidence.not_collected);
     format!(
-        "{}\n{}{holes}{expired}\nVerdict: {}. `--format json` or `html` gives the rows, their sources and what they do not prove.",
+        "{}\n{}{caveats}\n{}\nVerdict: {}. `--format json` or `html` gives the rows, their sources and what they do not prove.",
         checks.collect::<String>(),
         lines("", sections),
+        describe_trust(&evidence.completeness.trust),
         evidence.verdict
     )
 }
@@ -220,14 +252,20 @@ fn describe(evidence: &evidence::Evidence) -> String {
 pub async fn tour(archive: &ArchiveOptions, pipeline: &Path, sql: &str, recipe: &[String]) -> Outcome {
     let session = || SessionOptions { archive: archive.clone(), ..SessionOptions::default() };
     print("\n== What was stored")?;
-    let is_fine =
-        Query { sql: Some(sql.to_owned()), file: None, param: Vec::new(), format: Format::Table, session: session() }
-            .run()
-            .await?;
+    let query =
+        Query { sql: Some(sql.to_owned()), file: None, param: Vec::new(), format: Format::Table, session: session() };
+    let status = query.run().await?;
+    if status != Status::Done {
+        return Ok(status);
+    }
+
     print(format_args!("\n== Evidence: {}", recipe.join(" ")))?;
-    let (pipeline, arguments) = (pipeline.to_owned(), recipe[1..].to_vec());
-    Ok(Evidence { pipeline, recipe: recipe.first().cloned(), arguments, format: PageFormat::Text, session: session() }
-        .run()
-        .await?
-        && is_fine)
+    let evidence = Evidence {
+        pipeline: pipeline.to_owned(),
+        recipe: recipe.first().cloned(),
+        arguments: recipe[1..].to_vec(),
+        format: PageFormat::Text,
+        session: session(),
+    };
+    evidence.run().await
 }

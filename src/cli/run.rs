@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 
-use super::Outcome;
 use super::options::{AgentOptions, archive_url, read_input};
 use super::output::{Output, complain, count, lines, print};
+use super::{Outcome, Status};
 use crate::admit::RawLine;
 use crate::admit::import::ImportError;
+use crate::agent::Mandate;
 use crate::agent::dry_run::{Drifted, Preview, dry_run};
 use crate::agent::import::{Failure, import};
-use crate::agent::run::{Reload, Station};
+use crate::agent::run::{Loaded, Reload, Station};
 use crate::archive::keys::{PRIVATE_FILE, PUBLIC_FILE, Role, Signer};
-use crate::doctor::Status;
+use crate::doctor;
 use crate::policy::Emitter;
 use crate::provenance::Tally;
 
@@ -39,28 +40,56 @@ pub struct Run {
     agent: AgentOptions,
 }
 
-fn reload(options: &AgentOptions, pipeline: &Path, inputs: Vec<PathBuf>) -> Reload {
-    let (options, pipeline) = (options.clone(), pipeline.to_owned());
-    Reload::new(Box::new(move || options.load(&pipeline, true).map_err(|error| format!("{error:#}"))), inputs)
+fn reload(load: impl Fn() -> anyhow::Result<Loaded> + 'static, inputs: Vec<PathBuf>) -> Reload {
+    Reload::new(Box::new(move || load().map_err(|error| format!("{error:#}"))), inputs)
+}
+
+/// An approved policy that can also be enforced here.
+fn load_usable(options: &AgentOptions, pipeline: &Path) -> anyhow::Result<Loaded> {
+    let (mandate, inputs) = options.load(pipeline, true)?;
+    mandate.admitter()?;
+    Ok((mandate, inputs))
 }
 
 impl Run {
     pub fn run(self) -> Outcome {
         super::allocator::share_one_arena();
-        let (mandate, inputs) = self.agent.load(&self.pipeline, !self.dry_run)?;
         if self.dry_run {
+            let (mandate, _) = self.agent.load(&self.pipeline, false)?;
             let preview = dry_run(&mandate, self.show_unknown_keys)?;
-            return self.output.show(&preview, || describe(&preview)).map(|()| true);
-        }
-        mandate.admitter()?;
-        let station = Station::open(&mandate.settings, self.agent.destination(&mandate)?)?;
-        self.listen.map(|address| station.listen(address)).transpose()?;
-        if self.once {
-            station.once(mandate)?
+            self.output.show(&preview, || describe(&preview))?;
+        } else if self.once {
+            let (mandate, _) = load_usable(&self.agent, &self.pipeline)?;
+            self.open(&mandate)?.once(mandate)?;
         } else {
-            station.follow(mandate, reload(&self.agent, &self.pipeline, inputs))?
+            self.follow()?;
+        }
+        Ok(Status::Done)
+    }
+
+    fn open(&self, mandate: &Mandate) -> anyhow::Result<Station> {
+        let station = Station::open(&mandate.settings, self.agent.destination(mandate)?)?;
+        if let Some(address) = self.listen {
+            station.listen(address)?;
+        }
+        Ok(station)
+    }
+
+    /// A refused policy stops no running agent, so it must not stop one that restarts either.
+    fn follow(self) -> anyhow::Result<()> {
+        let (mandate, inputs, refusal) = match load_usable(&self.agent, &self.pipeline) {
+            Ok((mandate, inputs)) => (mandate, inputs, None),
+            Err(refusal) => match self.agent.last_good(&self.pipeline)? {
+                Some(mandate) => (mandate, Vec::new(), Some(refusal)),
+                None => return Err(refusal),
+            },
         };
-        Ok(true)
+        let station = self.open(&mandate)?;
+        let mut reload = reload(move || load_usable(&self.agent, &self.pipeline), inputs);
+        if let Some(refusal) = refusal {
+            reload.refuse(&format!("{refusal:#}"), station.metrics());
+        }
+        Ok(station.follow(mandate, reload)?)
     }
 }
 
@@ -138,7 +167,7 @@ impl Import {
         ) {
             Err(error @ Failure::Input(ImportError::Rejected { .. } | ImportError::NoMatch(_))) => {
                 complain(format_args!("{}: {error}", self.file.display()));
-                return Ok(false);
+                return Ok(Status::Problem);
             }
             Err(error @ Failure::Input(_)) => anyhow::bail!("{}: {error}", self.file.display()),
             outcome => outcome?,
@@ -156,7 +185,7 @@ impl Import {
             "{verb} {rows} as {id}: {incomplete} incomplete, {} rejected, {} not matched.",
             tally.rejected, tally.noise
         );
-        self.output.show(&outcome, || text).map(|()| true)
+        self.output.show(&outcome, || text).map(|()| Status::Done)
     }
 }
 
@@ -167,6 +196,9 @@ pub struct Archiver {
     /// A public key of the agents, or of another archiver
     #[arg(long, value_name = "FILE", value_delimiter = ',', required = true)]
     key: Vec<PathBuf>,
+    /// Pass over the batches that this key signed, as a gap. A paused archiver logs the key in this form
+    #[arg(long, value_name = "HEX", value_delimiter = ',', value_parser = public_key)]
+    skip_key: Vec<[u8; 32]>,
     /// Store what the topic holds now, and exit
     #[arg(long)]
     once: bool,
@@ -178,6 +210,11 @@ pub struct Archiver {
 }
 
 #[cfg(feature = "kafka")]
+fn public_key(text: &str) -> Result<[u8; 32], &'static str> {
+    hex::FromHex::from_hex(text.trim()).map_err(|_| "give the key's 64 hex digits, as the archiver logs them")
+}
+
+#[cfg(feature = "kafka")]
 impl Archiver {
     pub fn run(self) -> Outcome {
         use std::sync::Arc;
@@ -186,17 +223,17 @@ impl Archiver {
         use anyhow::Context;
 
         use crate::agent::upload::KeyFile;
-        use crate::kafka::archiver::{self, Shared};
+        use crate::kafka::archiver::{self, KeyFiles, Shared};
 
         let (mandate, inputs) = self.agent.load(&self.pipeline, true)?;
         let connection = self.agent.kafka.connection()?.context("give the brokers, with --kafka HOST:PORT")?;
         let own_key = || anyhow::Ok(crate::spool::StateDirectory::lock(&mandate.settings.state)?.own_key()?);
         let mut key = KeyFile::read(mandate.settings.signing_key.clone().map_or_else(own_key, Ok)?)?;
-        let (mut keys, runtime) =
-            (crate::archive::keys::TrustedKeys::read(&self.key, &[])?, tokio::runtime::Runtime::new()?);
-        keys.add(key.current());
+        let mut key_files = KeyFiles::new(self.key);
+        let keys = key_files.read(&mut key)?;
+        let runtime = tokio::runtime::Runtime::new()?;
         let store = runtime.block_on(crate::store::open(&archive_url(&mandate)?))?;
-        let archive = crate::catalog::Archive { store, keys: Arc::new(keys), heads: Arc::default() };
+        let archive = crate::catalog::Archive { store, keys, heads: Arc::default() };
         let (metrics, stop) = (Arc::<crate::metrics::Metrics>::default(), Arc::<AtomicBool>::default());
         self.listen
             .map(|address| crate::metrics::serve(runtime.handle(), address, metrics.clone()))
@@ -206,7 +243,8 @@ impl Archiver {
         crate::agent::run::on_signal(move || stopped.store(true, Ordering::Relaxed))?;
         let shared = Arc::new(Shared {
             connection,
-            archive,
+            archive: archive.into(),
+            skipped_keys: self.skip_key,
             key: key.into(),
             mandate: mandate.into(),
             metrics,
@@ -216,11 +254,11 @@ impl Archiver {
         let outcome = if self.once {
             archiver::once(shared, stop)
         } else {
-            archiver::follow(shared, reload(&self.agent, &self.pipeline, inputs), stop)
+            archiver::follow(shared, reload(move || self.agent.load(&self.pipeline, true), inputs), key_files, stop)
         };
         // Workers that are still waiting on the store end with the process.
         std::mem::forget(runtime);
-        Ok(outcome.map(|()| true)?)
+        Ok(outcome.map(|()| Status::Done)?)
     }
 }
 
@@ -242,14 +280,14 @@ impl Doctor {
         let relay = None;
         relay.is_none().then(|| archive_url(&mandate)).transpose()?;
         let checks = crate::agent::run::runtime()?.block_on(crate::doctor::examine(&mandate, relay));
-        let ok = checks.iter().all(|check| check.status != Status::Problem);
+        let ok = checks.iter().all(|check| check.status != doctor::Status::Problem);
         let line = |check: &crate::doctor::Check| {
             let fix = check.fix.map(|fix| format!("{:23}fix: {fix}\n", "")).unwrap_or_default();
             format!("{:8} {:13} {}\n{fix}", check.status, check.name, crate::rows::printable(&check.detail))
         };
         self.output
             .show(&serde_json::json!({"ok": ok, "checks": checks}), || checks.iter().map(line).collect())
-            .map(|()| ok)
+            .map(|()| Status::of_check(ok))
     }
 }
 
@@ -266,6 +304,7 @@ impl Keygen {
         let (private, public) = (self.dir.join(PRIVATE_FILE), self.dir.join(PUBLIC_FILE));
         ensure!(!private.exists(), "{} exists, and a key is never replaced; give another folder", private.display());
         Signer::generate(self.role).write(&self.dir)?;
-        print(format_args!("Keep {} secret. Give {} to auditors.", private.display(), public.display())).map(|()| true)
+        print(format_args!("Keep {} secret. Give {} to auditors.", private.display(), public.display()))
+            .map(|()| Status::Done)
     }
 }

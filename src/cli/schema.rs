@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde_json::json;
 
-use super::Outcome;
 use super::options::{pair, read_input};
 use super::output::{Output, count, lines, print, print_json};
+use super::{Outcome, Status};
 use crate::pages::render;
 use crate::policy::{self, Change, Effect, Lock, Pipeline, Policy, Problem, signers};
 use crate::review::{examples, infer::Sample, report::Report};
@@ -120,7 +120,7 @@ impl Schema {
                     "the sample holds no JSON record that matches; check --where, and that it is UTF-8"
                 );
                 let named = schemas.as_deref().map(policy::named_patterns).transpose()?.unwrap_or_default();
-                print(sample.draft(&name, &named, show_values)).map(|()| true)
+                print(sample.draft(&name, &named, show_values)).map(|()| Status::Done)
             }
             Self::Diff { old, new: None, format } => diff(&Lock::path_for(&old), &old, format),
             Self::Diff { old, new: Some(new), format } => diff(&old, &new, format),
@@ -133,7 +133,7 @@ impl Schema {
                     ReportFormat::Markdown => print(render("policy.md", &report)?)?,
                     ReportFormat::Json => print_json(&report)?,
                 }
-                Ok(true)
+                Ok(Status::Done)
             }
             Self::Approve { pipeline, ssh_key } => approve(&pipeline, ssh_key.as_deref()),
             Self::ForEditors { kind } => print_json(&match kind {
@@ -141,7 +141,7 @@ impl Schema {
                 FileKind::Pipeline => schemars::schema_for!(policy::PipelineFile),
                 FileKind::Patterns => schemars::schema_for!(policy::PatternsFile),
             })
-            .map(|()| true),
+            .map(|()| Status::Done),
         }
     }
 }
@@ -150,7 +150,9 @@ impl Target {
     fn judge(self, judge: impl FnOnce(&Pipeline) -> (String, Vec<Problem>)) -> Outcome {
         let (checked, problems) = judge(&Pipeline::load_any(&self.path)?);
         let text = || format!("{}Checked {checked}: {}.", lines("", &problems), count(problems.len(), "problem"));
-        self.output.show(&json!({"ok": problems.is_empty(), "problems": problems}), text).map(|()| problems.is_empty())
+        self.output
+            .show(&json!({"ok": problems.is_empty(), "problems": problems}), text)
+            .map(|()| Status::of_check(problems.is_empty()))
     }
 }
 
@@ -159,7 +161,8 @@ fn is_lock(path: &Path) -> bool {
 }
 
 fn read_lock(path: &Path) -> anyhow::Result<Lock> {
-    Lock::read(path)?.with_context(|| format!("{} does not exist; `auditsink schema approve` writes it", path.display()))
+    Lock::read(path)?
+        .with_context(|| format!("{} does not exist; `auditsink schema approve` writes it", path.display()))
 }
 
 fn read_policy(path: &Path) -> anyhow::Result<Policy> {
@@ -181,7 +184,7 @@ fn diff(old: &Path, new: &Path, format: DiffFormat) -> Outcome {
         DiffFormat::Markdown => print(render("diff.md", &page)?)?,
         DiffFormat::Json => print_json(&page)?,
     }
-    Ok(!widens)
+    Ok(Status::of_check(!widens))
 }
 
 fn approve(path: &Path, ssh_key: Option<&Path>) -> Outcome {
@@ -199,5 +202,5 @@ fn approve(path: &Path, ssh_key: Option<&Path>) -> Outcome {
         lock.digest,
         path.display()
     ))
-    .map(|()| true)
+    .map(|()| Status::Done)
 }

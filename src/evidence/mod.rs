@@ -15,10 +15,11 @@ use serde_json::{Value, json};
 
 pub use self::recipe::{Recipe, recipes};
 use self::recipe::{Shape, Step};
-use crate::coverage::Hole;
+use crate::clock::Window;
+use crate::completeness::{self, Completeness, Scope};
 use crate::digest::Digest;
-use crate::policy::{Problem, REJECTIONS, Schema, table_name};
-use crate::query::{Parameter, Parameters, Session, Window, explain, time_of};
+use crate::policy::{Policy, Problem, REJECTIONS, Schema, table_name};
+use crate::query::{Parameter, Parameters, Session, explain, time_of};
 use crate::rows::{Row, try_to_json};
 
 /// The bundle's key for everything that the recipe does not shape.
@@ -54,6 +55,8 @@ pub struct Checked {
     pub says: String,
     pub verdict: Verdict,
     pub detail: Option<String>,
+    /// It needs a stream that the policy never collects. That is a limit of the bundle, and no hole in it.
+    pub is_limit: bool,
 }
 
 #[derive(Serialize)]
@@ -85,15 +88,15 @@ pub struct Evidence {
     pub sections: Vec<Section>,
     pub objects: Vec<Cited>,
     pub window: Window,
-    pub gaps: Vec<Hole>,
-    pub silences: Vec<Hole>,
+    #[serde(flatten)]
+    pub completeness: Completeness,
+    /// By table, how many `unique` keys have rows that differ in their values.
+    pub conflicts: BTreeMap<String, usize>,
     pub withheld: Vec<Row>,
     pub rejections: Vec<Row>,
     pub not_collected: BTreeSet<String>,
     /// By table, when a policy first collected it, if the window starts before that.
     pub collected_since: BTreeMap<String, Timestamp>,
-    /// By table, the time through which rows of the window may have expired.
-    pub expired: BTreeMap<String, Timestamp>,
     pub limits: Vec<String>,
 }
 
@@ -119,6 +122,8 @@ struct Run<'a> {
     parameters: Parameters,
     /// By table or step.
     not_collected: BTreeMap<String, BTreeSet<String>>,
+    /// The policy of the recipe's pipeline.
+    approved: &'a Policy,
 }
 
 impl Run<'_> {
@@ -186,17 +191,21 @@ impl Run<'_> {
             }
             _ => (Verdict::Fail, None),
         };
-        let (name, says, detail) =
-            (name.to_owned(), check.says.clone(), detail.or(cells.next().and_then(Value::as_str).map(str::to_owned)));
-        Ok(match verdict {
-            Verdict::Pass if !found.not_collected.is_empty() => Checked {
-                name,
-                says,
-                verdict: Verdict::NotCollected,
-                detail: Some(not_collected(&found.not_collected)),
-            },
-            verdict => Checked { name, says, verdict, detail },
-        })
+        let mut checked = Checked {
+            name: name.to_owned(),
+            says: check.says.clone(),
+            verdict,
+            detail: detail.or(cells.next().and_then(Value::as_str).map(str::to_owned)),
+            is_limit: false,
+        };
+        if !found.not_collected.is_empty() && verdict == Verdict::Pass {
+            checked.verdict = Verdict::NotCollected;
+            checked.detail = Some(not_collected(&found.not_collected));
+        }
+        checked.is_limit = checked.verdict == Verdict::NotCollected
+            && !found.not_collected.is_empty()
+            && found.not_collected.iter().all(|schema| !self.approved.schemas.contains_key(schema));
+        Ok(checked)
     }
 
     async fn window(&self) -> Result<Window, Problem> {
@@ -210,14 +219,16 @@ impl Run<'_> {
     /// What the window's other rows say about how complete the evidence can be.
     async fn add_context(&mut self, evidence: &mut Evidence, mut tables: BTreeSet<String>) -> Result<(), Problem> {
         let Window { from, to } = evidence.window;
-        tables.extend(self.session.scans().into_iter().map(|(table, _)| table));
+        tables.extend(self.session.scopes().into_iter().filter_map(|scope| scope.table));
         tables.retain(|table| !table.starts_with("auditsink_") && !self.not_collected.contains_key(table));
-        (evidence.gaps, evidence.silences) =
-            self.session.holes(&Vec::from_iter(tables.iter().map(|table| (table.clone(), evidence.window))));
-        let expired = tables
-            .iter()
-            .filter_map(|table| Some((table.clone(), self.session.catalog().ledger.expired_through(table)?)));
-        evidence.expired = expired.filter(|(_, through)| from <= Some(*through)).collect();
+        let scope = |table: &String| Scope { table: Some(table.clone()), window: evidence.window };
+        let mut scopes: Vec<_> = tables.iter().map(scope).collect();
+        if scopes.is_empty() {
+            scopes.push(Scope { table: None, window: evidence.window });
+        }
+        let conflicts = self.session.conflicts(&scopes).await;
+        evidence.conflicts = conflicts.map_err(|error| self.recipe.document.problem(&[], explain(&error, "")))?;
+
         let starts =
             tables.iter().filter_map(|table| Some((table.clone(), self.session.catalog().collected_since(table)?)));
         evidence.collected_since = starts.filter(|(_, since)| from < Some(*since)).collect();
@@ -245,6 +256,8 @@ impl Run<'_> {
         evidence
             .rejections
             .retain(|row| row["schema"].as_str().is_none_or(|schema| tables.contains(&table_name(schema))));
+        // Last, so that it knows of every object that was read.
+        evidence.completeness = self.session.completeness(scopes);
         Ok(())
     }
 }
@@ -259,15 +272,17 @@ fn own_check(name: &str, says: &str, failure: Option<String>) -> Checked {
         says: says.to_owned(),
         verdict: if failure.is_some() { Verdict::Fail } else { Verdict::Pass },
         detail: failure,
+        is_limit: false,
     }
 }
 
-/// `schemas` are the recipe's. `session` must cite its rows.
+/// `schemas` are the recipe's, and `approved` is its pipeline's policy. `session` must cite its rows.
 pub async fn build(
     session: &mut Session,
     archive: &str,
     recipe: &Recipe,
     schemas: Vec<Schema>,
+    approved: &Policy,
     parameters: Parameters,
 ) -> Result<Bundle, Problem> {
     let (file, tables) = (&recipe.file, schemas.iter().map(Schema::table).collect());
@@ -285,8 +300,6 @@ pub async fn build(
             .collect();
         table.fields.extend(newer);
     }
-    let (checks, sections, objects, window, gaps, silences, withheld, rejections, expired, collected_since) =
-        Default::default();
     let evidence = Evidence {
         generated_at: Timestamp::now(),
         archive: archive.to_owned(),
@@ -297,19 +310,18 @@ pub async fn build(
         verdict: Verdict::Fail,
         not_collected: missing.values().flatten().cloned().collect(),
         limits: file.limits.clone(),
-        checks,
-        sections,
-        objects,
-        window,
-        gaps,
-        silences,
-        withheld,
-        rejections,
-        expired,
-        collected_since,
+        checks: Vec::new(),
+        sections: Vec::new(),
+        objects: Vec::new(),
+        window: Window::default(),
+        completeness: Completeness::default(),
+        conflicts: BTreeMap::new(),
+        withheld: Vec::new(),
+        rejections: Vec::new(),
+        collected_since: BTreeMap::new(),
     };
-    let (mut bundle, mut run) =
-        (Bundle { shaped: Row::new(), evidence }, Run { session, recipe, parameters, not_collected: missing });
+    let mut bundle = Bundle { shaped: Row::new(), evidence };
+    let mut run = Run { session, recipe, parameters, not_collected: missing, approved };
     for (name, step) in &file.steps {
         run.step(name, step, &mut bundle).await?;
     }
@@ -319,11 +331,11 @@ pub async fn build(
     }
     evidence.window = run.window().await?;
     run.add_context(evidence, tables).await?;
-    conclude(evidence, run.session, &file.requires);
+    conclude(evidence, run.session, &file.requires, approved);
     Ok(bundle)
 }
 
-fn conclude(evidence: &mut Evidence, session: &Session, required: &[String]) {
+fn conclude(evidence: &mut Evidence, session: &Session, required: &[String], approved: &Policy) {
     let rows = evidence.sections.iter().flat_map(|section| &section.rows);
     let cited: BTreeSet<_> = rows.filter_map(|row| row.get("sink_object")?.as_str()).collect();
     let entries = session.catalog().entries.iter().filter(|entry| cited.contains(entry.object.path.as_str()));
@@ -338,7 +350,7 @@ fn conclude(evidence: &mut Evidence, session: &Session, required: &[String]) {
     let mut intact = own_check(
         "archive_intact",
         "The chains are whole, and each object read matches its signed digest.",
-        session.findings().first().map(ToString::to_string),
+        evidence.completeness.findings.first().map(ToString::to_string),
     );
     if intact.verdict == Verdict::Pass && !session.verifies() {
         (intact.verdict, intact.detail) = (Verdict::Uncertain, Some("With --no-verify, no digest was checked.".into()));
@@ -351,13 +363,22 @@ fn conclude(evidence: &mut Evidence, session: &Session, required: &[String]) {
         ),
         intact,
     ]);
-    let has = |verdict| evidence.checks.iter().any(|check| check.verdict == verdict);
-    let was_unheard = !evidence.gaps.is_empty()
-        || !evidence.expired.is_empty()
-        || evidence.silences.iter().any(|silence| !silence.tolerated);
-    evidence.verdict = match () {
-        () if has(Verdict::Fail) => Verdict::Fail,
-        () if has(Verdict::Uncertain) || has(Verdict::NotCollected) || was_unheard => Verdict::Incomplete,
-        () => Verdict::Pass,
+
+    let (due, never): (Vec<_>, Vec<_>) =
+        evidence.not_collected.iter().partition(|name| approved.schemas.contains_key(*name));
+    for name in never {
+        evidence.limits.push(format!("The policy does not collect {name}, so nothing here rests on it."));
+    }
+
+    let has_failed = evidence.checks.iter().any(|check| check.verdict == Verdict::Fail);
+    let is_open =
+        |check: &Checked| matches!(check.verdict, Verdict::Uncertain | Verdict::NotCollected) && !check.is_limit;
+    let is_whole = evidence.completeness.verdict() == completeness::Verdict::Whole;
+    evidence.verdict = if has_failed {
+        Verdict::Fail
+    } else if is_whole && due.is_empty() && evidence.conflicts.is_empty() && !evidence.checks.iter().any(is_open) {
+        Verdict::Pass
+    } else {
+        Verdict::Incomplete
     };
 }

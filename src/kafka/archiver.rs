@@ -2,6 +2,7 @@
 //! holds the progress, and its create-only writes keep two workers on one partition from doing harm.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -14,19 +15,23 @@ use super::{Connection, unusable};
 use crate::agent::run::{Reload, setup_error};
 use crate::agent::upload::KeyFile;
 use crate::agent::{AgentError, Mandate};
+use crate::archive::keys::{KeyError, Signer, TrustedKeys};
 use crate::catalog::Archive;
 use crate::metrics::Metrics;
 use crate::store::StoreError;
 
 const RETRY: Duration = Duration::from_secs(1);
+const RELOAD_EVERY: Duration = Duration::from_secs(2);
 /// How long `--once` keeps trying, and how long workers get after a signal.
 const PATIENCE: Duration = Duration::from_secs(15);
 const LAST_STORE: Duration = Duration::from_secs(8);
 
 pub struct Shared {
     pub connection: Connection,
-    /// Its keys are the agents' and the archivers'.
-    pub archive: Archive,
+    /// Its keys are the agents' and the archivers', and are replaced when their files change.
+    pub archive: Mutex<Archive>,
+    /// Batches under these keys are passed over, as a gap.
+    pub skipped_keys: Vec<[u8; 32]>,
     pub key: Mutex<KeyFile>,
     pub mandate: Mutex<Mandate>,
     pub metrics: Arc<Metrics>,
@@ -35,7 +40,47 @@ pub struct Shared {
     pub workers: AtomicUsize,
 }
 
+/// The public keys that an archiver trusts. It reads them again while it runs, so that one can be added or removed.
+pub struct KeyFiles {
+    paths: Vec<PathBuf>,
+    /// Each key that this process has signed with, since the end of a chain may be under any of them.
+    own: Vec<Signer>,
+    is_unreadable: bool,
+}
+
+impl KeyFiles {
+    pub fn new(paths: Vec<PathBuf>) -> Self {
+        Self { paths, own: Vec::new(), is_unreadable: false }
+    }
+
+    pub fn read(&mut self, own: &mut KeyFile) -> Result<Arc<TrustedKeys>, KeyError> {
+        let signer = own.current();
+        if self.own.iter().all(|known| known.public() != signer.public()) {
+            self.own.push(signer.clone());
+        }
+        let mut keys = TrustedKeys::read(&self.paths, &[])?;
+        for signer in &self.own {
+            keys.add(signer);
+        }
+        Ok(Arc::new(keys))
+    }
+
+    fn reload(&mut self, shared: &Shared) {
+        let keys = self.read(&mut shared.key.lock().expect("no holder panics"));
+        let was_unreadable = std::mem::replace(&mut self.is_unreadable, keys.is_err());
+        match keys {
+            Ok(keys) => shared.archive.lock().expect("no holder panics").keys = keys,
+            Err(error) if !was_unreadable => tracing::error!(%error, "keeping the last good public keys"),
+            Err(_) => {}
+        }
+    }
+}
+
 impl Shared {
+    pub(super) fn archive(&self) -> Archive {
+        self.archive.lock().expect("no holder panics").clone()
+    }
+
     pub(super) fn mandate(&self) -> Mandate {
         self.mandate.lock().expect("no holder panics").clone()
     }
@@ -110,13 +155,19 @@ pub fn once(shared: Arc<Shared>, stop: Arc<AtomicBool>) -> Result<(), AgentError
         .collect()
 }
 
-pub fn follow(shared: Arc<Shared>, mut reload: Reload, stop: Arc<AtomicBool>) -> Result<(), AgentError> {
+pub fn follow(
+    shared: Arc<Shared>,
+    mut reload: Reload,
+    mut keys: KeyFiles,
+    stop: Arc<AtomicBool>,
+) -> Result<(), AgentError> {
     // A killed archiver's partitions move once its session ends. Its messages are read by the workers.
     let defaults = [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "1000"), ("queued.min.messages", "1")];
     let fixed = [("group.id", &*shared.group()), ("enable.auto.commit", "false"), ("auto.offset.reset", "latest")];
     let member: BaseConsumer = shared.connection.client(&defaults, &fixed).create().map_err(unusable)?;
     member.subscribe(&[&shared.connection.topic]).map_err(unusable)?;
     let (mut running, mut leaving) = (BTreeMap::<i32, Running>::new(), Vec::new());
+    let mut keys_read_at = Instant::now();
     while !stop.load(Ordering::Relaxed) {
         if let Some(Err(error)) = member.poll(Duration::from_millis(200)) {
             tracing::warn!(%error, "Kafka reports a fault");
@@ -140,11 +191,11 @@ pub fn follow(shared: Arc<Shared>, mut reload: Reload, stop: Arc<AtomicBool>) ->
                 place.insert(Running::start(&shared, partition, Arc::default(), false)?);
             }
         }
-        if let Some(loaded) = reload.check() {
-            shared.metrics.policy_refused.set(loaded.is_err().into());
-            match loaded {
-                Ok(mandate) => *shared.mandate.lock().expect("no holder panics") = mandate,
-                Err(error) => tracing::error!(%error, "refused the changed policy; the last good one stays in force"),
+        if keys_read_at.elapsed() >= RELOAD_EVERY {
+            keys_read_at = Instant::now();
+            keys.reload(&shared);
+            if let Some(mandate) = reload.check(&shared.mandate(), &shared.metrics) {
+                *shared.mandate.lock().expect("no holder panics") = mandate;
             }
         }
         shared.metrics.note_alive();

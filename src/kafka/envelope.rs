@@ -3,7 +3,7 @@
 use prost::Message;
 
 pub use self::generated::{Batch, Envelope, Rows};
-use crate::archive::keys::{Role, Signer, TrustedKeys};
+use crate::archive::keys::{Role, Signer, TrustedKeys, is_signed_by};
 use crate::digest::Digest;
 
 mod generated {
@@ -22,10 +22,23 @@ pub fn seal(place: (&str, i32), batch: &Batch, signer: &Signer) -> Vec<u8> {
     Envelope { batch: batch.into(), key, signature }.encode_to_vec()
 }
 
-/// `None` unless a trusted writer signed it for this partition. A signed batch that can't be decoded has format 0.
-pub fn open(place: (&str, i32), value: &[u8], keys: &TrustedKeys) -> Option<Batch> {
-    let Envelope { batch, key, signature } = Envelope::decode(value).ok()?;
-    let (key, signature) = (key[..].try_into().ok()?, signature[..].try_into().ok()?);
-    let is_retired = keys.check(key, Role::Writer, &message(place, &batch), signature).ok()?;
-    (!is_retired).then(|| Batch::decode(batch).unwrap_or_default())
+/// Why a message is not taken for an agent's batch.
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    /// It has no valid signature for this partition, so no agent sent it there.
+    Forged,
+    /// It is well signed, by a key that is not a trusted writer's. It may be an agent's whose key was not given.
+    UntrustedKey([u8; 32]),
+}
+
+/// A signed batch that can't be decoded has format 0.
+pub fn open(place: (&str, i32), value: &[u8], keys: &TrustedKeys) -> Result<Batch, Refusal> {
+    let Envelope { batch, key, signature } = Envelope::decode(value).map_err(|_| Refusal::Forged)?;
+    let (Ok(key), Ok(signature)) = (key[..].try_into(), signature[..].try_into()) else { return Err(Refusal::Forged) };
+    let message = message(place, &batch);
+    match keys.check(key, Role::Writer, &message, signature) {
+        Ok(false) => Ok(Batch::decode(batch).unwrap_or_default()),
+        _ if is_signed_by(key, &message, signature) => Err(Refusal::UntrustedKey(*key)),
+        _ => Err(Refusal::Forged),
+    }
 }

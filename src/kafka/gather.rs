@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use bytes::Bytes;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
 use super::envelope::{Batch, Rows};
@@ -32,8 +32,12 @@ pub struct Known {
 impl Known {
     pub fn new(policy: Policy) -> Self {
         let built_in = policy.built_in_tables();
-        let tables =
-            policy.schemas.values().chain(&built_in).map(|schema| (schema.table(), Recheck::new(schema))).collect();
+        let tables = policy
+            .schemas
+            .values()
+            .chain(&built_in)
+            .map(|schema| (schema.table(), Recheck::new(schema, &policy)))
+            .collect();
         Self { policy, tables }
     }
 
@@ -63,11 +67,35 @@ impl Known {
     }
 }
 
+/// What one message turned out to be.
+pub(super) enum Message {
+    Batch(Batch, Arc<Known>),
+    /// A trusted key signed it, and it is no batch.
+    Undecodable,
+    /// An operator has named its key to be skipped.
+    Skipped,
+    Forged,
+}
+
 /// What the archiver itself has to report, about a node or about the partition.
+#[derive(Clone, Copy, PartialEq)]
 enum Note {
     Rejected(Reason, i64),
-    Lost(Option<Timestamp>, Option<Timestamp>),
+    /// With its start and its end, where those are known.
+    Lost(GapReason, Option<Timestamp>, Option<Timestamp>),
 }
+
+/// Why something that an agent may have published is not stored.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Dropped {
+    Rejected(Reason),
+    Lost(GapReason),
+    /// It has been stored before.
+    Repeated,
+}
+
+/// How many times each happened, by node or else by the partition's chain.
+pub(super) type Drops = BTreeMap<(Option<String>, Dropped), u64>;
 
 pub(super) struct Gathering {
     /// Where the partition will stand.
@@ -81,6 +109,7 @@ pub(super) struct Gathering {
     reports: Vec<Report>,
     /// By node, or `None` for the partition.
     notes: BTreeMap<Option<String>, Vec<Note>>,
+    drops: Drops,
 }
 
 pub(super) struct Gathered {
@@ -89,44 +118,87 @@ pub(super) struct Gathered {
     pub reports: Vec<Report>,
     pub state: Partition,
     pub policies: BTreeMap<Digest, Arc<Known>>,
+    pub drops: Drops,
 }
 
 impl Gathering {
     pub fn new(state: Partition, since: Option<Timestamp>) -> Self {
-        let (policies, rows, reports, notes) = Default::default();
-        Self { state: Partition { claim: None, ..state }, first: None, bytes: 0, policies, since, rows, reports, notes }
+        Self {
+            state: Partition { claim: None, ..state },
+            first: None,
+            bytes: 0,
+            policies: BTreeMap::new(),
+            since,
+            rows: BTreeMap::new(),
+            reports: Vec::new(),
+            notes: BTreeMap::new(),
+            drops: Drops::new(),
+        }
     }
 
+    fn count(&mut self, node: Option<&str>, dropped: Dropped) {
+        *self.drops.entry((node.map(str::to_owned), dropped)).or_default() += 1;
+    }
+
+    /// A run of equal gaps is recorded once.
     fn note(&mut self, node: Option<&str>, note: Note) {
+        match note {
+            Note::Rejected(reason, _) => self.count(node, Dropped::Rejected(reason)),
+            Note::Lost(reason, ..) => self.count(node, Dropped::Lost(reason)),
+        }
         self.bytes += 64;
-        self.notes.entry(node.map(str::to_owned)).or_default().push(note);
+        let notes = self.notes.entry(node.map(str::to_owned)).or_default();
+        if notes.last() != Some(&note) {
+            notes.push(note);
+        }
     }
 
     /// Moves to `offset`. Any other than the next means that Kafka dropped messages, or the topic was made anew.
     pub fn reach(&mut self, offset: i64) {
         if offset != self.state.offset {
-            self.note(None, Note::Lost(self.since, None));
+            self.note(None, Note::Lost(GapReason::BatchesLost, self.since, None));
         }
         (self.first, self.state.offset) = (self.first.or(Some(offset)), offset);
     }
 
-    /// `batch` is `None` for a message that no trusted key signed.
-    pub fn add(&mut self, offset: i64, batch: Option<(Batch, Arc<Known>)>) {
+    pub fn add(&mut self, offset: i64, message: Message) {
         self.reach(offset);
         self.state.offset = offset + 1;
-        let Some((batch, known)) = batch else { return self.note(None, Note::Rejected(Reason::Forged, offset)) };
-        let mark = self.state.marks.get(&batch.writer).copied();
-        if mark.is_some_and(|mark| batch.sequence <= mark.batch) {
-            return;
+        match message {
+            Message::Batch(batch, known) => self.add_batch(offset, &batch, known),
+            Message::Undecodable => {
+                self.note(None, Note::Rejected(Reason::BadBatch, offset));
+                self.note(None, Note::Lost(GapReason::BatchesLost, None, None));
+            }
+            // Nothing in it can be believed, so neither its node nor its time is known.
+            Message::Skipped => self.note(None, Note::Lost(GapReason::BatchesSkipped, None, None)),
+            Message::Forged => self.note(None, Note::Rejected(Reason::Forged, offset)),
         }
+    }
+
+    fn add_batch(&mut self, offset: i64, batch: &Batch, known: Arc<Known>) {
+        let node = Some(batch.node.as_str());
         let sealed = Timestamp::from_microsecond(batch.sealed).unwrap_or_default();
-        if batch.sequence != mark.map_or(0, |mark| mark.batch + 1) {
-            self.note(Some(&batch.node), Note::Lost(mark.map(|mark| mark.sealed), Some(sealed)));
+        let mark = self.state.marks.get(&batch.writer).copied();
+        let lost = Note::Lost(GapReason::BatchesLost, mark.map(|mark| mark.sealed), Some(sealed));
+        match mark {
+            Some(mark) if batch.sequence <= mark.batch && sealed <= mark.sealed => {
+                return self.count(node, Dropped::Repeated);
+            }
+            // A batch that is sent again is never newer than what is stored. This one is another agent's, and earlier
+            // ones of that agent may have passed for repeats.
+            Some(mark) if batch.sequence <= mark.batch => {
+                self.note(node, Note::Lost(GapReason::StateCloned, None, Some(sealed)));
+            }
+            _ if batch.sequence != mark.map_or(0, |mark| mark.batch + 1) => self.note(node, lost),
+            _ => {}
         }
-        self.state.marks.insert(batch.writer.clone(), HighWater { batch: batch.sequence, sealed });
-        if self.keep(&batch, known).is_none() {
-            self.note(Some(&batch.node), Note::Rejected(Reason::BadBatch, offset));
-            self.note(Some(&batch.node), Note::Lost(mark.map(|mark| mark.sealed), Some(sealed)));
+
+        let latest = mark.map_or(sealed, |mark| mark.sealed.max(sealed));
+        self.state.marks.insert(batch.writer.clone(), HighWater { batch: batch.sequence, sealed: latest });
+        if self.keep(batch, known).is_none() {
+            self.note(node, Note::Rejected(Reason::BadBatch, offset));
+            self.note(node, lost);
         }
     }
 
@@ -161,6 +233,9 @@ impl Gathering {
         mandate: &Mandate,
         own: Arc<Known>,
     ) -> Result<Gathered, AgentError> {
+        for report in &mut self.reports {
+            report.check_clock(at, SignedDuration::ZERO);
+        }
         let digest = own.policy.digest();
         let mut admitter = (!self.notes.is_empty()).then(|| Admitter::for_own_rows(&own.policy, &mandate.settings));
         for (node, notes) in std::mem::take(&mut self.notes) {
@@ -177,8 +252,8 @@ impl Gathering {
                         let verdict = admitter.reject(reason, Place { log: &log, offset: offset as u64, time: at });
                         admitter.count(verdict, at, &mut tally);
                     }
-                    Note::Lost(from, to) => {
-                        tally.gaps.push(Gap { reason: GapReason::BatchesLost, from, to: to.unwrap_or(at) });
+                    Note::Lost(reason, from, to) => {
+                        tally.gaps.push(Gap { reason, from, to: to.unwrap_or(at) });
                         tally.gaps.last().into_iter().for_each(|gap| admitter.gap(&log, self.state.offset as u64, gap));
                     }
                 }
@@ -189,19 +264,15 @@ impl Gathering {
             }
             let sources = vec![Tally { open: false, ..tally }];
             // As an import, since it says nothing of whether the node was listening.
-            self.reports.push(Report {
-                writer: writer.to_owned(),
-                node,
-                sources,
-                policy: digest,
-                ..mandate.report(Kind::Import, at)
-            });
+            let blank = mandate.report(Kind::Import, at);
+            let approval = blank.approval.clone().filter(|_| blank.policy == digest);
+            self.reports.push(Report { writer: writer.to_owned(), node, sources, policy: digest, approval, ..blank });
         }
         self.policies.insert(digest, own);
         let seal = |((table, _, policy), rows): ((String, i64, Digest), Vec<RecordBatch>)| {
             encode::seal(&table, &rows).map(|(sealed, file)| (sealed, file, policy)).map_err(|_| SpoolError::Encoding)
         };
         let objects = self.rows.into_iter().map(seal).collect::<Result<_, _>>()?;
-        Ok(Gathered { objects, reports: self.reports, state: self.state, policies: self.policies })
+        Ok(Gathered { objects, reports: self.reports, state: self.state, policies: self.policies, drops: self.drops })
     }
 }

@@ -74,6 +74,8 @@ impl Connection {
             config.set(key, read(path)?.trim_end_matches(['\r', '\n']));
         }
         config.set("bootstrap.servers", brokers);
+        // A topic that a broker makes on demand has its defaults, often one replica, and could lose acknowledged batches.
+        config.set("allow.auto.create.topics", "false");
         Ok(Self { topic: topic.to_owned(), config })
     }
 

@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use jiff::Timestamp;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::archiver::Shared;
-use super::gather::{Gathered, Gathering, Known};
-use super::{envelope, unavailable, unusable};
+use super::envelope::{self, Refusal};
+use super::gather::{Dropped, Drops, Gathered, Gathering, Known, Message};
+use super::{unavailable, unusable};
 use crate::agent::{AgentError, Mandate};
 use crate::archive::chain::policy_object;
 use crate::archive::keys::Distrust;
@@ -38,7 +39,7 @@ const FIRST_FOLDER: &str = "start";
 pub(super) enum Halt {
     /// Another archiver has moved the chain on.
     Overtaken,
-    /// Until the archiver is upgraded or given a policy.
+    /// Until the archiver is upgraded, or given a key or a policy.
     Paused(String),
     Failed(AgentError),
 }
@@ -69,7 +70,7 @@ impl Worker {
     }
 
     fn tip(&self) -> Result<Option<Signed<Manifest>>, Halt> {
-        let archive = &self.shared.archive;
+        let archive = &self.shared.archive();
         let mut folders = self.wait(archive.folders("manifests/"))?;
         folders.retain(|day| day.parse::<jiff::civil::Date>().is_ok());
         let (mut tip, mut untrusted) = (None, HashMap::new());
@@ -129,7 +130,7 @@ impl Worker {
     }
 
     fn put(&self, path: &str, file: Bytes, manifest: &Manifest, until: Timestamp) -> Result<Created, Halt> {
-        self.wait(self.shared.archive.create(path, file, Retention { mode: manifest.lock, until }))
+        self.wait(self.shared.archive().create(path, file, Retention { mode: manifest.lock, until }))
     }
 
     fn store_policies(&mut self, manifest: &Manifest) -> Result<(), Halt> {
@@ -148,7 +149,7 @@ impl Worker {
         if let Some(known) = self.known.get(&digest) {
             return Ok(known.clone());
         }
-        let (archive, approved) = (&self.shared.archive, self.shared.mandate().approved.policy);
+        let (archive, approved) = (&self.shared.archive(), self.shared.mandate().approved.policy);
         let mut policy = Some(approved).filter(|policy| policy.digest() == digest);
         let mut days = if policy.is_some() { Vec::new() } else { self.wait(archive.folders("policies/"))? };
         while let (None, Some(day)) = (&policy, days.pop()) {
@@ -190,13 +191,13 @@ impl Worker {
     pub fn run(&mut self, once: bool) -> Result<(), Halt> {
         let (shared, mandate) = (self.shared.clone(), self.shared.mandate());
         let (policy, topic) = (&mandate.approved.policy, &shared.connection.topic);
-        self.wait(shared.archive.store.check_lock(policy.lock, days(policy.longest_retention_days())))?;
+        self.wait(shared.archive().store.check_lock(policy.lock, days(policy.longest_retention_days())))?;
         let own = self.policy(policy.digest())?;
         let mut tip = match self.tip()? {
             Some(tip) => tip,
             None => self.append(
                 None,
-                self.blank(Kind::Start, &mandate, shared.archive.now(), Partition::default()),
+                self.blank(Kind::Start, &mandate, shared.archive().now(), Partition::default()),
                 &[own],
             )?,
         };
@@ -291,23 +292,49 @@ impl Worker {
                 _ => continue,
             };
             heard_at = Instant::now();
-            let batch = match envelope::open(
-                (topic, self.partition),
-                message.payload().unwrap_or_default(),
-                &shared.archive.keys,
-            ) {
-                Some(batch) if batch.format > FORMAT => {
-                    return Err(Halt::Paused(format!("an agent sends format {}; upgrade the archiver", batch.format)));
+            gathering.add(message.offset(), self.open(message.payload().unwrap_or_default())?);
+        }
+    }
+
+    /// Pauses at a message that may be an agent's and can't be stored yet.
+    fn open(&mut self, value: &[u8]) -> Result<Message, Halt> {
+        let place = (self.shared.connection.topic.as_str(), self.partition);
+        match envelope::open(place, value, &self.shared.archive().keys) {
+            Ok(batch) if batch.format > FORMAT => {
+                Err(Halt::Paused(format!("an agent sends format {}; upgrade the archiver", batch.format)))
+            }
+            Ok(batch) => match batch.policy[..].try_into() {
+                Ok(digest) => Ok(Message::Batch(batch, self.policy(Digest::from_bytes(digest))?)),
+                Err(_) => Ok(Message::Undecodable),
+            },
+            Err(Refusal::Forged) => Ok(Message::Forged),
+            Err(Refusal::UntrustedKey(key)) if self.shared.skipped_keys.contains(&key) => Ok(Message::Skipped),
+            Err(Refusal::UntrustedKey(key)) => Err(Halt::Paused(format!(
+                "a batch is signed by the unknown key {0}; give its public key with --key, or give --skip-key {0} to \
+                 pass over its batches as a gap",
+                hex::encode(key)
+            ))),
+        }
+    }
+
+    fn report_drops(&self, drops: Drops) {
+        let metrics = &self.shared.metrics;
+        let partition = self.partition;
+        for ((node, dropped), count) in drops {
+            match dropped {
+                Dropped::Rejected(reason) => {
+                    metrics.rejected.get_or_create(&[("reason", reason.to_string())]).inc_by(count);
+                    tracing::warn!(partition, node, count, %reason, "rejected messages: {}", reason.explanation());
                 }
-                Some(batch) => batch.policy[..]
-                    .try_into()
-                    .ok()
-                    .map(|digest| self.policy(Digest::from_bytes(digest)))
-                    .transpose()?
-                    .map(|known| (batch, known)),
-                None => None,
-            };
-            gathering.add(message.offset(), batch);
+                Dropped::Lost(reason) => {
+                    metrics.gaps.get_or_create(&[("reason", reason.to_string())]).inc_by(count);
+                    tracing::warn!(partition, node, count, %reason, "records may have been missed; recorded a gap");
+                }
+                Dropped::Repeated => {
+                    metrics.archiver_repeats.inc_by(count);
+                    tracing::info!(partition, node, count, "passed over batches that had been stored before");
+                }
+            }
         }
     }
 
@@ -318,18 +345,21 @@ impl Worker {
         let (at, claim) = if is_claimed {
             (tip.body.written, tip.body.sequence)
         } else {
-            (self.shared.archive.now().max(tip.body.written), tip.body.sequence + 1)
+            (self.shared.archive().now().max(tip.body.written), tip.body.sequence + 1)
         };
         let (since, policy) = (
             gathering.since,
             before.claim.as_ref().map_or_else(|| mandate.approved.policy.digest(), |claim| claim.policy),
         );
         let own = self.policy(policy)?;
-        let Gathered { objects, reports, mut state, policies } = gathering.finish(&self.writer, at, &mandate, own)?;
+        let Gathered { objects, reports, mut state, policies, drops } =
+            gathering.finish(&self.writer, at, &mandate, own)?;
         let objects = objects.into_iter().map(|(sealed, file, policy)| {
             let path = sealed.rows.path(&format!("{}-{claim:012}-{}", self.writer, &policy.short()[..12]));
-            let expires = after(at, days(policies[&policy].policy.retention_days_of(&sealed.rows.table)));
-            (Object { path, size: sealed.size, sha256: sealed.sha256, expires, rows: Some(sealed.rows) }, file)
+            let policy = &policies[&policy].policy;
+            let expires = after(at, days(policy.retention_days_of(&sealed.rows.table)));
+            let rows = Some(sealed.rows_under(policy));
+            (Object { path, size: sealed.size, sha256: sealed.sha256, expires, rows }, file)
         });
         let (objects, policies): (Vec<_>, Vec<_>) = (objects.collect(), policies.values().cloned().collect());
         if !is_claimed {
@@ -352,15 +382,17 @@ impl Worker {
             .marks
             .retain(|_, mark| mark.sealed >= forgotten || reports.iter().any(|report| report.sealed == mark.sealed));
         let manifest = Manifest { objects, reports, ..self.blank(Kind::Data, &mandate, at, state) };
-        self.append(Some(&tip), manifest, &policies)
+        let tip = self.append(Some(&tip), manifest, &policies)?;
+        self.report_drops(drops);
+        Ok(tip)
     }
 
     /// Another version of auditsink may have stored the same rows as other bytes, and then those are the object.
     fn store_object(&self, object: Object, file: Bytes, claim: &Manifest) -> Result<Object, Halt> {
-        if self.wait(self.shared.archive.store(&object, file.clone(), claim.lock))? == Created::New {
+        if self.wait(self.shared.archive().store(&object, file.clone(), claim.lock))? == Created::New {
             return Ok(object);
         }
-        let (archive, rows) = (&self.shared.archive, RowSet::of(file.clone()).ok());
+        let (archive, rows) = (&self.shared.archive(), RowSet::of(file.clone()).ok());
         for version in self
             .wait(archive.versions(&object.path))?
             .iter()

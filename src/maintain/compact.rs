@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Seek, Write};
 
+use arrow_array::RecordBatch;
 use futures::TryStreamExt;
 use jiff::SignedDuration;
 use jiff::civil::Date;
@@ -13,15 +14,13 @@ use crate::archive::manifest::{Manifest, Object, place_of};
 use crate::archive::record::{Action, Group, Index, Plan, group_of};
 use crate::archive::rowset::decode;
 use crate::archive::signed::Signed;
-use crate::catalog::{Ledger, Listing, Problem, in_use, indexes};
+use crate::catalog::{Ledger, Listing, usable_indexes};
 use crate::clock::after;
 use crate::digest::Digest;
 use crate::provenance::day_of;
 
 /// A day is closed once its last uploads have had this long.
 const SETTLING: SignedDuration = SignedDuration::from_hours(1);
-/// A rollup is sorted in memory.
-const ROLLUP_ROWS: u64 = 400_000;
 
 #[derive(Serialize)]
 pub struct Compacted {
@@ -44,7 +43,7 @@ impl Maintainer {
         let (mut ledger, now) = (Ledger::read(&self.archive).await?, self.archive.now());
         require_sound(&ledger)?;
         let rollups = self.archive.list("rollups/").await?;
-        let indexes = in_use(indexes(&self.archive, ledger.committed(), &rollups).await?, &ledger, &rollups, now);
+        let indexes = usable_indexes(&self.archive, &ledger, &rollups).await?;
         let known: Vec<_> = ledger.committed().map(|(sequence, _)| sequence).collect();
         let (open_from, mut done) = (day_of(after(now, -SETTLING)), Vec::new());
         let mut days: Vec<Date> =
@@ -114,9 +113,7 @@ impl Maintainer {
                 Err(bad) => manifests.retain(|manifest| is_whole(manifest, Some(&bad))),
             }
         };
-        // The name is taken for good, so readers stay with the day's sources.
-        let is_taken = rollups.iter().any(|rollup| ledger.acknowledges(Problem::Changed, &rollup.path));
-        if is_taken || (manifests.is_empty() && !must_close) {
+        if manifests.is_empty() && !must_close {
             return Ok(None);
         }
         let file = serde_json::to_vec(&Index::of(&manifests, left_out.clone())).expect("an index has only string keys");
@@ -136,6 +133,10 @@ impl Maintainer {
             rows: None,
         };
         let plan = Plan { day, is_closed, index, rollups };
+        // A name that once held something false is taken for good, so readers stay with the day's sources.
+        if ledger.knows_to_be_false(&plan) {
+            return Ok(None);
+        }
         let Some(sequence) =
             self.append(ledger, |ledger| Ok(is_free(ledger).then(|| Action::Plan(plan.clone())))).await?
         else {
@@ -184,29 +185,32 @@ impl Maintainer {
             let keys: Vec<_> = schemas.flat_map(|schema| schema.lookup.iter().chain(&schema.unique)).cloned().collect();
             let expires = sources.iter().map(|object| object.expires).max().unwrap_or_default();
             sources.sort_by_key(|object| object.rows.as_ref().map(|rows| rows.first));
-            let (mut fetched, mut batches, mut count) =
-                (std::pin::pin!(self.archive.fetch_all(sources.clone(), stored)), Vec::new(), 0);
-            for (index, source) in sources.iter().enumerate() {
+
+            let mut write = |batches: &[RecordBatch]| -> Result<()> {
+                let (sealed, file) = rollup::encode(&table, batches, &keys).map_err(failed)?;
+                files.write_all(&file).map_err(failed)?;
+                let path = format!("rollups/{day}/{table}/sink_day={sink_day}/{}.parquet", sealed.sha256.short());
+                rollups.push(Object {
+                    path,
+                    size: sealed.size,
+                    sha256: sealed.sha256,
+                    expires,
+                    rows: Some(sealed.rows),
+                });
+                Ok(())
+            };
+            let mut fetched = self.archive.fetch_all(sources.clone(), stored);
+            let mut draft = rollup::Draft::default();
+            for source in &sources {
                 let Some(rows) = fetched.try_next().await?.flatten().and_then(|file| decode(file).ok()) else {
                     return Ok(Err(source.path.clone()));
                 };
-                count += rows.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
-                batches.extend(rows);
-                if count >= ROLLUP_ROWS || index + 1 == sources.len() {
-                    let (sealed, file) =
-                        rollup::encode(&table, &std::mem::take(&mut batches), &keys).map_err(failed)?;
-                    files.write_all(&file).map_err(failed)?;
-                    let path = format!("rollups/{day}/{table}/sink_day={sink_day}/{}.parquet", sealed.sha256.short());
-                    rollups.push(Object {
-                        path,
-                        size: sealed.size,
-                        sha256: sealed.sha256,
-                        expires,
-                        rows: Some(sealed.rows),
-                    });
-                    count = 0;
+                if !draft.has_room_for(&rows) {
+                    write(&std::mem::take(&mut draft).batches)?;
                 }
+                draft.add(rows);
             }
+            write(&draft.batches)?;
         }
         Ok(Ok((rollups, files)))
     }

@@ -90,7 +90,8 @@ impl Candidates {
                 && self.bounds.get(writer).is_none_or(|bound| sequence < *bound)
         };
         // An archiver resumes from its partition's last manifest, however old.
-        let is_resumed_from = |link: &Link| link.manifest.body.partition.is_some() && survey.is_tip(link.place());
+        let is_resumed_from =
+            |link: &Link| link.manifest.body.partition.is_some() && survey.chains.is_tip(link.place());
         let start = |chain: &'a [Link]| {
             &chain[..chain.iter().take_while(|link| can_go(link) && !is_resumed_from(link)).count()]
         };

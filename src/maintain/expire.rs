@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, HashSet};
 
 use futures::StreamExt;
 use indicatif::ProgressBar;
+use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::Serialize;
 
 use super::due::{Candidates, Due};
+use super::hold::locked_versions;
 use super::{MaintainError, Maintainer, Result, require_sound};
 use crate::archive::manifest::Object;
 use crate::archive::record::{Action, Expiry, Proof};
-use crate::catalog::{Finding, Ledger, Listing, Problem};
+use crate::catalog::{Day, Finding, Ledger, Listing, Problem};
 use crate::digest::Digest;
 use crate::store::{StoreError, VersionKind};
 use crate::verify::Survey;
@@ -54,10 +56,10 @@ impl Maintainer {
         progress: &ProgressBar,
     ) -> Result<Option<Date>> {
         let deletes = expired.deleted;
-        let survey = Survey::take_with(self.archive.clone(), progress, async |day, survey| {
+        let survey = Survey::take_with(self.archive.clone(), None, progress, async |day, survey| {
             // Rows that arrived after a hold was placed get the store's hold here.
             if deletes && require_sound(&survey.ledger).is_ok() {
-                self.set_holds(&day.listing, day.under(&survey.ledger.holds), true).await?;
+                self.set_holds(locked_versions(&day, day.under(&survey.ledger.holds)), true).await?;
             }
             candidates.add(day, survey);
             Ok(())
@@ -83,7 +85,7 @@ impl Maintainer {
         expired.paths.extend(stages.concat());
         (expired.held, expired.skipped) = (candidates.held, skipped);
         if deletes && stages.iter().any(|stage| !stage.is_empty()) {
-            self.record(&survey, listing, &due, &expired.skipped).await?;
+            self.record(&survey, &candidates.days, &due, &expired.skipped).await?;
             for stage in stages {
                 if expired.failed.is_empty() {
                     expired.failed = self.delete(listing, &stage).await?;
@@ -93,14 +95,14 @@ impl Maintainer {
         Ok(candidates.rest)
     }
 
-    async fn record(&self, survey: &Survey, listing: &Listing, due: &Due<'_>, skipped: &[Finding]) -> Result<()> {
-        let (mut proof, mut tables) = (Proof::new(), BTreeMap::new());
+    async fn record(&self, survey: &Survey, days: &Day, due: &Due<'_>, skipped: &[Finding]) -> Result<()> {
+        let mut proof = Proof::new();
         let ends = due.chains.iter().filter_map(|start| start.last());
         let ends: Vec<_> = ends
             .filter(|end| survey.ledger.expired.get(end.place().0).is_none_or(|through| *through <= end.place().1))
             .collect();
         for end in &ends {
-            for version in &listing[&end.manifest.path] {
+            for version in &days.listing[&end.manifest.path] {
                 let file = self
                     .archive
                     .read(version, 0..version.size)
@@ -109,12 +111,8 @@ impl Maintainer {
                 proof.extend(file.map(|file| (end.manifest.path.clone(), String::from_utf8_lossy(&file).into_owned())));
             }
         }
-        for rows in due.data.iter().filter_map(|object| object.rows.as_ref()) {
-            let last = tables.entry(rows.table.clone()).or_insert(rows.last);
-            *last = rows.last.max(*last);
-        }
         let file = serde_json::to_vec(&proof).expect("a proof has only string keys");
-        let (sha256, size, expires) = (Digest::of(&file), file.len() as u64, jiff::Timestamp::MAX);
+        let (sha256, size, expires) = (Digest::of(&file), file.len() as u64, Timestamp::MAX);
         let object =
             Object { path: format!("rollups/expiry/{}.json", sha256.short()), size, sha256, expires, rows: None };
         let expiry = Expiry {
@@ -122,7 +120,7 @@ impl Maintainer {
             chains: ends.iter().map(|end| (end.place().0.to_owned(), end.place().1)).collect(),
             proof: (!ends.is_empty()).then(|| object.clone()),
             reports: ends.iter().map(|end| end.window.1).max(),
-            tables,
+            tables: latest_removed(days, due),
         };
         let decide = |ledger: &Ledger| match ledger.next == survey.ledger.next && proof.len() == ends.len() {
             true => Ok(Some(Action::Expiry(expiry.clone()))),
@@ -155,4 +153,19 @@ impl Maintainer {
         let outcomes: Vec<_> = self.archive.each(tasks.collect()).collect().await;
         Ok(outcomes.into_iter().filter_map(|outcome| outcome.err().map(|error| error.to_string())).collect())
     }
+}
+
+/// By table, the latest `sink_time` that goes. No row was received after its manifest was signed, whatever its time says.
+fn latest_removed(days: &Day, due: &Due<'_>) -> BTreeMap<String, Timestamp> {
+    let going: HashSet<_> = due.data.iter().map(|object| &object.path).collect();
+    let mut tables = BTreeMap::new();
+    for manifest in days.links.iter().map(|link| &link.manifest.body) {
+        let objects = manifest.objects.iter().filter(|object| going.contains(&object.path));
+        for rows in objects.filter_map(|object| object.rows.as_ref()) {
+            let last = rows.last.min(manifest.written);
+            let latest = tables.entry(rows.table.clone()).or_insert(last);
+            *latest = last.max(*latest);
+        }
+    }
+    tables
 }

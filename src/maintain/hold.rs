@@ -1,23 +1,47 @@
 //! Legal holds, and acknowledged findings. The signed record is what counts, and the store's own holds follow it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
 
 use super::{MaintainError, Maintainer, Result};
 use crate::archive::record::{Action, Hold};
-use crate::catalog::{Days, Finding, Ledger, Listing};
-use crate::store::{StoreError, VersionKind};
+use crate::catalog::{Catalog, Day, Days, Finding, Ledger};
+use crate::policy::signers::AllowedSigners;
+use crate::policy::suggest;
+use crate::store::{StoreError, Version, VersionKind};
 use crate::verify::Survey;
+
+/// What can take the store's hold: the stored versions of those of `paths` that were written under a lock.
+pub(super) fn locked_versions<'a>(day: &Day, paths: impl IntoIterator<Item = &'a str>) -> Vec<Version> {
+    let locked = day.locked();
+    let stored = paths.into_iter().filter(|path| locked.contains(path)).filter_map(|path| day.listing.get(path));
+    stored.flatten().filter(|version| version.kind == VersionKind::Object).cloned().collect()
+}
 
 impl Maintainer {
     /// Returns how many files it covers so far. Placing the same hold again finishes one that was cut short.
     pub async fn place(&self, hold: Hold, progress: &ProgressBar) -> Result<usize> {
+        self.require_known(&hold.tables).await?;
         let decide = |ledger: &Ledger| Ok((!ledger.holds.contains(&hold)).then(|| Action::Hold(hold.clone())));
         let mut ledger = Ledger::default();
         self.append(&mut ledger, decide).await?;
         self.change_holds(&ledger, &[hold], &[], true, progress).await
+    }
+
+    /// A hold on a misspelt table would keep nothing, and look as if it did.
+    async fn require_known(&self, tables: &[String]) -> Result<()> {
+        if tables.is_empty() {
+            return Ok(());
+        }
+        let catalog = Catalog::read(self.archive.clone(), &[]).await?;
+        let known = crate::catalog::tables(&catalog.policies_by_age());
+        let Some(unknown) = tables.iter().find(|table| !known.contains_key(*table)) else { return Ok(()) };
+        let near = suggest(unknown, known.keys().map(String::as_str));
+        Err(MaintainError::Refused(format!(
+            "the archive has no table {unknown}{near}, so no hold was placed; without --table, a hold covers every table"
+        )))
     }
 
     /// Returns how many files no other hold covers.
@@ -50,51 +74,52 @@ impl Maintainer {
         is_on: bool,
         progress: &ProgressBar,
     ) -> Result<usize> {
-        let (mut days, mut count) = (Days::of(&self.archive, ledger).await?, 0);
+        let mut days = Days::of(&self.archive, ledger).await?;
+        let all_holds = [holds, others].concat();
+        let mut count = 0;
         // Two days can share a policy, so those wait until all have been seen.
-        let (mut policies, mut spared) = (Listing::new(), BTreeSet::new());
-        while let Some(day) = days.next(ledger).await? {
-            let (ours, theirs, is_policy) =
-                (day.under(holds), day.under(others), |path: &&str| path.starts_with("policies/"));
-            let (shared, own): (BTreeSet<_>, _) = ours.difference(&theirs).copied().partition(is_policy);
-            policies
-                .extend(shared.into_iter().filter_map(|path| Some((path.to_owned(), day.listing.get(path)?.clone()))));
-            spared.extend(theirs.into_iter().filter(is_policy).map(str::to_owned));
-            count += self.set_holds(&day.listing, own, is_on).await?;
+        let mut policies = BTreeMap::<String, Vec<Version>>::new();
+        let mut spared_policies = BTreeSet::new();
+        while let Some(day) = days.next(ledger, &all_holds).await? {
+            let spared = day.under(others);
+            let mut paths = day.under(holds);
+            paths.retain(|path| !spared.contains(path) && day.listing.contains_key(*path));
+            for policy in day.named().filter(|object| object.is_policy()) {
+                let path = policy.path.as_str();
+                if spared.contains(path) {
+                    spared_policies.insert(path.to_owned());
+                } else if paths.remove(path) {
+                    policies.entry(path.to_owned()).or_default().extend(locked_versions(&day, [path]));
+                }
+            }
+            count += paths.len();
+            self.set_holds(locked_versions(&day, paths), is_on).await?;
             progress.inc(1);
         }
-        Ok(count
-            + self
-                .set_holds(
-                    &policies,
-                    policies.keys().filter(|path| !spared.contains(*path)).map(String::as_str).collect(),
-                    is_on,
-                )
-                .await?)
+
+        policies.retain(|path, _| !spared_policies.contains(path));
+        count += policies.len();
+        self.set_holds(policies.into_values().flatten().collect(), is_on).await?;
+        Ok(count)
     }
 
-    pub(super) async fn set_holds(
-        &self,
-        listing: &Listing,
-        paths: BTreeSet<&str>,
-        is_on: bool,
-    ) -> Result<usize, StoreError> {
-        let stored: Vec<_> = paths.iter().filter_map(|path| listing.get(*path)).collect();
-        // A bucket that does not lock has no holds of its own.
-        let can_hold = self.retention.mode != crate::policy::LockMode::None;
-        let versions =
-            stored.iter().copied().flatten().filter(|version| can_hold && version.kind == VersionKind::Object);
-        let tasks = versions.cloned().map(|version| {
+    pub(super) async fn set_holds(&self, versions: Vec<Version>, is_on: bool) -> Result<(), StoreError> {
+        let tasks = versions.into_iter().map(|version| {
             let archive = self.archive.clone();
             async move { archive.hold(&version, is_on).await }
         });
-        self.archive.each(tasks.collect()).try_collect::<Vec<_>>().await?;
-        Ok(stored.len())
+        self.archive.each(tasks.collect()).try_collect().await
     }
 
     /// Acknowledges what `verify` now finds at each path.
-    pub async fn acknowledge(&self, paths: &[String], reason: &str, progress: &ProgressBar) -> Result<Vec<Finding>> {
-        let Survey { mut ledger, outcome, .. } = Survey::take(self.archive.clone(), progress).await?;
+    pub async fn acknowledge(
+        &self,
+        paths: &[String],
+        reason: &str,
+        reviewers: Option<&AllowedSigners>,
+        progress: &ProgressBar,
+    ) -> Result<Vec<Finding>> {
+        let Survey { mut ledger, outcome, .. } = Survey::take(self.archive.clone(), reviewers, progress).await?;
         if let Some(path) = paths.iter().find(|path| !outcome.findings.iter().any(|finding| finding.path == **path)) {
             return Err(MaintainError::Refused(format!(
                 "`verify` has no open finding at {path}; give the path as it prints it"

@@ -6,10 +6,13 @@ pub mod expire;
 pub mod hold;
 mod rollup;
 
+use std::collections::BTreeMap;
+
 use crate::archive::keys::Signer;
+use crate::archive::manifest::place_of;
 use crate::archive::record::{Action, MAINTAINER, Record};
 use crate::archive::signed::{self, FORMAT};
-use crate::catalog::{Archive, Ledger, Listing};
+use crate::catalog::{Archive, Ledger};
 use crate::clock::after;
 use crate::policy::LockMode;
 use crate::store::{Retention, StoreError};
@@ -29,30 +32,15 @@ type Result<T, E = MaintainError> = std::result::Result<T, E>;
 pub struct Maintainer {
     archive: Archive,
     signer: Signer,
-    /// As the writers' latest manifest has it.
+    /// For its own files: the strongest and longest lock that any writer asked for on the latest day.
     retention: Retention,
 }
 
 impl Maintainer {
     /// `archive` must trust `signer`.
     pub async fn open(archive: Archive, signer: Signer) -> Result<Self> {
-        let mut days = archive.folders("manifests/").await?;
-        days.sort_by_key(|day| day.parse::<jiff::civil::Date>().ok());
-        let mut latest = None;
-        for day in days.iter().rev().filter(|day| *day != MAINTAINER) {
-            let mut listing = archive.list(&format!("manifests/{day}/")).await?;
-            while let (None, Some(last)) = (&latest, listing.pop_last()) {
-                latest = archive.manifests(Listing::from([last])).await?.pop().and_then(|opened| opened.valid.ok());
-            }
-            if latest.is_some() {
-                break;
-            }
-        }
-        let retention = match latest {
-            Some((manifest, _)) => {
-                let length = manifest.body.expires.duration_since(manifest.body.written);
-                Retention { mode: manifest.body.lock, until: after(archive.now(), length) }
-            }
+        let retention = match writers_retention(&archive).await? {
+            Some(retention) => retention,
             None if Ledger::read(&archive).await?.records.is_empty() => {
                 return Err(MaintainError::Refused(
                     "no manifest is signed by a trusted key; check --archive and --key".into(),
@@ -92,6 +80,34 @@ impl Maintainer {
             }
         }
     }
+}
+
+/// `None` if no manifest is trusted.
+async fn writers_retention(archive: &Archive) -> Result<Option<Retention>> {
+    let mut days = archive.folders("manifests/").await?;
+    days.sort_by_key(|day| day.parse::<jiff::civil::Date>().ok());
+    for day in days.iter().rev().filter(|day| *day != MAINTAINER) {
+        let listing = archive.list(&format!("manifests/{day}/")).await?;
+        let mut last_by_writer = BTreeMap::new();
+        for (path, versions) in &listing {
+            if let Some((_, writer, _)) = place_of(path) {
+                last_by_writer.insert(writer, (path.clone(), versions.clone()));
+            }
+        }
+        let mut opened = archive.manifests(last_by_writer.into_values().collect()).await?;
+        // A stray file may end a folder.
+        if opened.iter().any(|last| last.valid.is_err()) {
+            opened = archive.manifests(listing).await?;
+        }
+
+        let manifests: Vec<_> = opened.into_iter().filter_map(|file| Some(file.valid.ok()?.0.body)).collect();
+        let mode = manifests.iter().map(|manifest| manifest.lock).max();
+        let length = manifests.iter().map(|manifest| manifest.expires.duration_since(manifest.written));
+        if let (Some(mode), Some(length)) = (mode, length.max()) {
+            return Ok(Some(Retention { mode, until: after(archive.now(), length) }));
+        }
+    }
+    Ok(None)
 }
 
 /// A record that can't be read may be a hold, or a commit.

@@ -1,5 +1,7 @@
 //! Many small objects to one that is laid out for look-ups.
 
+use std::collections::HashMap;
+
 use arrow_array::RecordBatch;
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::DataType;
@@ -17,6 +19,37 @@ use crate::archive::rowset::{all_columns, widen};
 /// A look-up reads a page of each column, and a scan pays for each page's header and compressor.
 const PAGE_ROWS: usize = 8192;
 const GROUP_ROWS: usize = 16 * PAGE_ROWS;
+
+/// A rollup is sorted in memory.
+const ROLLUP_ROWS: usize = 400_000;
+
+/// The rows of a rollup that is being gathered.
+#[derive(Default)]
+pub(super) struct Draft {
+    pub batches: Vec<RecordBatch>,
+    rows: usize,
+    types: HashMap<String, DataType>,
+}
+
+impl Draft {
+    /// A column has one type in a file, so rows whose policy gave it another go into the next rollup.
+    pub fn has_room_for(&self, batches: &[RecordBatch]) -> bool {
+        let mut fields = batches.iter().flat_map(|batch| batch.schema_ref().fields());
+        let types_agree =
+            fields.all(|field| self.types.get(field.name()).is_none_or(|known| known == field.data_type()));
+        self.rows < ROLLUP_ROWS && types_agree
+    }
+
+    pub fn add(&mut self, batches: Vec<RecordBatch>) {
+        for batch in batches {
+            for field in batch.schema_ref().fields() {
+                self.types.insert(field.name().clone(), field.data_type().clone());
+            }
+            self.rows += batch.num_rows();
+            self.batches.push(batch);
+        }
+    }
+}
 
 /// Sorted by the first of `keys`, so that page statistics find its values. The others get Bloom filters.
 pub(super) fn encode(table: &str, batches: &[RecordBatch], keys: &[String]) -> Result<(Sealed, Bytes), ParquetError> {

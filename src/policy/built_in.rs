@@ -18,20 +18,36 @@ pub fn provenance() -> [Field; 11] {
     let file = Kind::Pattern { pattern: "[!-~]+".into(), max_len: 512 };
     let names = Some(List { max_items: 256, separator: None, keep_joined: false });
     [
-        Field::built_in("sink_time", TIME, "When the container runtime received the line, or when a file or import was read."),
+        Field::built_in(
+            "sink_time",
+            TIME,
+            "When the container runtime received the line, or when a file or import was read.",
+        ),
         Field::built_in("sink_node", name(253), "The node that read the line."),
         Field::built_in("sink_namespace", name(63), "The emitting pod's namespace, from the kubelet's path."),
         Field::built_in("sink_pod", name(253), "The emitting pod, from the kubelet's path."),
         Field::built_in("sink_pod_uid", name(36), "Tells apart pods that had the same name."),
         Field::built_in("sink_container", name(63), "The emitting container, from the kubelet's path."),
         Field::built_in("sink_file", file, "The log file or import. With sink_offset, the line's identity."),
-        Field::built_in("sink_offset", COUNT, "The line's first byte in the uncompressed file, or an imported record's number."),
+        Field::built_in(
+            "sink_offset",
+            COUNT,
+            "The line's first byte in the uncompressed file, or an imported record's number.",
+        ),
         Field::built_in("sink_policy", Kind::Sha256, "The digest of the policy that admitted the row."),
         Field {
             list: names,
-            ..Field::built_in("sink_withheld", name(128), "Fields that failed their type, and forbidden keys that were present.")
+            ..Field::built_in(
+                "sink_withheld",
+                name(128),
+                "Fields that failed their type, and forbidden keys that were present.",
+            )
         },
-        Field::built_in("sink_unknown_fields", COUNT, "How many undeclared keys were dropped. Their names are not kept."),
+        Field::built_in(
+            "sink_unknown_fields",
+            COUNT,
+            "How many undeclared keys were dropped. Their names are not kept.",
+        ),
     ]
 }
 

@@ -58,7 +58,9 @@ pub(super) fn returning_columns(dropped: &DroppedColumns, new: &Policy) -> Vec<C
     for schema in new.schemas.values() {
         found.subject = &schema.name;
         for (name, old_type) in dropped.get(&schema.table()).into_iter().flatten() {
-            let Some(field) = schema.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name)) else { continue };
+            let Some(field) = schema.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name)) else {
+                continue;
+            };
             let new_type = field.column_type();
             if field.name != *name || new_type != *old_type {
                 let text = format!("{name} was {old_type}, and returns as {} of type {new_type}", field.name);

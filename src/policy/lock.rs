@@ -143,9 +143,7 @@ impl Pipeline {
             // A fault in a file is the more useful thing to hear of, since it would stop the approval too.
             self.pass_review()?;
             return Err(match lock {
-                Some(lock) => {
-                    ApprovalError::Changed { pipeline, lock: path, changes: lock.changes_to(&self.policy) }
-                }
+                Some(lock) => ApprovalError::Changed { pipeline, lock: path, changes: lock.changes_to(&self.policy) },
                 None => ApprovalError::Missing { pipeline },
             });
         };

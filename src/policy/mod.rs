@@ -19,7 +19,6 @@ pub mod signers;
 
 pub use built_in::{GAPS, REJECTIONS, provenance};
 pub use capacity::{Language, bits};
-pub use names::says_content_or_secret;
 pub use diff::{Change, Effect, diff};
 pub use document::{Document, Problem, suggest};
 pub use field_entry::PatternsFile;
@@ -29,6 +28,7 @@ pub use model::{
     Condition, Emitter, Field, KeyPath, Kind, List, LockMode, OnViolation, Policy, Scalar, Schema, Source, Test, Unit,
     table_name,
 };
+pub use names::says_content_or_secret;
 pub use pipeline_file::PipelineFile;
 pub use schema_file::{Examples, Refusal, SchemaFile};
 pub use settings::Settings;

@@ -47,8 +47,9 @@ const SECRET_KEYS: &[&str] =
     &["access", "api", "auth", "encryption", "hmac", "license", "master", "private", "secret", "session", "signing"];
 
 /// A number under a name with one of these words measures secrets, and is not one.
-const MEASURES: &[&str] =
-    &["age", "budget", "cost", "count", "len", "length", "limit", "max", "num", "size", "total", "ttl", "usage", "used"];
+const MEASURES: &[&str] = &[
+    "age", "budget", "cost", "count", "len", "length", "limit", "max", "num", "size", "total", "ttl", "usage", "used",
+];
 
 /// Whether a key's name suggests content. A name that ends in `id` refers to content without holding it.
 pub(super) fn says_content(name: &str) -> bool {

@@ -2,9 +2,9 @@
 //!
 //! The judgement is made on the pattern's automaton, so two patterns that admit the same strings get the same answer
 //! however they are written. A state is *free* if it offers a wide choice of letters. A list of fixed words has a free
-//! state only where a word begins, and a pattern that can spell has them close together.
+//! state only where a word begins, so it offers few ways to fill five characters. A pattern that can spell offers many.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use regex_automata::util::primitives::StateID;
@@ -13,17 +13,18 @@ use super::capacity::Language;
 
 /// Hex digits offer six letters.
 const FREE_LETTERS: u64 = 7;
-/// A pattern can spell if this many of five successive characters are freely chosen letters.
-const FREE_STEPS: u32 = 3;
-const LAST_FIVE_STEPS: u8 = 0b11111;
+/// A pattern can spell if its free letters give this many ways to fill [`STRETCH`] successive characters. Two free
+/// letters give 676, and a list of seventy SQL keywords gives fewer.
+const SPELLINGS: u64 = 1000;
+const STRETCH: usize = 5;
 /// The first bytes of UTF-8's longer characters, with how many bytes follow.
 const LEAD_BYTES: [(RangeInclusive<u8>, usize); 3] = [(0xc2..=0xdf, 1), (0xe0..=0xef, 2), (0xf0..=0xf4, 3)];
 
 /// The characters that may come next in one state.
 #[derive(Default)]
 struct Choices {
-    /// Each state that one character leads to, with whether that character is a letter.
-    steps: BTreeSet<(StateID, bool)>,
+    /// Each state that one character leads to, with the number of letters that do.
+    steps: BTreeMap<StateID, u64>,
     /// Without regard to case. Every character outside ASCII counts as a letter.
     letters: u64,
     /// Those of three or four bytes, which include the scripts that put no space between words.
@@ -50,7 +51,7 @@ impl Freedom {
 
         let has_wide_script = choices.values().any(|choice| choice.wide_letters >= FREE_LETTERS);
         let has_separator = choices.values().any(|choice| choice.has_separator);
-        let can_spell = has_wide_script || has_run_of_free_letters(language.start, &choices);
+        let can_spell = has_wide_script || most_spellings(&choices) >= SPELLINGS;
         Self { can_spell, can_hold_prose: has_wide_script || (can_spell && has_separator) }
     }
 }
@@ -58,14 +59,14 @@ impl Freedom {
 impl Choices {
     fn of(language: &Language, state: StateID, useful: &BTreeSet<StateID>, separators: &[char]) -> Self {
         let mut choices = Self::default();
-        let mut ascii_letters = BTreeSet::new();
+        let mut ascii_letters = BTreeMap::<u8, BTreeSet<StateID>>::new();
         for (byte, next) in language.steps(state) {
             if !byte.is_ascii() || !useful.contains(&next) {
                 continue;
             }
-            choices.steps.insert((next, byte.is_ascii_alphabetic()));
-            if byte.is_ascii_alphabetic() {
-                ascii_letters.insert(byte.to_ascii_lowercase());
+            let letters = choices.steps.entry(next).or_default();
+            if byte.is_ascii_alphabetic() && ascii_letters.entry(byte.to_ascii_lowercase()).or_default().insert(next) {
+                *letters += 1;
             }
         }
         choices.letters = ascii_letters.len() as u64;
@@ -77,7 +78,9 @@ impl Choices {
             }
             reached.retain(|next, _| useful.contains(next));
             let characters: u64 = reached.values().sum();
-            choices.steps.extend(reached.keys().map(|next| (*next, true)));
+            for (next, letters) in reached {
+                *choices.steps.entry(next).or_default() += letters;
+            }
             choices.letters += characters;
             if following > 1 {
                 choices.wide_letters += characters;
@@ -86,6 +89,18 @@ impl Choices {
 
         choices.has_separator = separators.iter().any(|separator| useful.contains(&language.after(state, *separator)));
         choices
+    }
+
+    /// The ways to go on from this state, given the ways to go on from each next one.
+    fn spellings(&self, later: &BTreeMap<StateID, u64>) -> u64 {
+        let mut by_best_step = 1;
+        let mut by_any_letter = 0_u64;
+        for (next, letters) in &self.steps {
+            let ways = later.get(next).copied().unwrap_or(1);
+            by_best_step = by_best_step.max(ways);
+            by_any_letter = by_any_letter.saturating_add(ways.saturating_mul(*letters));
+        }
+        if self.letters >= FREE_LETTERS { by_any_letter.max(by_best_step) } else { by_best_step }
     }
 }
 
@@ -102,24 +117,14 @@ fn advance(language: &Language, from: &BTreeMap<StateID, u64>, bytes: RangeInclu
     reached
 }
 
-/// Searches every path, remembering which of its last five steps were free.
-fn has_run_of_free_letters(start: StateID, choices: &BTreeMap<StateID, Choices>) -> bool {
-    let mut pending = vec![(start, 0_u8)];
-    let mut seen = HashSet::new();
-    while let Some((state, history)) = pending.pop() {
-        if history.count_ones() >= FREE_STEPS {
-            return true;
-        }
-        let Some(choice) = choices.get(&state) else { continue };
-        for (next, is_letter) in &choice.steps {
-            let is_free = *is_letter && choice.letters >= FREE_LETTERS;
-            let next_history = (history << 1 | u8::from(is_free)) & LAST_FIVE_STEPS;
-            if seen.insert((*next, next_history)) {
-                pending.push((*next, next_history));
-            }
-        }
+/// The most ways, from any state, to fill [`STRETCH`] characters by choosing among free letters.
+fn most_spellings(choices: &BTreeMap<StateID, Choices>) -> u64 {
+    let mut spellings = BTreeMap::<StateID, u64>::new();
+    for _ in 0..STRETCH {
+        let one_longer = choices.iter().map(|(state, choice)| (*state, choice.spellings(&spellings)));
+        spellings = one_longer.collect();
     }
-    false
+    spellings.into_values().max().unwrap_or(1)
 }
 
 #[cfg(test)]
@@ -162,6 +167,7 @@ mod tests {
             "u-[0-9]+",
             "@[!-9;-~]+:[a-z.]+",
             "(ALTER|BEGIN|CREATE|DROP|EXPLAIN|FETCH|GRANT|LOCK) (TABLE|ROLE)",
+            "((AS|ON|TO|CAST|DROP|EVENT|FAMILY|GRANT|INTO|LABEL|ROLE|SYSTEM|USER|VIEW) ?)+",
             r"[\d-]+ [\d:]+ UTC",
             "[0-9a-fA-F ]+",
             "(?u)[a-zà-ÿ]+",

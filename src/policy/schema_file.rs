@@ -231,7 +231,8 @@ fn check_columns(schema: &Schema, file: &Document) -> Result<(), Problem> {
     if let Some(name) = &schema.event_time
         && schema.event_time_fields().all(|field| field.list.is_some())
     {
-        let fix = format!("`{name}` is not a field that holds one timestamp{}", suggest(name, names().filter(|n| n != name)));
+        let fix =
+            format!("`{name}` is not a field that holds one timestamp{}", suggest(name, names().filter(|n| n != name)));
         return Err(file.problem(&["event_time"], fix));
     }
     if schema.snapshot && schema.unique.is_empty() {

@@ -31,8 +31,11 @@ pub struct Settings {
     /// Requests a second to a bucket.
     pub upload_rate: usize,
     pub max_deleted: u64,
-    /// For reading a backlog.
+    /// Whether a parcel that was half delivered before a change of mode is sent anew.
     #[serde(skip)]
+    pub resend: bool,
+    /// For reading a backlog.
+    #[serde(skip, default = "crate::parallel::threads")]
     pub threads: usize,
     /// Where each `files` source is, by its path as written.
     pub files: BTreeMap<String, PathBuf>,
@@ -56,6 +59,7 @@ impl Default for Settings {
             read_rate: 64 << 20,
             upload_rate: 100,
             max_deleted: 1 << 30,
+            resend: false,
             threads: crate::parallel::threads(),
             files: BTreeMap::new(),
         }

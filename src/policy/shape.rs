@@ -60,7 +60,9 @@ impl Shape {
 fn mentions(part: &Hir, letter: u8) -> bool {
     match part.kind() {
         HirKind::Literal(literal) => literal.0.contains(&letter),
-        HirKind::Class(Class::Bytes(class)) => class.iter().any(|range| (range.start()..=range.end()).contains(&letter)),
+        HirKind::Class(Class::Bytes(class)) => {
+            class.iter().any(|range| (range.start()..=range.end()).contains(&letter))
+        }
         HirKind::Class(Class::Unicode(class)) => {
             class.iter().any(|range| (range.start()..=range.end()).contains(&char::from(letter)))
         }

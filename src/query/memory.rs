@@ -2,33 +2,37 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryPool, MemoryReservation,
 };
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::DataFrame;
 use futures::StreamExt;
 
 /// In one pool, the operators that can spill take all of it, and then the merge of what they spilled has no room.
 #[derive(Debug)]
-pub(super) struct Pools {
+struct Pools {
     spilling: FairSpillPool,
     others: GreedyMemoryPool,
-    /// A merge opens as many spilled files at once as it is allowed to, and a join has four merges.
-    merge_bytes: usize,
+}
+
+/// Left alone, a merge opens as many spilled files as there is memory for, and leaves none for the other merges.
+const FILES_IN_A_MERGE: usize = 4;
+
+pub(super) fn runtime(bytes: usize) -> Result<Arc<RuntimeEnv>> {
+    // To spill, a sort merges all that it holds, so the second pool must be the larger.
+    let pools = Pools { spilling: FairSpillPool::new(bytes / 3), others: GreedyMemoryPool::new(bytes / 3 * 2) };
+    RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pools)).with_max_spill_merge_fan_in(FILES_IN_A_MERGE).build_arc()
 }
 
 impl Pools {
-    pub fn new(bytes: usize) -> Arc<Self> {
-        Arc::new(Self {
-            spilling: FairSpillPool::new(bytes / 3),
-            others: GreedyMemoryPool::new(bytes / 3 * 2),
-            merge_bytes: bytes / 7,
-        })
-    }
-
     fn of(&self, consumer: &MemoryConsumer) -> &dyn MemoryPool {
         if consumer.can_spill() { &self.spilling } else { &self.others }
     }
@@ -62,11 +66,6 @@ impl MemoryPool for Pools {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        if reservation.consumer().name().starts_with("ExternalSorterMerge")
-            && reservation.size() + bytes > self.merge_bytes
-        {
-            return Err(DataFusionError::ResourcesExhausted("a sort has no room to merge in; raise --memory".into()));
-        }
         self.of(reservation.consumer()).try_grow(reservation, bytes)
     }
 
@@ -75,24 +74,49 @@ impl MemoryPool for Pools {
     }
 }
 
-/// A hash join is the quickest, and can't spill. So a query that runs out of memory before its first row starts over,
-/// with joins that sort, and with fewer and smaller batches under way.
+/// The quickest plan uses hash joins and keeps the best rows of a sort with a limit in memory, and neither can spill.
+/// So a query that runs out of memory before its first row starts over with a plan that can, and with ever smaller
+/// batches under way.
 pub async fn execute(rows: DataFrame) -> Result<SendableRecordBatchStream> {
-    let stream = rows.clone().execute_stream().await?;
-    let (columns, mut stream) = (stream.schema(), stream.fuse());
-    let first = stream.next().await;
-    if !matches!(&first, Some(Err(error)) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))) {
-        return Ok(Box::pin(RecordBatchStreamAdapter::new(columns, futures::stream::iter(first).chain(stream))));
+    let mut started = start(rows.clone().execute_stream().await?).await;
+    for batch_rows in [1024, 64] {
+        if !matches!(&started, Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))) {
+            break;
+        }
+        started = start(spilling_plan(rows.clone(), batch_rows).await?).await;
     }
-    drop(stream);
+    started
+}
+
+/// Waits for the first rows.
+async fn start(stream: SendableRecordBatchStream) -> Result<SendableRecordBatchStream> {
+    let columns = stream.schema();
+    let mut stream = stream.fuse();
+    let first = stream.next().await.transpose()?;
+    Ok(Box::pin(RecordBatchStreamAdapter::new(columns, futures::stream::iter(first.map(Ok)).chain(stream))))
+}
+
+async fn spilling_plan(rows: DataFrame, batch_rows: usize) -> Result<SendableRecordBatchStream> {
     let (mut state, plan) = rows.into_parts();
     let options = state.config_mut().options_mut();
-    (options.optimizer.prefer_hash_join, options.execution.target_partitions) = (false, 2);
-    options.set("datafusion.execution.batch_size", "1024")?;
+    options.optimizer.prefer_hash_join = false;
+    options.execution.target_partitions = 2;
     options.execution.sort_spill_reservation_bytes = 1 << 20;
-    // The first attempt's tasks give their memory back a moment after they are dropped.
+    options.set("datafusion.execution.batch_size", &batch_rows.to_string())?;
+
+    // The last attempt's tasks give their memory back a moment after they are dropped.
     for _ in (0..1000).take_while(|_| state.runtime_env().memory_pool.reserved() > 0) {
         tokio::time::sleep(std::time::Duration::from_millis(5)).await;
     }
-    DataFrame::new(state, plan).execute_stream().await
+    let plan = state.create_physical_plan(&plan).await?.transform_up(limit_after_sorting)?.data;
+    execute_stream(plan, state.task_ctx())
+}
+
+fn limit_after_sorting(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+    let (Some(sort), Some(limit)) = (plan.downcast_ref::<SortExec>(), plan.fetch()) else {
+        return Ok(Transformed::no(plan));
+    };
+    let whole = SortExec::new(sort.expr().clone(), sort.input().clone())
+        .with_preserve_partitioning(sort.preserve_partitioning());
+    Ok(Transformed::yes(Arc::new(LocalLimitExec::new(Arc::new(whole), limit))))
 }

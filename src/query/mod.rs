@@ -1,15 +1,17 @@
 //! Read-only SQL over the objects that an archive's manifests name.
 
+mod duplicates;
 mod functions;
 mod memory;
 mod objects;
 mod print;
 mod scan;
 mod statement;
+mod unsupported;
 mod views;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -17,20 +19,23 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, ScalarValue, plan_err};
 use datafusion::datasource::MemTable;
 use datafusion::error::Result;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext, lit};
+use futures::TryStreamExt;
+use jiff::Timestamp;
 
 pub use self::memory::execute;
 pub use self::print::{Format, print};
 use self::scan::Scan;
-pub use self::scan::{Window, time_of};
+pub use self::scan::time_of;
 pub use self::statement::{Parameter, Parameters, explain};
 pub use self::views::{COLUMNS, PERSONAL, TABLES};
 use crate::admit::PseudonymKey;
-use crate::catalog::{Catalog, Finding, Problem};
-use crate::coverage::Hole;
-use crate::policy::{Policy, Schema};
+use crate::archive::manifest::{Object, Rows};
+use crate::catalog::{Catalog, Finding, Ledger, Problem};
+use crate::completeness::{Completeness, Question, Scope};
+use crate::policy::Schema;
+use crate::store::StoreError;
 
 pub struct Options {
     pub verifies: bool,
@@ -46,19 +51,51 @@ struct Source {
     catalog: Catalog,
     verifies: bool,
     cites: bool,
-    scans: Mutex<Vec<(String, Window)>>,
-    mismatches: Mutex<BTreeSet<Finding>>,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// Each table that was scanned, with the times asked for.
+    scopes: Vec<Scope>,
+    /// Objects that are not as they were signed.
+    mismatches: BTreeSet<Finding>,
+    /// By table, the latest row that was asked for and has expired.
+    expired: BTreeMap<String, Timestamp>,
 }
 
 impl Source {
-    fn note_mismatch(&self, problem: Problem, path: &str) -> String {
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().expect("no holder panics")
+    }
+
+    fn note_expired(&self, rows: &Rows) {
+        let last = rows.last.min(self.catalog.now);
+        let mut seen = self.seen();
+        let latest = seen.expired.entry(rows.table.clone()).or_insert(last);
+        *latest = last.max(*latest);
+    }
+
+    /// Why an object can't be read as it was signed. That is a finding, unless it expired while the query ran.
+    async fn explain_mismatch(&self, problem: Problem, object: &Object) -> String {
+        let archive = &self.catalog.archive;
+        let has_expired = async {
+            let is_gone = archive.versions(&object.path).await?.is_empty();
+            Ok::<_, StoreError>(is_gone && Ledger::read(archive).await?.excuses(object, archive.now()))
+        };
+        match has_expired.await {
+            Ok(true) => return format!("{} expired while the query ran; run it again", object.path),
+            Ok(false) => {}
+            Err(error) => return error.to_string(),
+        }
+
         let detail = if problem == Problem::Missing {
             "a manifest names it, and it is gone"
         } else {
             "its bytes do not match the digest that was signed"
         };
-        let finding = Finding::new(problem, path, detail);
-        self.mismatches.lock().expect("no holder panics").insert(finding.clone());
+        let finding = Finding::new(problem, &object.path, detail);
+        self.seen().mismatches.insert(finding.clone());
         finding.to_string()
     }
 }
@@ -83,30 +120,23 @@ fn with_distinct_names(rows: DataFrame) -> Result<DataFrame> {
 }
 
 impl Session {
-    /// `policies` are the catalog's.
-    pub fn new(catalog: Catalog, policies: &[Policy], options: Options) -> Result<Self> {
+    pub fn new(catalog: Catalog, options: Options) -> Result<Self> {
         let mut config = SessionConfig::new()
             .set_bool("datafusion.sql_parser.enable_ident_normalization", false)
             .set_bool("datafusion.sql_parser.collect_spans", true)
-            .set_bool("datafusion.execution.parquet.pushdown_filters", true)
             .set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false)
             .set_str("datafusion.execution.time_zone", "UTC");
         // Each partition waits for one request at a time. With only one, no join would be planned as a sort.
         let partitions = config.target_partitions().max(if catalog.archive.store.is_remote() { 16 } else { 2 });
         config = config.with_target_partitions(partitions);
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(memory::Pools::new(options.memory)).build_arc()?;
-        let (context, tables) = (SessionContext::new_with_config_rt(config, runtime), crate::catalog::tables(policies));
+        let runtime = memory::runtime(options.memory)?;
+        let context = SessionContext::new_with_config_rt(config, runtime);
+        let tables = crate::catalog::tables(&catalog.policies_by_age());
         let has_pseudonyms = tables.values().flat_map(|schema| &schema.fields).any(|field| field.pseudonym);
         functions::all(options.pseudonyms, has_pseudonyms)
             .into_iter()
             .for_each(|function| context.register_udf(function));
-        let source = Source {
-            catalog,
-            verifies: options.verifies,
-            cites: options.cites,
-            scans: Mutex::default(),
-            mismatches: Mutex::default(),
-        };
+        let source = Source { catalog, verifies: options.verifies, cites: options.cites, seen: Mutex::default() };
         Ok(Self { context, source: Arc::new(source), tables, kept: BTreeSet::new() })
     }
 
@@ -120,27 +150,50 @@ impl Session {
 
     /// Signs that a result lacks rows, or would have had false ones.
     pub fn findings(&self) -> Vec<Finding> {
-        self.catalog()
-            .findings
-            .iter()
-            .chain(self.source.mismatches.lock().expect("no holder panics").iter())
-            .cloned()
-            .collect()
+        self.catalog().findings.iter().chain(&self.source.seen().mismatches).cloned().collect()
     }
 
     /// Each table that has been scanned, with the times asked for.
-    pub fn scans(&self) -> Vec<(String, Window)> {
-        self.source.scans.lock().expect("no holder panics").clone()
+    pub fn scopes(&self) -> Vec<Scope> {
+        self.source.seen().scopes.clone()
     }
 
-    /// The gaps and the silences that may have cost these tables rows in this window.
-    pub fn holes(&self, scans: &[(String, Window)]) -> (Vec<Hole>, Vec<Hole>) {
-        let ends = scans.iter().flat_map(|(_, window)| [window.from, window.to]).flatten();
-        let (gaps, silences) = crate::coverage::holes(self.catalog(), ends.clone().min(), ends.max());
-        let matters = |hole: &Hole| {
-            scans.iter().any(|(table, window)| hole.affects(table) && hole.overlaps(window.from, window.to))
-        };
-        (gaps.into_iter().filter(matters).collect(), silences.into_iter().filter(matters).collect())
+    /// What qualifies an answer that rests on `scopes`, with what the scans so far have met.
+    pub fn completeness(&self, scopes: Vec<Scope>) -> Completeness {
+        let mut completeness = Completeness::of(self.catalog(), &Question::about(scopes.clone()));
+        completeness.findings = self.findings();
+        for (table, through) in &self.source.seen().expired {
+            let is_asked_for =
+                |scope: &Scope| scope.table.as_ref() == Some(table) && scope.window.from <= Some(*through);
+            if scopes.iter().any(is_asked_for) {
+                completeness.note_expired(table, *through);
+            }
+        }
+        completeness
+    }
+
+    /// By table, how many `unique` keys in the scope have rows that differ in their values.
+    pub async fn conflicts(&self, scopes: &[Scope]) -> Result<BTreeMap<String, usize>> {
+        let mut conflicts = BTreeMap::new();
+        for Scope { table, window } in scopes {
+            let Some((table, schema)) = table.as_ref().and_then(|table| self.tables.get_key_value(table)) else {
+                continue;
+            };
+            let Some(keys) = duplicates::conflicts(&self.rows_of(schema)?, table, self.catalog(), *window)? else {
+                continue;
+            };
+            let count = execute(keys).await?.try_fold(0, async |count, batch| Ok(count + batch.num_rows())).await?;
+            if count > conflicts.get(table).copied().unwrap_or(0) {
+                conflicts.insert(table.clone(), count);
+            }
+        }
+        Ok(conflicts)
+    }
+
+    fn rows_of(&self, schema: &Schema) -> Result<DataFrame> {
+        let stored = self.context.read_table(Arc::new(Scan::new(self.source.clone(), schema)))?;
+        let stored = views::with_units(stored, schema, self.catalog())?;
+        duplicates::without_duplicates(stored, schema, self.catalog())
     }
 
     pub fn keep(&mut self, name: &str, columns: SchemaRef, rows: Vec<RecordBatch>) -> Result<()> {
@@ -153,10 +206,7 @@ impl Session {
         let table = datafusion::common::TableReference::bare(name);
         let rows = match self.tables.get(name) {
             _ if self.context.table_exist(table.clone())? => return Ok(()),
-            Some(schema) => {
-                let stored = self.context.read_table(Arc::new(Scan::new(self.source.clone(), schema)))?;
-                views::without_duplicates(stored, schema, &self.catalog().reports)?
-            }
+            Some(schema) => self.rows_of(schema)?,
             None if name == TABLES => self.context.read_batch(views::tables(&self.tables, self.catalog())?)?,
             None if name == COLUMNS => self.context.read_batch(views::columns(&self.tables)?)?,
             None if name == PERSONAL => {
@@ -173,7 +223,8 @@ impl Session {
 
     /// Also returns the tables that the SQL names.
     pub async fn plan(&self, sql: &str, parameters: &Parameters) -> Result<(DataFrame, Vec<String>)> {
-        let (statement, state) = (statement::parse(sql, parameters)?, self.context.state());
+        let state = self.context.state();
+        let statement = statement::parse(sql, parameters, &|name| state.aggregate_functions().contains_key(name))?;
         let mut names: Vec<_> = state.resolve_table_references(&statement)?.iter().map(ToString::to_string).collect();
         names.retain(|name| !state.table_functions().contains_key(name) && !name.eq_ignore_ascii_case("unnest"));
         for name in &names {

@@ -58,8 +58,8 @@ fn failed(error: StoreError) -> ParquetError {
 }
 
 impl Stored {
-    fn mismatch(&self) -> ParquetError {
-        ParquetError::General(self.source.note_mismatch(Problem::Changed, &self.object.path))
+    async fn mismatch(&self) -> ParquetError {
+        ParquetError::General(self.source.explain_mismatch(Problem::Changed, &self.object).await)
     }
 
     /// If it had to read the object to tell, the bytes go into `whole`.
@@ -74,15 +74,19 @@ impl Stored {
                 return Ok(version.clone());
             }
         }
-        let (version, bytes) =
-            archive.find(object, &self.versions).await.map_err(failed)?.ok_or_else(|| self.mismatch())?;
+        let Some((version, bytes)) = archive.find(object, &self.versions).await.map_err(failed)? else {
+            return Err(self.mismatch().await);
+        };
         *whole = Some(bytes);
         Ok(version)
     }
 
     async fn read(&self, version: &Version, range: Range<u64>) -> Result<Bytes> {
         let bytes = self.source.catalog.archive.read(version, range.clone()).await.map_err(failed)?;
-        bytes.filter(|bytes| bytes.len() as u64 == range.end - range.start).ok_or_else(|| self.mismatch())
+        match bytes {
+            Some(bytes) if bytes.len() as u64 == range.end - range.start => Ok(bytes),
+            _ => Err(self.mismatch().await),
+        }
     }
 }
 
@@ -96,7 +100,7 @@ impl AsyncFileReader for Reader {
             let Self { stored, whole } = self;
             let (size, version) = (stored.object.size, stored.chosen.get_or_try_init(|| stored.choose(whole)).await?);
             if ranges.iter().any(|range| range.start > range.end || range.end > size) {
-                return Err(stored.mismatch());
+                return Err(stored.mismatch().await);
             }
             if whole.is_none() && size <= SMALL {
                 *whole = Some(stored.read(version, 0..size).await?);

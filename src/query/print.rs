@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
-use arrow_json::writer::{JsonArray, LineDelimited};
+use arrow_json::writer::{JsonArray, JsonFormat, LineDelimited};
 use arrow_schema::{ArrowError, DataType};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use parquet::arrow::ArrowWriter;
 
-use crate::rows::{json_writer, table};
+use crate::rows::{check_json, json_writer, table, without_controls};
 
 /// A table's columns are as wide as their values, so a longer result is printed as several.
 const TABLE_ROWS: usize = 10_000;
@@ -28,7 +28,8 @@ pub enum Format {
 }
 
 fn texts(column: &ArrayRef) -> Result<Vec<Option<String>>, ArrowError> {
-    let (formatter, nulls) = (ArrayFormatter::try_new(column, &FormatOptions::new())?, column.logical_nulls());
+    let (formatter, nulls) =
+        (ArrayFormatter::try_new(column, &FormatOptions::new().with_display_error(false))?, column.logical_nulls());
     let text = |row| {
         nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| formatter.value(row).try_to_string()).transpose()
     };
@@ -57,25 +58,38 @@ fn for_spreadsheets(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>, ArrowError>>()?)
 }
 
+fn write_text(text: &[u8], out: &mut impl Write) -> std::io::Result<()> {
+    out.write_all(without_controls(&String::from_utf8_lossy(text)).as_bytes())
+}
+
+/// A batch is checked before any of it is written.
+async fn write_json<F: JsonFormat>(mut rows: SendableRecordBatchStream, out: &mut impl Write) -> Result<()> {
+    let mut writer = json_writer().build::<_, F>(Vec::new());
+    while let Some(batch) = rows.try_next().await? {
+        writer.write(&batch)?;
+        let json = std::mem::take(writer.get_mut());
+        check_json(&batch, &json)?;
+        write_text(&json, out)?;
+    }
+    writer.finish()?;
+    Ok(write_text(writer.get_ref(), out)?)
+}
+
 pub async fn print(mut rows: SendableRecordBatchStream, format: Format, mut out: impl Write + Send) -> Result<()> {
     let schema = rows.schema();
-    macro_rules! write_all {
-        ($writer:expr) => {{
-            let mut writer = $writer;
+    match format {
+        Format::Json => {
+            write_json::<JsonArray>(rows, &mut out).await?;
+            writeln!(out)?;
+        }
+        Format::Jsonl => write_json::<LineDelimited>(rows, &mut out).await?,
+        Format::Parquet => {
+            let properties = crate::archive::encode::properties(3).build();
+            let mut writer = ArrowWriter::try_new(&mut out, schema, Some(properties))?;
             while let Some(batch) = rows.try_next().await? {
                 writer.write(&batch)?;
             }
             writer.finish()?;
-        }};
-    }
-    match format {
-        Format::Json => {
-            write_all!(json_writer().build::<_, JsonArray>(&mut out));
-            writeln!(out)?;
-        }
-        Format::Jsonl => write_all!(json_writer().build::<_, LineDelimited>(&mut out)),
-        Format::Parquet => {
-            write_all!(ArrowWriter::try_new(&mut out, schema, Some(crate::archive::encode::properties(3).build()))?)
         }
         Format::Csv => {
             let mut batch = Some(RecordBatch::new_empty(schema));
@@ -85,7 +99,7 @@ pub async fn print(mut rows: SendableRecordBatchStream, format: Format, mut out:
                 let mut writer =
                     arrow_csv::WriterBuilder::new().with_header(std::mem::take(&mut has_header)).build(Vec::new());
                 writer.write(&for_spreadsheets(&next)?)?;
-                out.write_all(&writer.into_inner())?;
+                write_text(&writer.into_inner(), &mut out)?;
                 batch = rows.try_next().await?;
             }
         }

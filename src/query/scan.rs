@@ -23,21 +23,18 @@ use super::Source;
 use super::objects::{Readers, Stored};
 use crate::archive::manifest::{Object, Rows};
 use crate::catalog::Problem;
+use crate::clock::Window;
+use crate::completeness::Scope;
 use crate::policy::Schema;
 
 const DAY_MICROS: i64 = 86_400_000_000;
-
-/// The earliest and latest `sink_time` wanted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
-pub struct Window {
-    pub from: Option<Timestamp>,
-    pub to: Option<Timestamp>,
-}
 
 pub(super) struct Scan {
     source: Arc<Source>,
     table: String,
     columns: TableSchema,
+    /// Whether some objects hold a column in another type than the table's.
+    has_converted_columns: bool,
 }
 
 impl std::fmt::Debug for Scan {
@@ -57,37 +54,41 @@ pub fn time_of(value: &ScalarValue) -> Option<Timestamp> {
     }
 }
 
-impl Window {
-    /// Narrowed by each filter that compares `sink_time` or `sink_day` with a value.
-    fn of(filters: &[Expr]) -> Self {
-        let mut window = Self::default();
-        for filter in filters {
-            let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { continue };
-            let (Expr::Column(column), Expr::Literal(value, _)) = (&**left, &**right) else { continue };
-            let length = match column.name.as_str() {
-                "sink_time" => 1,
-                "sink_day" => DAY_MICROS,
-                _ => continue,
-            };
-            let plus = |micros| {
-                time_of(value).map(|time| crate::clock::after(time, jiff::SignedDuration::from_micros(micros)))
-            };
-            let (from, to) = match op {
-                Operator::Eq => (plus(0), plus(length - 1)),
-                Operator::Gt => (plus(length), None),
-                Operator::GtEq => (plus(0), None),
-                Operator::Lt => (None, plus(-1)),
-                Operator::LtEq => (None, plus(length - 1)),
-                _ => continue,
-            };
-            window = Self { from: window.from.max(from), to: window.to.into_iter().chain(to).min() };
-        }
-        window
-    }
+pub(super) fn time_literal(time: Timestamp) -> Expr {
+    Expr::Literal(ScalarValue::TimestampMicrosecond(Some(time.as_microsecond()), Some("UTC".into())), None)
+}
 
-    fn holds(&self, rows: &Rows) -> bool {
-        Some(rows.last) >= self.from && self.to.is_none_or(|to| rows.first <= to)
+/// The `sink_time`s that are wanted, by each filter that compares `sink_time` or `sink_day` with a value.
+fn window_of(filters: &[Expr]) -> Window {
+    let mut window = Window::default();
+    for filter in filters {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { continue };
+        let (Expr::Column(column), Expr::Literal(value, _)) = (&**left, &**right) else { continue };
+        let length = match column.name.as_str() {
+            "sink_time" => 1,
+            "sink_day" => DAY_MICROS,
+            _ => continue,
+        };
+        let plus =
+            |micros| time_of(value).map(|time| crate::clock::after(time, jiff::SignedDuration::from_micros(micros)));
+        let (from, to) = match op {
+            Operator::Eq => (plus(0), plus(length - 1)),
+            Operator::Gt => (plus(length), None),
+            Operator::GtEq => (plus(0), None),
+            Operator::Lt => (None, plus(-1)),
+            Operator::LtEq => (None, plus(length - 1)),
+            _ => continue,
+        };
+        window = Window { from: window.from.max(from), to: window.to.into_iter().chain(to).min() };
     }
+    window
+}
+
+fn has_other_types(stored: &Schema, table: &Schema) -> bool {
+    stored.fields.iter().any(|field| {
+        let column = table.fields.iter().find(|column| column.name == field.name);
+        column.is_some_and(|column| column.column_type() != field.column_type())
+    })
 }
 
 impl Scan {
@@ -108,29 +109,44 @@ impl Scan {
             .map(|(name, kind)| Field::new(name, kind, false))
             .collect();
         let columns = TableSchema::builder(Arc::new(Columns::new(stored))).with_table_partition_cols(added).build();
-        Self { source, table: schema.table(), columns }
+        let table = schema.table();
+        let mut stored_schemas = source.catalog.policies.values().filter_map(|policy| policy.schema_of(&table));
+        let has_converted_columns = stored_schemas.any(|stored| has_other_types(&stored, schema));
+        Self { source, table, columns, has_converted_columns }
+    }
+
+    /// Parquet's reader applies filters and statistics to values as they are stored. It ignores a filter that it can't
+    /// apply, so it is given none where a value is converted first.
+    fn parquet_options(&self, state: &dyn Session) -> TableParquetOptions {
+        let mut global = state.config_options().execution.parquet.clone();
+        global.pushdown_filters = !self.has_converted_columns;
+        if self.has_converted_columns {
+            global.pruning = false;
+            global.enable_page_index = false;
+            global.bloom_filter_on_read = false;
+        }
+        TableParquetOptions { global, ..TableParquetOptions::default() }
     }
 
     /// With how many rows they hold.
     async fn files(&self, window: Window) -> Result<(Vec<PartitionedFile>, u64)> {
         let catalog = &self.source.catalog;
         let objects = catalog.entries.iter().filter_map(|entry| Some((&entry.object, entry.object.rows.as_ref()?)));
-        let objects: Vec<(&Object, &Rows)> =
-            objects.filter(|(_, rows)| rows.table == self.table && window.holds(rows)).collect();
+        let objects: Vec<(&Object, &Rows)> = objects
+            .filter(|(_, rows)| rows.table == self.table && window.overlaps(Some(rows.first), rows.last))
+            .collect();
         let unlisted = objects.iter().filter(|(object, _)| !catalog.listing.contains_key(&object.path));
         let folders: BTreeSet<_> =
             unlisted.filter_map(|(object, _)| Some(format!("{}/", object.path.rsplit_once('/')?.0))).collect();
         let listing = catalog.archive.list_all(folders).await.map_err(|error| exec_datafusion_err!("{error}"))?;
         let (mut files, mut count) = (Vec::new(), 0);
         for (object, rows) in objects {
-            let is_known = |problem| catalog.ledger.acknowledges(problem, &object.path);
-            let versions = match listing.get(&object.path).or(catalog.listing.get(&object.path)) {
-                _ if is_known(Problem::Changed) => continue,
-                Some(versions) => versions.clone(),
-                None if catalog.ledger.excuses(object, catalog.now) || is_known(Problem::Missing) => continue,
-                None => {
-                    return Err(exec_datafusion_err!("{}", self.source.note_mismatch(Problem::Missing, &object.path)));
+            let Some(versions) = listing.get(&object.path).or(catalog.listing.get(&object.path)).cloned() else {
+                if catalog.ledger.excuses(object, catalog.now) {
+                    self.source.note_expired(rows);
+                    continue;
                 }
+                return Err(exec_datafusion_err!("{}", self.source.explain_mismatch(Problem::Missing, object).await));
             };
             let mut values = vec![
                 ScalarValue::Date32(Some(rows.first.as_microsecond().div_euclid(DAY_MICROS) as i32)),
@@ -172,16 +188,14 @@ impl TableProvider for Scan {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let window = Window::of(filters);
-        self.source.scans.lock().expect("no holder panics").push((self.table.clone(), window));
+        let window = window_of(filters);
+        self.source.seen().scopes.push(Scope { table: Some(self.table.clone()), window });
         let (files, rows) = self.files(window).await?;
         // A join holds its smaller side in memory. An exact count would answer `count(*)` without checking any object.
         let statistics = Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(rows as usize));
         let groups = FileGroup::new(files).split_files(state.config().target_partitions());
-        let options =
-            TableParquetOptions { global: state.config_options().execution.parquet.clone(), ..Default::default() };
         let source = ParquetSource::new(self.columns.clone())
-            .with_table_parquet_options(options)
+            .with_table_parquet_options(self.parquet_options(state))
             .with_parquet_file_reader_factory(Arc::new(Readers));
         // The store that this URL names is never asked for anything: `Readers` does all the reading.
         let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))

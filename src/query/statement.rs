@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, SelectItem, Value, VisitMut, V
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-const MAX_DEPTH: usize = 1000;
+use super::unsupported::fault_in;
 
 /// A value, and the SQL type that it is cast to. With no type, it takes that of what it is compared with.
 #[derive(Clone)]
@@ -38,23 +38,11 @@ impl Parameter {
     }
 }
 
-/// Names a selected parameter's column after it, and not after its value. Stops at an expression that is too deep.
-struct Prepare {
-    depth: usize,
-}
+/// Names a selected parameter's column after it, and not after its value.
+struct NameParameters;
 
-impl VisitorMut for Prepare {
+impl VisitorMut for NameParameters {
     type Break = ();
-
-    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<()> {
-        self.depth += 1;
-        if self.depth > MAX_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<()> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
         for item in &mut select.projection {
@@ -70,7 +58,8 @@ impl VisitorMut for Prepare {
     }
 }
 
-pub fn parse(sql: &str, parameters: &Parameters) -> Result<Statement> {
+/// `aggregates` says whether a function of that name is one.
+pub fn parse(sql: &str, parameters: &Parameters, aggregates: &dyn Fn(&str) -> bool) -> Result<Statement> {
     let mut statements = Parser::parse_sql(&GenericDialect, sql)?;
     let (Some(mut statement), None) = (statements.pop(), statements.pop()) else {
         return plan_err!("give exactly one SQL statement");
@@ -81,11 +70,12 @@ pub fn parse(sql: &str, parameters: &Parameters) -> Result<Statement> {
     ) {
         return plan_err!("only SELECT, EXPLAIN and DESCRIBE can run; with no SQL, `query` lists the tables");
     }
-    if statement.visit(&mut Prepare { depth: 0 }).is_break() {
-        // Dropping it would recurse as deep.
+    if let Some(fault) = fault_in(&statement, aggregates) {
+        // It may be too deep to drop.
         std::mem::forget(statement);
-        return plan_err!("an expression has over {MAX_DEPTH} terms or levels; use IN for a list of values");
+        return plan_err!("{fault}");
     }
+    let _ = statement.visit(&mut NameParameters);
     let bound = visit_expressions_mut(&mut statement, |node| {
         let Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = node else {
             return ControlFlow::Continue(());

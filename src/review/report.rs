@@ -54,7 +54,19 @@ fn columns(schema: &str, fields: &[Field]) -> Vec<Column> {
     let column = |field: &Field| {
         let Field { name, required, personal, pseudonym, proposed, not_secret, why, .. } = field.clone();
         let (schema, from, values) = (schema.to_owned(), field.from.to_string(), field.values());
-        Column { schema, name, from, values, bits: bits(field), required, personal, pseudonym, proposed, not_secret, why }
+        Column {
+            schema,
+            name,
+            from,
+            values,
+            bits: bits(field),
+            required,
+            personal,
+            pseudonym,
+            proposed,
+            not_secret,
+            why,
+        }
     };
     widest_first(fields.iter().map(column).collect())
 }

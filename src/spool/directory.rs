@@ -1,8 +1,9 @@
 //! The state directory: one process at a time, and a fresh start if what is in it is damaged.
 
 use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use redb::backends::FileBackend;
 
@@ -15,6 +16,13 @@ const MARKER: &str = "spool.exists";
 /// Exists from when damage is found until its gap has been committed.
 const DAMAGE: &str = "damage.unreported";
 
+/// Space that is kept free for the spool. It is given up at each start, so that a disk that has filled still has room to
+/// note what has been uploaded.
+const RESERVE: &str = "spool.reserve";
+const RESERVE_BYTES: u64 = 4 << 20;
+/// A process that has been killed holds its lock a moment longer.
+const LOCK_WAIT: Duration = Duration::from_secs(2);
+
 pub struct StateDirectory {
     path: PathBuf,
     /// Holds the lock.
@@ -26,14 +34,20 @@ impl StateDirectory {
         let at = |error| SpoolError::Disk(format!("{}: {error}", path.display()));
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at)?;
         let lock = File::open(path).map_err(at)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), folder: lock }),
-            Err(TryLockError::WouldBlock) => Err(SpoolError::InUse(path.to_owned())),
-            Err(TryLockError::Error(error)) => Err(at(error)),
+        let began = Instant::now();
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Self { path: path.to_owned(), folder: lock }),
+                Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_WAIT => std::thread::sleep(LOCK_WAIT / 100),
+                Err(TryLockError::WouldBlock) => return Err(SpoolError::InUse(path.to_owned())),
+                Err(TryLockError::Error(error)) => return Err(at(error)),
+            }
         }
     }
 
     pub fn open_spool(&self) -> Result<Spool> {
+        // If it can't be removed, the spool's own error will say more.
+        let _ = std::fs::remove_file(self.path.join(RESERVE));
         let path = self.path.join(SPOOL);
         let is_lost = self.path.join(MARKER).exists() && !path.metadata().is_ok_and(|about| about.len() > 0);
         let opened = match path.exists() {
@@ -46,10 +60,36 @@ impl StateDirectory {
             Err(SpoolError::Damaged) => self.set_aside(SPOOL).and_then(|()| self.create_spool()),
             other => other,
         };
-        spool.and_then(|spool| self.touch(MARKER).map(|()| spool)).map_err(|error| match error {
+        let ready = spool.and_then(|mut spool| {
+            self.touch(MARKER)?;
+            spool.folder = Some(File::open(&self.path)?);
+            Ok(spool)
+        });
+        ready.map_err(|error| match error {
             SpoolError::Disk(cause) => SpoolError::Disk(format!("{}: {cause}", self.path.display())),
             other => other,
         })
+    }
+
+    pub fn has_spool(path: &Path) -> bool {
+        path.join(SPOOL).exists()
+    }
+
+    /// Takes no more than an eighth of what is free. Where even that fails, the agent runs without.
+    pub fn reserve_space(&self, spool: &Spool) {
+        let bytes = RESERVE_BYTES.min(spool.free_bytes() / 8);
+        let reserved = File::create(self.path.join(RESERVE))
+            .and_then(|file| Ok(rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, bytes)?));
+        if let Err(error) = reserved {
+            tracing::debug!(%error, "could not reserve space for the spool");
+        }
+    }
+
+    /// Differs between this folder and a copy of it.
+    pub fn identity(&self) -> Result<String> {
+        let about = self.folder.metadata()?;
+        let born = about.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+        Ok(format!("{} {}", about.ino(), born.unwrap_or_default().as_nanos()))
     }
 
     /// A crash halfway must not leave a file that looks damaged.

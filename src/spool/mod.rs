@@ -3,6 +3,7 @@
 //! Every change is one transaction, so after a crash a line is either unread or has its row here.
 
 mod directory;
+mod imports;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +12,6 @@ use arrow_array::RecordBatch;
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use bytes::Bytes;
-use jiff::Timestamp;
 use jiff::civil::Date;
 use redb::{
     Database, Durability, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction,
@@ -20,19 +20,21 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::directory::StateDirectory;
+pub use self::imports::Import;
 use crate::admit::Batch;
 use crate::archive::chain::{Chain, Link, Parcel};
 use crate::archive::encode::{self, Sealed};
 use crate::archive::manifest::Report;
 use crate::digest::Digest;
-use crate::policy::Policy;
+use crate::policy::signers::Approval;
+use crate::policy::{Policy, Settings};
 use crate::provenance::Position;
 
 const FORMAT: u32 = 1;
 /// redb gives a large value a power-of-two number of pages, so long ones are cut to just under such a size.
 const CHUNK: usize = (64 << 10) - 256;
 
-/// JSON, under the keys `format`, `chain`, `link`, `period`, `policy/DIGEST` and `import/ID`.
+/// JSON, under the keys `format`, `chain`, `link`, `period`, `last_good` and `policy/DIGEST`, and those of `imports`.
 const FACTS: TableDefinition<&str, &[u8]> = TableDefinition::new("facts");
 /// A [`Position`] as JSON, by its origin as JSON.
 const POSITIONS: TableDefinition<&str, &[u8]> = TableDefinition::new("positions");
@@ -88,8 +90,18 @@ pub struct Period {
     pub is_closed: bool,
 }
 
+/// What an agent last ran under. It goes on under that if it is restarted while the policy on disk is refused.
+#[derive(Serialize, Deserialize)]
+pub struct LastGood {
+    pub policy: Digest,
+    pub approval: Option<Approval>,
+    pub settings: Settings,
+}
+
 pub struct Spool {
     database: Database,
+    /// The folder that it lies in, if it is on a disk.
+    folder: Option<std::fs::File>,
     /// Bytes in `ROWS`, and in `OUTBOX` and `BLOBS`.
     unsealed: AtomicU64,
     sealed: AtomicU64,
@@ -135,7 +147,7 @@ impl Spool {
         }
         transaction.commit()?;
         let [unsealed, sealed, next_row, next_parcel] = [unsealed, sealed, next_row, next_parcel].map(AtomicU64::new);
-        Ok(Self { database, unsealed, sealed, next_row, next_parcel })
+        Ok(Self { database, folder: None, unsealed, sealed, next_row, next_parcel })
     }
 
     pub fn unsealed_bytes(&self) -> u64 {
@@ -144,6 +156,12 @@ impl Spool {
 
     pub fn outbox_bytes(&self) -> u64 {
         self.sealed.load(Ordering::Relaxed)
+    }
+
+    /// What is left on its disk, as far as can be told.
+    pub fn free_bytes(&self) -> u64 {
+        let disk = self.folder.as_ref().and_then(|folder| rustix::fs::fstatvfs(folder).ok());
+        disk.filter(|disk| disk.f_blocks > 0).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     fn fact<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
@@ -162,9 +180,8 @@ impl Spool {
         self.fact(&format!("policy/{digest}"))?.ok_or(SpoolError::Damaged)
     }
 
-    /// When an earlier import with this identity expires.
-    pub fn import_expiry(&self, id: &str) -> Result<Option<Timestamp>> {
-        self.fact(id)
+    pub fn last_good(&self) -> Result<Option<LastGood>> {
+        Ok(self.fact("last_good")?.flatten())
     }
 
     pub fn positions(&self) -> Result<Vec<Position>> {
@@ -256,11 +273,9 @@ impl Change<'_> {
         self.set("chain", chain)
     }
 
-    /// Also forgets the imports that have expired by `now`.
-    pub fn add_import(&mut self, id: &str, expires: Timestamp, now: Timestamp) -> Result<()> {
-        let is_kept = |_: &str, json: &[u8]| from_json(json).is_ok_and(|expires: Timestamp| expires > now);
-        self.transaction.open_table(FACTS)?.retain_in("import/".."import0", is_kept)?;
-        self.set(id, &expires)
+    pub fn set_last_good(&mut self, last_good: &LastGood) -> Result<()> {
+        // A path that is not UTF-8 has no JSON form. An earlier policy must not stand in for this one then.
+        self.set("last_good", &serde_json::to_value(last_good).ok())
     }
 
     pub fn set_positions(&mut self, positions: &[Position]) -> Result<()> {

@@ -253,10 +253,10 @@ impl Store for Gcs {
         self.send("delete a version", self.at(Method::DELETE, version), Some(StatusCode::NOT_FOUND)).await.map(drop)
     }
 
-    async fn hold(&self, version: &Version, is_on: bool) -> Result<bool> {
+    async fn hold(&self, version: &Version, is_on: bool) -> Result<()> {
         // An event-based hold would start the bucket's retention period afresh on its release.
         let request = self.at(Method::PATCH, version).json(&json!({"temporaryHold": is_on}));
-        self.send("change a hold", request, None).await.map(|_| true)
+        self.send("change a hold", request, None).await.map(drop)
     }
 
     async fn hazards(&self) -> Result<Vec<Hazard>> {

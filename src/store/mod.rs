@@ -108,9 +108,9 @@ pub trait Store: Send + Sync {
     /// Succeeds if it is already gone.
     async fn delete(&self, version: &Version) -> Result<()>;
 
-    /// Sets or clears the store's own legal hold. False if the store has none.
-    async fn hold(&self, _version: &Version, _is_on: bool) -> Result<bool> {
-        Ok(false)
+    /// Sets or clears the store's own legal hold. A directory has none, and a bucket that refuses one fails.
+    async fn hold(&self, _version: &Version, _is_on: bool) -> Result<()> {
+        Ok(())
     }
 
     async fn hazards(&self) -> Result<Vec<Hazard>> {

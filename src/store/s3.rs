@@ -222,16 +222,14 @@ impl Store for S3 {
         at!(self.delete_object, version).send().await.map(drop).map_err(|error| self.failure("delete a version", error))
     }
 
-    async fn hold(&self, version: &Version, is_on: bool) -> Result<bool> {
+    async fn hold(&self, version: &Version, is_on: bool) -> Result<()> {
         let state = if is_on { ObjectLockLegalHoldStatus::On } else { ObjectLockLegalHoldStatus::Off };
         match at!(self.put_object_legal_hold, version)
             .legal_hold(ObjectLockLegalHold::builder().status(state).build())
             .send()
             .await
         {
-            Ok(_) => Ok(true),
-            // What a bucket without Object Lock answers.
-            Err(error) if error.code() == Some("InvalidRequest") => Ok(false),
+            Ok(_) => Ok(()),
             Err(error) => Err(self.failure("change a legal hold", error)),
         }
     }

@@ -82,17 +82,20 @@ impl Bindings {
         !self.pods.is_empty()
     }
 
-    /// Whether any of a container's logs, or a followed file, is there.
+    /// Whether any of a container's logs, a pod's folder or a followed file may be there.
     pub(super) fn exists(&self, origin: &Origin) -> bool {
         match origin {
-            Origin::Pod { namespace, pod, uid, container: Some(container) } => self
-                .pod_logs
-                .join(format!("{namespace}_{pod}_{uid}"))
-                .join(container)
-                .read_dir()
-                .is_ok_and(|mut files| files.next().is_some()),
-            Origin::File { path } => std::path::Path::new(path).exists(),
-            _ => false,
+            Origin::Pod { namespace, pod, uid, container } => {
+                let folder = self.pod_logs.join(format!("{namespace}_{pod}_{uid}"));
+                match folder.join(container.as_deref().unwrap_or_default()).read_dir() {
+                    Ok(mut entries) => container.is_none() || entries.next().is_some(),
+                    Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+                }
+            }
+            Origin::File { .. } => {
+                self.files.iter().any(|file| file.origin == *origin && file.path.try_exists().unwrap_or(true))
+            }
+            Origin::Node | Origin::Import { .. } => false,
         }
     }
 }

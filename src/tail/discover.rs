@@ -8,8 +8,8 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::binding::Bindings;
-use super::found::{self, Found, Name};
-use super::notify::{Change, Notify};
+use super::found::{self, EmptyFolder, Found, Name};
+use super::notify::{Change, Holds, Notify};
 use crate::provenance::{GapReason, Origin};
 
 pub enum Sighting {
@@ -17,6 +17,13 @@ pub enum Sighting {
     Files(Origin, Vec<Found>),
     /// It is there, but can't be listed or opened.
     Blind(Origin),
+    /// A pod's or container's folder that has had nothing in it since it was first seen. Its log may be about to be
+    /// made, or may have been deleted: the kubelet deletes a pod's files at once, and its folders up to a minute later.
+    Empty(Origin, EmptyFolder),
+    /// The root, or a pod's folder, is no longer blind or empty.
+    Listed(Origin),
+    /// The runtime has closed the container's live log.
+    Closed(Origin),
     Gone(Origin),
     /// Something came and went before it could be opened.
     Missed(Origin, GapReason),
@@ -38,6 +45,8 @@ struct Seen {
     /// `None` until it has been listed and opened.
     names: Option<Vec<Name>>,
     is_blind: bool,
+    /// The inodes that were listed while it was blind. `None` if it could not even be listed.
+    unopened: Option<Vec<u64>>,
     /// Restart counts and stamps whose deletion is no loss, because they were opened.
     opened: IndexSet<(u32, Option<String>)>,
 }
@@ -52,6 +61,13 @@ impl Seen {
     }
 }
 
+/// Why the root, or a pod's folder, shows no container.
+#[derive(Clone, Copy, PartialEq)]
+enum Obstacle {
+    Blind,
+    Empty,
+}
+
 pub struct Discovery {
     bindings: Arc<Bindings>,
     pub(super) notify: Notify,
@@ -60,6 +76,8 @@ pub struct Discovery {
     /// Spots that no watch covers in full, and must be polled.
     unwatched: BTreeSet<Spot>,
     seen: BTreeMap<Spot, BTreeMap<Origin, Seen>>,
+    /// Those that have been reported and not yet lifted.
+    obstacles: BTreeMap<Spot, Obstacle>,
     sightings: Vec<Sighting>,
     /// Why something could not be read, by path.
     pub faults: BTreeMap<PathBuf, io::Error>,
@@ -80,6 +98,7 @@ impl Discovery {
             watches: HashMap::new(),
             unwatched: BTreeSet::new(),
             seen: BTreeMap::new(),
+            obstacles: BTreeMap::new(),
             sightings: Vec::new(),
             faults: BTreeMap::new(),
         }
@@ -89,6 +108,7 @@ impl Discovery {
     pub fn rebind(&mut self, bindings: Arc<Bindings>) {
         self.bindings = bindings;
         self.seen.clear();
+        self.obstacles.clear();
         self.unwatched.clear();
         self.faults.clear();
         self.watches.clear();
@@ -119,6 +139,8 @@ impl Discovery {
 
     fn look(&mut self, mut spots: BTreeSet<Spot>) -> Vec<Sighting> {
         let (mut created, mut deleted) = (Vec::new(), Vec::new());
+        let mut created_files = BTreeMap::new();
+        let mut closed = BTreeSet::new();
         for change in self.notify.changes() {
             match change {
                 Change::Overflow => {
@@ -126,6 +148,7 @@ impl Discovery {
                     spots.extend(self.watches.values().flatten().map(|(spot, _)| spot.clone()));
                 }
                 Change::Ended(watch) => spots.extend(self.watches.remove(&watch).into_iter().flatten().map(|w| w.0)),
+                Change::Closed { watch, name } => closed.extend(self.containers_closed_by(watch, &name)),
                 Change::Entry { watch, name, is_new, is_folder, is_deleted } => {
                     let is_new_folder = is_new && is_folder;
                     for (spot, container) in self.watches.get(&watch).into_iter().flatten() {
@@ -152,6 +175,10 @@ impl Discovery {
                             }
                             (Spot::Pod(pod), Some(container)) if is_deleted => {
                                 deleted.push((pod.clone(), container.clone(), name.clone()));
+                                spot.clone()
+                            }
+                            (Spot::File(index), _) if is_new && self.bindings.files[*index].path.ends_with(&name) => {
+                                created_files.insert(*index, self.followed_names(*index).to_vec());
                                 spot.clone()
                             }
                             _ => spot.clone(),
@@ -181,7 +208,33 @@ impl Discovery {
             let missed = origin.filter(|_| !self.knows(&pod, container.as_deref()));
             self.sightings.extend(missed.map(|origin| Sighting::Missed(origin, GapReason::DeletedUnread)));
         }
+        for (index, before) in created_files {
+            // One that can't be opened has been reported as that.
+            let is_blind = self.faults.contains_key(&self.bindings.files[index].path);
+            if !is_blind && self.followed_names(index).iter().all(|name| !name.is_live && before.contains(name)) {
+                let origin = self.bindings.files[index].origin.clone();
+                self.sightings.push(Sighting::Missed(origin, GapReason::DeletedUnread));
+            }
+        }
+        self.sightings.extend(closed.into_iter().map(Sighting::Closed));
         std::mem::take(&mut self.sightings)
+    }
+
+    /// A rotated file is closed under its new name, and that ends nothing.
+    fn containers_closed_by(&self, watch: i32, name: &str) -> Vec<Origin> {
+        let is_live = matches!(found::parse_name(name), Some((_, None)));
+        let places = self.watches.get(&watch).into_iter().flatten().filter(|_| is_live);
+        let origin = |(spot, container): &(Spot, Option<String>)| match spot {
+            Spot::Pod(pod) => pod_origin(pod, Some(container.as_deref()?)),
+            Spot::Root | Spot::File(_) => None,
+        };
+        places.filter_map(origin).collect()
+    }
+
+    /// As they were last opened.
+    fn followed_names(&self, index: usize) -> &[Name] {
+        let seen = self.seen.get(&Spot::File(index)).and_then(|one| one.values().next());
+        seen.and_then(|seen| seen.names.as_deref()).unwrap_or_default()
     }
 
     fn knows(&self, pod: &str, container: Option<&str>) -> bool {
@@ -197,8 +250,8 @@ impl Discovery {
         Some(seen.opened.contains(&(restart, stamp.map(str::to_owned))))
     }
 
-    fn watch(&mut self, folder: &Path, spot: &Spot, container: Option<&str>, holds_logs: bool) {
-        match self.notify.watch(folder, holds_logs) {
+    fn watch(&mut self, folder: &Path, spot: &Spot, container: Option<&str>, holds: Holds) {
+        match self.notify.watch(folder, holds) {
             Some(watch) => _ = self.watches.entry(watch).or_default().insert((spot.clone(), container.map(Into::into))),
             None => drop(self.unwatched.insert(spot.clone())),
         }
@@ -223,53 +276,91 @@ impl Discovery {
     }
 
     fn entries(&mut self, folder: &Path, spot: &Spot) -> Result<Option<Vec<String>>, ()> {
-        self.watch(folder, spot, None, false);
+        self.watch(folder, spot, None, Holds::Folders);
         let name = |entry: io::Result<std::fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
         self.attempt(folder, spot, std::fs::read_dir(folder).and_then(|entries| entries.map(name).collect()))
     }
 
+    /// Reports a change in what keeps the root or a pod's folder from showing containers.
+    fn set_obstacle(&mut self, spot: &Spot, origin: Origin, folder: &Path, obstacle: Option<Obstacle>) {
+        let before = match obstacle {
+            Some(obstacle) => self.obstacles.insert(spot.clone(), obstacle),
+            None => self.obstacles.remove(spot),
+        };
+        if before != obstacle {
+            self.sightings.push(match obstacle {
+                Some(Obstacle::Blind) => Sighting::Blind(origin),
+                Some(Obstacle::Empty) => Sighting::Empty(origin, found::examine_empty(folder)),
+                None => Sighting::Listed(origin),
+            });
+        }
+    }
+
     /// The pods that are there, and those that were.
     fn list_root(&mut self) -> Vec<Spot> {
-        let pods = self.entries(&self.bindings.pod_logs.clone(), &Spot::Root).ok().flatten().unwrap_or_default();
+        let root = self.bindings.pod_logs.clone();
+        let entries = self.entries(&root, &Spot::Root);
+        self.set_obstacle(&Spot::Root, Origin::Node, &root, entries.is_err().then_some(Obstacle::Blind));
         let known = self.seen.keys().filter(|spot| matches!(spot, Spot::Pod(_))).cloned();
-        pods.into_iter().map(Spot::Pod).chain(known).collect()
+        entries.ok().flatten().into_iter().flatten().map(Spot::Pod).chain(known).collect()
     }
 
     fn list_pod(&mut self, pod: &str) {
-        if pod_origin(pod, None).and_then(|origin| self.bindings.of(&origin)).is_none() {
-            return;
-        }
-        let (spot, folder) = (Spot::Pod(pod.to_owned()), self.bindings.pod_logs.join(pod));
-        let Ok(entries) = self.entries(&folder, &spot) else {
-            self.seen.entry(spot).or_default();
-            return;
+        let Some(whole_pod) = pod_origin(pod, None).filter(|origin| self.bindings.of(origin).is_some()) else { return };
+        let spot = Spot::Pod(pod.to_owned());
+        let folder = self.bindings.pod_logs.join(pod);
+        let containers = match self.entries(&folder, &spot) {
+            Ok(Some(containers)) => containers,
+            Ok(None) => return self.forget_pod(&spot, whole_pod),
+            Err(()) => {
+                self.set_obstacle(&spot, whole_pod, &folder, Some(Obstacle::Blind));
+                self.seen.entry(spot).or_default();
+                return;
+            }
         };
+
+        let has_shown_containers = self.seen.contains_key(&spot) && !self.obstacles.contains_key(&spot);
+        let obstacle = (containers.is_empty() && !has_shown_containers).then_some(Obstacle::Empty);
+        self.set_obstacle(&spot, whole_pod, &folder, obstacle);
+
         let mut before = self.seen.remove(&spot).unwrap_or_default();
-        let mut containers = BTreeMap::new();
-        for container in entries.iter().flatten() {
-            let origin = pod_origin(pod, Some(container)).filter(|origin| self.bindings.of(origin).is_some());
-            let (Some(origin), folder) = (origin, folder.join(container)) else { continue };
-            let mut seen = before.get_mut(&origin).map(std::mem::take).unwrap_or_default();
-            self.watch(&folder, &spot, Some(container), true);
+        let mut now = BTreeMap::new();
+        for container in &containers {
+            let Some(origin) = pod_origin(pod, Some(container)) else { continue };
+            if self.bindings.of(&origin).is_none() {
+                continue;
+            }
+            let folder = folder.join(container);
+            let is_known = before.contains_key(&origin);
+            let mut seen = before.remove(&origin).unwrap_or_default();
+            self.watch(&folder, &spot, Some(container), Holds::ContainerLogs);
             if self.list_origin(&origin, &folder, &spot, &mut seen, || found::list_container(&folder)) {
-                before.remove(&origin);
-                containers.insert(origin, seen);
+                now.insert(origin, seen);
+            } else if is_known {
+                self.sightings.push(Sighting::Gone(origin));
             }
         }
         self.sightings.extend(before.into_keys().map(Sighting::Gone));
-        match entries {
-            Some(_) => drop(self.seen.insert(spot, containers)),
-            None => drop(self.unwatched.remove(&spot)),
+        self.seen.insert(spot, now);
+    }
+
+    fn forget_pod(&mut self, spot: &Spot, whole_pod: Origin) {
+        let containers = self.seen.remove(spot).unwrap_or_default();
+        self.sightings.extend(containers.into_keys().map(Sighting::Gone));
+        if self.obstacles.remove(spot).is_some() {
+            self.sightings.push(Sighting::Gone(whole_pod));
         }
+        self.unwatched.remove(spot);
     }
 
     fn list_file(&mut self, index: usize) {
-        let (bindings, spot) = (self.bindings.clone(), Spot::File(index));
+        let bindings = self.bindings.clone();
         let followed = &bindings.files[index];
+        let spot = Spot::File(index);
         let mut seen = self.seen.remove(&spot).and_then(|mut one| one.remove(&followed.origin)).unwrap_or_default();
         let folder = found::folder_of(&followed.path);
-        self.watch(folder, &spot, None, true);
-        if folder.exists() {
+        self.watch(folder, &spot, None, Holds::Logs);
+        if seen.is_blind || folder.try_exists().unwrap_or(true) {
             self.list_origin(&followed.origin, &followed.path, &spot, &mut seen, || found::list_followed(followed));
         }
         self.seen.insert(spot, BTreeMap::from([(followed.origin.clone(), seen)]));
@@ -284,39 +375,71 @@ impl Discovery {
         seen: &mut Seen,
         list: impl Fn() -> io::Result<Vec<Name>>,
     ) -> bool {
-        let outcome = list().and_then(|mut names| {
-            let elsewhere: BTreeSet<_> = names.iter().map(|name| found::folder_of(&name.path)).collect();
-            elsewhere
-                .into_iter()
-                .filter(|folder| *folder != path)
-                .for_each(|folder| self.watch(folder, spot, None, true));
-            let is_same = seen.names.as_ref() == Some(&names) && !seen.is_blind;
-            Ok(if is_same { None } else { Some((found::open_all(&mut names, &list)?, names)) })
-        });
-        match self.attempt(path, spot, outcome) {
-            Ok(None) => return false,
-            Ok(Some(None)) => {
-                seen.names.clone().into_iter().flatten().for_each(|name| seen.open_name((name.restart, name.stamp)))
+        let listed = list();
+        if let Ok(names) = &listed {
+            let folders: BTreeSet<_> = names.iter().map(|name| found::folder_of(&name.path)).collect();
+            for elsewhere in folders.into_iter().filter(|folder| *folder != path) {
+                self.watch(elsewhere, spot, None, Holds::Logs);
             }
-            Ok(Some(Some((files, names)))) => {
-                (seen.names, seen.is_blind) = (Some(names), false);
-                for file in &files {
-                    seen.open_name((file.name.restart, file.name.stamp.clone()));
+            if seen.names.as_ref() == Some(names) && !seen.is_blind && !names.is_empty() {
+                for name in names {
+                    seen.open_name((name.restart, name.stamp.clone()));
                 }
-                // The kubelet deletes a pod's files at once, and its folders up to a minute later.
-                let has_ended = files.is_empty() && matches!(origin, Origin::Pod { .. });
-                self.sightings.push(if has_ended {
-                    Sighting::Gone(origin.clone())
-                } else {
-                    Sighting::Files(origin.clone(), files)
-                });
+                return true;
             }
+        }
+
+        let is_container = matches!(origin, Origin::Pod { .. });
+        let inodes: Option<Vec<u64>> = listed.as_ref().ok().map(|names| names.iter().map(|name| name.inode).collect());
+        let opened = listed.and_then(|mut names| {
+            let files = found::open_all(&mut names, &list)?;
+            // Docker leaves its link behind for a while, so one that was followed to its end blocks nothing.
+            if files.is_empty() && seen.opened.is_empty() && found::is_blocked(path, is_container) {
+                return Err(io::Error::other(
+                    "its log is not a file; if it is a link, mount the folder that it leads to",
+                ));
+            }
+            Ok((files, names))
+        });
+        match self.attempt(path, spot, opened) {
+            Ok(None) => return false,
+            Ok(Some((files, names))) => self.report_files(origin, path, seen, files, names),
             Err(()) if seen.is_blind => {}
             Err(()) => {
                 seen.is_blind = true;
+                seen.unopened = inodes;
                 self.sightings.push(Sighting::Blind(origin.clone()));
             }
         }
         true
+    }
+
+    fn report_files(&mut self, origin: &Origin, path: &Path, seen: &mut Seen, files: Vec<Found>, names: Vec<Name>) {
+        let is_container = matches!(origin, Origin::Pod { .. });
+        let was_blind = std::mem::take(&mut seen.is_blind);
+        // A container's files are missed by their names, and a followed path's names say nothing.
+        let has_lost_a_file = match &seen.unopened {
+            Some(inodes) => inodes.iter().any(|inode| names.iter().all(|name| name.inode != *inode)),
+            None => names.is_empty(),
+        };
+        if was_blind && !is_container && has_lost_a_file {
+            self.sightings.push(Sighting::Missed(origin.clone(), GapReason::DeletedUnread));
+        }
+
+        let was_empty = seen.names.replace(names).is_some_and(|before| before.is_empty());
+        if files.is_empty() && was_empty && !was_blind {
+            return;
+        }
+        let has_had_a_log = !seen.opened.is_empty();
+        for file in &files {
+            seen.open_name((file.name.restart, file.name.stamp.clone()));
+        }
+        self.sightings.push(if !is_container || !files.is_empty() {
+            Sighting::Files(origin.clone(), files)
+        } else if has_had_a_log || was_blind {
+            Sighting::Gone(origin.clone())
+        } else {
+            Sighting::Empty(origin.clone(), found::examine_empty(path))
+        });
     }
 }

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::binding::Binding;
-use super::found::Found;
+use super::found::{Found, Inode};
 use super::log::Log;
-use super::read::{Pass, Reader};
+use super::read::{Ending, Pass, Reader};
 use crate::clock::Now;
 use crate::provenance::{GapReason, Tally};
 
@@ -27,6 +27,21 @@ pub(super) struct Cursor {
     pub last_restart: Option<u32>,
     /// Since when it has been neither bound nor there. The position is kept for a while, in case it comes back.
     pub idle_since: Option<Timestamp>,
+    /// For a followed path, the file that was being written at the last listing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live: Option<Inode>,
+    /// For a followed path, the logs that have vanished most recently, in case they or their copies turn up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub past: Vec<Log>,
+    /// Its folder is empty, and all that it held is accounted for. That is remembered until the pod's folder goes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_ended: bool,
+}
+
+impl Cursor {
+    pub fn is_worth_keeping(&self) -> bool {
+        !self.logs.is_empty() || !self.past.is_empty() || self.live.is_some() || self.has_ended
+    }
 }
 
 /// The least urgent first.
@@ -44,6 +59,8 @@ pub(super) struct Round<'a> {
     pub now: Now,
     /// How long a runtime may go on writing to a file after it has begun the next.
     pub grace: Duration,
+    /// Whether this is the last look at each file.
+    pub is_draining: bool,
     pub decoders: &'a AtomicUsize,
 }
 
@@ -55,7 +72,12 @@ pub(super) struct Follower {
     pub waiting: Vec<Found>,
     pub listed_at: Option<Instant>,
     pub gone_since: Option<Instant>,
-    pub is_blind: bool,
+    /// For a folder that was empty when it was found. If it goes before this time, it was that of a deleted pod.
+    pub awaited_until: Option<Instant>,
+    /// For a followed path, whether the last two listings had the same live file. Only copying can rotate it then.
+    pub kept_its_live_file: bool,
+    /// Its container has ended, and the agent has not been told yet.
+    pub is_ending: bool,
     /// Whether the last manifest listed it as open.
     pub was_open: bool,
     /// Whether it differs from what the spool holds.
@@ -77,7 +99,9 @@ impl Follower {
             waiting: Vec::new(),
             listed_at: None,
             gone_since: None,
-            is_blind: false,
+            awaited_until: None,
+            kept_its_live_file: false,
+            is_ending: false,
             is_dirty: false,
             progress: Progress::CaughtUp,
             limit: None,
@@ -95,7 +119,7 @@ impl Follower {
             let is_closed = self.gone_since.is_some() || Some(file.name.restart) < self.cursor.last_restart;
             match file.about() {
                 Ok(about) if about.len() > 0 && (!file.name.is_gz || file.name.stamp.is_some()) => {
-                    self.place(file, round.now)
+                    self.place(file, reader, round.now)
                 }
                 Ok(about) if about.nlink() > 0 || (file.name.is_live && !is_closed) => self.waiting.push(file),
                 _ => {}
@@ -111,7 +135,14 @@ impl Follower {
                 false => self.progress = Progress::Waiting,
             }
         }
+        if self.awaited_until.is_some_and(|until| round.now.steady >= until) {
+            self.end();
+        }
         let read = TURN_BYTES - budget;
+        // A followed file's lines have no time of their own, so it has been read up to the present or not at all.
+        if read > 0 && !self.is_framed() && self.progress == Progress::CaughtUp {
+            self.tally.read_to = Some(round.now.wall);
+        }
         self.is_dirty |= read > 0;
         self.owed = read.div_ceil(1024) as u32;
         read
@@ -119,7 +150,7 @@ impl Follower {
 
     /// A followed path that never held a file has lost nothing by being absent.
     pub fn may_have_grown(&self) -> bool {
-        self.is_framed() || self.cursor.last_restart.is_some()
+        self.is_framed() || self.cursor.last_restart.is_some() || self.tally.unreadable
     }
 
     fn settle_debt(&mut self) -> bool {
@@ -187,11 +218,10 @@ impl Follower {
             if log.read_size == Some(about.len()) && !is_final {
                 return Ok(false);
             }
-            if about.len() < log.offset || !log.mark.follow(file) {
+            if !log.is_intact() {
                 // A copy that is shorter than what was read has nothing new, and its gap is on record.
-                if !log.is_settled || file.name.is_live {
+                if !log.is_settled || log.is_live() {
                     self.note_truncation(index, reader, round.now);
-                    self.is_dirty = true;
                     return Err(Progress::Behind);
                 }
                 return Ok(is_final);
@@ -200,7 +230,14 @@ impl Follower {
         if *budget == 0 {
             return Err(Progress::Behind);
         }
-        let outcome = self.pass(index, reader, round).read(about.len(), is_final, budget);
+        let ending = if is_final {
+            Ending::Final
+        } else if round.is_draining {
+            Ending::LastLook
+        } else {
+            Ending::Open
+        };
+        let outcome = self.pass(index, reader, round).read(about.len(), ending, budget);
         let log = &mut self.cursor.logs[index];
         match outcome {
             Ok(true) => log.read_size = Some(about.len()),
@@ -236,15 +273,43 @@ impl Follower {
         }
     }
 
-    fn end(&mut self) {
-        (self.cursor, self.binding, self.gone_since) = (Cursor::default(), None, None);
+    /// What is open is still read. What could never be opened is lost.
+    pub fn note_gone(&mut self, reader: &mut Reader, now: Now) {
+        self.gone_since = Some(now.steady);
+        self.progress = Progress::Behind;
+        self.is_ending = true;
+        let was_awaited = self.awaited_until.take().is_some();
+        let was_unreadable = std::mem::take(&mut self.tally.unreadable);
+        // Discovery may just have reported the same loss, by the name of a file.
+        let is_recorded = self.tally.gaps.last().is_some_and(|gap| gap.to >= now.wall);
+        if (was_unreadable || was_awaited) && !is_recorded {
+            reader.gap(&mut self.tally, None, GapReason::DeletedUnread, now.wall);
+            self.is_dirty = true;
+        }
+    }
+
+    pub fn end(&mut self) {
+        self.cursor = Cursor { has_ended: self.is_framed(), ..Cursor::default() };
+        self.binding = None;
+        self.gone_since = None;
+        self.awaited_until = None;
         self.waiting.clear();
-        (self.tally.open, self.is_dirty) = (false, true);
+        self.close();
+    }
+
+    /// Reports it as a source that can print no more.
+    pub fn close(&mut self) {
+        self.tally.open = false;
+        self.tally.unreadable = false;
+        self.tally.unread = 0;
+        self.is_dirty = true;
     }
 
     /// Updates the tally's unread bytes, and returns the size of the deleted files that only the agent keeps on disk.
-    pub fn measure(&mut self) -> u64 {
-        let (mut unread, mut deleted) = (u64::from(self.is_blind), 0);
+    pub fn measure(&mut self, is_draining: bool) -> u64 {
+        // What can't be measured counts as one byte. An agent that stops won't learn what an empty folder held.
+        let mut unread = u64::from(self.tally.unreadable || (is_draining && self.awaited_until.is_some()));
+        let mut deleted = 0;
         let logs = self.cursor.logs.iter().filter_map(|log| Some((log.open.as_ref()?, Some(log))));
         for (file, log) in logs.chain(self.waiting.iter().map(|file| (file, None))) {
             let Ok(about) = file.about() else { continue };

@@ -21,7 +21,14 @@ const TRIES: usize = 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Inode {
     number: u64,
-    pub born: Option<SystemTime>,
+    born: Option<SystemTime>,
+}
+
+impl Inode {
+    /// False if the file system doesn't tell. Within one tick of its clock, it gives out numbers in order.
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        self.born.is_some() && (self.born, self.number) < (other.born, other.number)
+    }
 }
 
 /// A log file as its folder shows it. These sort oldest first, and a file before its compressed copy.
@@ -34,7 +41,7 @@ pub(super) struct Name {
     pub stamp: Option<String>,
     pub is_gz: bool,
     pub path: PathBuf,
-    inode: u64,
+    pub inode: u64,
 }
 
 pub struct Found {
@@ -48,6 +55,11 @@ impl Name {
         let (path, stamp) = (entry.path(), stamp.map(str::to_owned));
         let is_gz = rank.is_some() && path.extension() == Some("gz".as_ref());
         Self { restart, is_live: rank.is_none(), rank: rank.unwrap_or(0), stamp, is_gz, path, inode: entry.ino() }
+    }
+
+    /// The same for a rotated file and its compressed copy.
+    pub fn generation(&self) -> (i64, Option<&str>) {
+        (self.rank, self.stamp.as_deref())
     }
 }
 
@@ -73,6 +85,40 @@ pub(super) fn list_container(folder: &Path) -> io::Result<Vec<Name>> {
     }
     names.sort();
     Ok(names)
+}
+
+/// What a folder with no log in it tells of its past.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EmptyFolder {
+    /// Something was put into it, and has gone again.
+    Emptied,
+    /// It has not changed since it was made, as far as the file system's clock can tell.
+    Untouched,
+    /// The file system keeps no time of birth, or something is in the folder after all.
+    Unknown,
+}
+
+pub(super) fn examine_empty(folder: &Path) -> EmptyFolder {
+    // The times first, so that a log which is made meanwhile is not taken for one that has gone.
+    let times = folder.metadata().and_then(|about| Ok((about.created()?, about.modified()?)));
+    let is_empty = folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    match times {
+        Ok((born, changed)) if is_empty && born == changed => EmptyFolder::Untouched,
+        Ok(_) if is_empty => EmptyFolder::Emptied,
+        _ => EmptyFolder::Unknown,
+    }
+}
+
+/// Whether something that is no file has a live log's name, such as a link to a folder that is not mounted. `path` is
+/// a container's folder, or a followed file.
+pub(super) fn is_blocked(path: &Path, is_container: bool) -> bool {
+    if !is_container {
+        return path.metadata().is_ok_and(|about| !about.is_file());
+    }
+    path.read_dir().into_iter().flatten().flatten().any(|entry| {
+        let is_live = matches!(entry.file_name().to_str().and_then(parse_name), Some((_, None)));
+        is_live && !entry.path().is_file() && entry.file_type().is_ok_and(|kind| !kind.is_file())
+    })
 }
 
 /// Docker rotates the link's target itself, to `.1`, then `.2[.gz]`.

@@ -1,43 +1,129 @@
 //! Matches the files in a folder with the logs already known, and notices what has gone unread.
+//!
+//! A file is known by its inode while it is open, by the kubelet's stamp once it is rotated, and otherwise by how it
+//! starts. A followed file can also be copied and truncated, so a new file may be a copy of a log that is known.
 
+use jiff::Timestamp;
+
+use super::fingerprint::Head;
 use super::follow::Follower;
 use super::found::Found;
-use super::log::{Head, Log};
+use super::log::Log;
 use super::read::Reader;
-use crate::clock::Now;
+use crate::clock::{Now, is_plausible};
 use crate::provenance::{GapReason, Origin};
+
+/// How many of a followed path's vanished logs are remembered.
+const PAST_LOGS: usize = 16;
+
+/// What may have happened to a container's files before a listing.
+#[derive(Clone, Copy)]
+pub(super) enum Absence {
+    /// It was being watched, or was not bound. Nothing can have been missed.
+    None,
+    /// It has appeared under a running agent. `max_files` is the kubelet's.
+    Brief { max_files: usize },
+    /// The agent was down, or could not read it.
+    Long { max_files: usize },
+}
+
+impl Absence {
+    /// Whether the kubelet may have deleted a file from a container that has this many rotated ones.
+    fn may_hide_a_rotation(self, rotated: usize) -> bool {
+        // It deletes the oldest first and renames last, so in the middle of a rotation it has two files too few. A
+        // kubelet may also keep more files than the agent was told.
+        match self {
+            Self::None => false,
+            Self::Brief { max_files } => rotated > 0 && rotated + 2 >= max_files,
+            Self::Long { max_files } => rotated + 2 >= max_files,
+        }
+    }
+}
+
+/// A file and its compressed copy count once.
+fn rotated_files(files: &[Found]) -> usize {
+    let mut rotated: Vec<_> =
+        files.iter().filter(|file| !file.name.is_live).map(|file| file.name.generation()).collect();
+    rotated.dedup();
+    rotated.len()
+}
 
 impl Follower {
     pub(super) fn is_framed(&self) -> bool {
         matches!(self.tally.origin, Origin::Pod { .. })
     }
 
-    /// Takes in a full listing. `max_files` is the kubelet's, if files may have been rotated away unseen.
-    pub(super) fn take_listing(&mut self, files: Vec<Found>, max_files: Option<usize>, reader: &mut Reader, now: Now) {
-        let mut loss = self.check_restarts(&files, max_files);
+    /// Takes in a full listing.
+    pub(super) fn take_listing(&mut self, files: Vec<Found>, absence: Absence, reader: &mut Reader, now: Now) {
+        let is_first_listing = self.cursor.last_restart.is_none() && matches!(absence, Absence::None);
+        let mut loss = self.check_restarts(&files, absence);
+        let has_earlier_live_file = self.note_live_file(&files);
+        self.notice_truncations(reader, now);
         self.waiting.retain(|old| !files.iter().any(|file| file.inode == old.inode));
         // One that has grown and been compressed since it was opened must be known before its copy is met.
-        std::mem::take(&mut self.waiting).into_iter().for_each(|file| self.place(file, now));
-        self.cursor.logs.iter_mut().for_each(|log| log.is_listed = false);
+        for file in std::mem::take(&mut self.waiting) {
+            self.place(file, reader, now);
+        }
+
+        let known: Vec<String> = self.cursor.logs.iter().map(|log| log.id.clone()).collect();
+        self.match_files(files, reader, now);
+        let is_new = |log: &&Log| !known.contains(&log.id);
+        let first_new_line = self.cursor.logs.iter().filter(is_new).find_map(|log| log.mark.first);
+
+        // With none of the known files left, nothing shows how many came between them and the oldest that is there.
+        let has_known_log = self.cursor.logs.iter().any(|log| log.is_listed && !is_new(&log));
+        let is_anchored = is_first_listing || has_earlier_live_file || has_known_log;
+        if !self.is_framed() && !is_anchored && self.cursor.logs.iter().filter(is_new).any(|log| !log.is_live()) {
+            loss = loss.or(Some(GapReason::RotatedAway));
+        }
+
+        let unread = self.cursor.logs.iter().find(|log| log.is_lost() && !log.is_settled);
+        if let Some(reason) = unread.map(|_| GapReason::DeletedUnread).or(loss) {
+            // With several restarts, what was lost may be later than the first new file.
+            let is_end = |time: &Timestamp| self.has_one_restart() && is_plausible(*time, now.wall);
+            let to = first_new_line.filter(is_end).unwrap_or(now.wall);
+            reader.gap(&mut self.tally, unread.map(|log| (log.id.as_str(), log.offset)), reason, to);
+        }
+        self.drop_lost_logs();
+    }
+
+    /// Returns whether the file that was live at the last listing is still there, under any name.
+    fn note_live_file(&mut self, files: &[Found]) -> bool {
+        if self.is_framed() {
+            return false;
+        }
+        let live = files.iter().find(|file| file.name.is_live).map(|file| file.inode);
+        let earlier = std::mem::replace(&mut self.cursor.live, live);
+        self.kept_its_live_file = live.is_some() && live == earlier;
+        files.iter().any(|file| Some(file.inode) == earlier)
+    }
+
+    fn match_files(&mut self, files: Vec<Found>, reader: &mut Reader, now: Now) {
+        for log in &mut self.cursor.logs {
+            log.is_listed = false;
+        }
         let mut unknown = Vec::new();
         for file in std::mem::take(&mut self.waiting).into_iter().chain(files) {
             unknown.extend(self.recognise(file, reader, now));
         }
         unknown.sort_by(|a, b| a.name.cmp(&b.name));
-        let known = self.cursor.logs.len();
-        unknown.into_iter().for_each(|file| self.place(file, now));
-        let to = self.cursor.logs[known..].iter().find_map(|log| log.mark.first);
-
-        let is_lost = |log: &Log| !log.is_listed && log.open.is_none();
-        let unread = self.cursor.logs.iter().find(|log| is_lost(log) && !log.is_settled);
-        let place = unread.map(|log| (log.id.as_str(), log.offset));
-        loss = unread.map(|_| GapReason::DeletedUnread).or(loss);
-        if let Some(reason) = loss {
-            // With several restarts, what was lost may be later than the first new file.
-            let to = to.filter(|_| self.has_one_restart()).unwrap_or(now.wall);
-            reader.gap(&mut self.tally, place, reason, to);
+        if !self.is_framed() {
+            // Another file may be a copy of the live one, so that must be known first.
+            unknown.sort_by_key(|file| !file.name.is_live);
         }
-        self.cursor.logs.retain(|log| !is_lost(log));
+        for file in unknown {
+            self.place(file, reader, now);
+        }
+    }
+
+    /// A followed file can come back, as when its volume is mounted late, and its copy can appear after it.
+    fn drop_lost_logs(&mut self) {
+        let lost: Vec<_> = self.cursor.logs.extract_if(.., |log| log.is_lost()).collect();
+        if !self.is_framed() {
+            self.cursor.past.extend(lost);
+            let surplus = self.cursor.past.len().saturating_sub(PAST_LOGS);
+            self.cursor.past.drain(..surplus);
+        }
     }
 
     fn has_one_restart(&self) -> bool {
@@ -45,41 +131,47 @@ impl Follower {
     }
 
     /// Whether whole restarts, or the first files of one, may have gone before they were seen.
-    fn check_restarts(&mut self, files: &[Found], max_files: Option<usize>) -> Option<GapReason> {
+    fn check_restarts(&mut self, files: &[Found], absence: Absence) -> Option<GapReason> {
+        let mut loss = None;
         // A file that was still empty when it was last seen is no log yet, so nothing else would miss it.
-        let is_gone = |last| {
-            !self
-                .cursor
-                .logs
-                .iter()
-                .map(|log| log.restart)
-                .chain(files.iter().map(|file| file.name.restart))
-                .any(|restart| restart == last)
-        };
-        let mut loss =
-            (!files.is_empty() && self.cursor.last_restart.is_some_and(is_gone)).then_some(GapReason::DeletedUnread);
+        if let Some(last) = self.cursor.last_restart.filter(|_| !files.is_empty()) {
+            let has_log = self.cursor.logs.iter().any(|log| log.restart == last);
+            if !has_log && files.iter().all(|file| file.name.restart != last) {
+                loss = Some(GapReason::DeletedUnread);
+            }
+        }
+
         for files in files.chunk_by(|a, b| a.name.restart == b.name.restart) {
             let restart = files[0].name.restart;
-            let mut stamps: Vec<_> = files.iter().filter_map(|file| file.name.stamp.as_ref()).collect();
-            stamps.dedup();
             let is_anchored = self.cursor.logs.iter().any(|log| log.restart == restart);
             if restart > self.cursor.last_restart.map_or(0, |last| last.saturating_add(1)) {
                 loss = Some(GapReason::DeletedUnread);
-            } else if !is_anchored && max_files == Some(stamps.len() + 1) {
+            } else if self.is_framed() && !is_anchored && absence.may_hide_a_rotation(rotated_files(files)) {
                 loss = loss.or(Some(GapReason::RotatedAway));
             }
             self.cursor.last_restart = self.cursor.last_restart.max(Some(restart));
         }
-        loss.filter(|_| max_files.is_some())
+        loss.filter(|_| !matches!(absence, Absence::None))
     }
 
     /// Attaches a file that is surely a known log, and returns any other.
     fn recognise(&mut self, file: Found, reader: &mut Reader, now: Now) -> Option<Found> {
         let is_framed = self.is_framed();
-        let Some(index) = self.cursor.logs.iter().rposition(|log| log.inode == file.inode) else { return Some(file) };
+        let is_same = |log: &Log| {
+            let is_intact = file.name.is_gz || file.about().is_ok_and(|about| about.len() >= log.offset);
+            is_intact && log.mark.fits(&Head::of(&file, is_framed), &file)
+        };
+        let Some(index) = self.cursor.logs.iter().rposition(|log| log.inode == file.inode) else {
+            let Some(index) = self.cursor.past.iter().rposition(|log| log.inode == file.inode && is_same(log)) else {
+                return Some(file);
+            };
+            let log = self.cursor.past.remove(index);
+            self.add_log(log, file, now);
+            return None;
+        };
+
         let log = &mut self.cursor.logs[index];
-        let is_intact = || file.name.is_gz || file.about().is_ok_and(|about| about.len() >= log.offset);
-        if log.open.is_some() || (log.mark.fits(&Head::of(&file, is_framed)) && is_intact()) {
+        if log.open.is_some() || is_same(log) {
             log.attach(file, now.steady);
             return None;
         }
@@ -90,56 +182,105 @@ impl Follower {
         Some(file)
     }
 
+    /// For a followed file, before any other is compared with it.
+    fn notice_truncations(&mut self, reader: &mut Reader, now: Now) {
+        if self.is_framed() {
+            return;
+        }
+        for index in 0..self.cursor.logs.len() {
+            if self.cursor.logs[index].is_live() && !self.cursor.logs[index].is_intact() {
+                self.note_truncation(index, reader, now);
+            }
+        }
+    }
+
+    /// The log goes on in its copy, if it has one or gets one. Its file will be a new log.
     pub(super) fn note_truncation(&mut self, index: usize, reader: &mut Reader, now: Now) {
         let log = &mut self.cursor.logs[index];
         reader.gap(&mut self.tally, Some((&log.id, log.offset)), GapReason::Truncated, now.wall);
         self.waiting.extend(log.open.take());
-        (log.is_settled, log.is_listed, log.inode, log.read_size) = (true, false, Default::default(), None);
+        log.await_copy();
         if let Some(copy) = log.spare.take() {
-            log.attach(copy, now.steady);
+            log.go_on_in(copy, now.steady);
         }
+        self.is_dirty = true;
     }
 
     /// Gives a file to the log that it is a new name or a copy of, or else makes it a new log. One that has too
     /// little in it to tell waits.
-    pub(super) fn place(&mut self, file: Found, now: Now) {
-        let (is_framed, name) = (self.is_framed(), file.name.clone());
-        let logs = &mut self.cursor.logs;
-        if let Some(log) =
-            logs.iter_mut().find(|log| name.stamp.is_some() && (log.restart, &log.stamp) == (name.restart, &name.stamp))
-        {
+    pub(super) fn place(&mut self, file: Found, reader: &mut Reader, now: Now) {
+        let name = &file.name;
+        let has_its_stamp =
+            |log: &&mut Log| name.stamp.is_some() && (log.restart, &log.stamp) == (name.restart, &name.stamp);
+        if let Some(log) = self.cursor.logs.iter_mut().find(has_its_stamp) {
             return log.attach(file, now.steady);
         }
-        let head = Head::of(&file, is_framed);
+
+        let mut head = Head::of(&file, self.is_framed());
+        let is_unreadable = self.is_framed() && name.is_gz && name.stamp.is_some();
+        let is_closed = !name.is_live || self.gone_since.is_some() || Some(name.restart) < self.cursor.last_restart;
+        if (head.is_empty() && !is_unreadable) || (!head.is_whole && !is_closed) {
+            return self.waiting.push(file);
+        }
+
+        let mut known = self.log_of(&file, &head);
+        if known.is_none() && !self.is_framed() && !name.is_live {
+            // It may be the copy of a file that has been truncated, even since it was compared.
+            self.notice_truncations(reader, now);
+            head = Head::of(&file, false);
+            if let Some(log) = self.truncated_log_of(&file, &head) {
+                return log.go_on_in(file, now.steady);
+            }
+            known = self.log_of(&file, &head);
+            if known.is_none() && self.kept_its_live_file {
+                // A whole generation was copied and truncated unseen, with whatever was written in between.
+                reader.gap(&mut self.tally, None, GapReason::Truncated, now.wall);
+            }
+        }
+        match known {
+            Some(index) => self.cursor.logs[index].attach(file, now.steady),
+            None => self.add_log(Log::new(self.new_id(name.restart, &head), name.restart, head.mark()), file, now),
+        }
+    }
+
+    /// The log that the file is a new name of, or else a copy of.
+    fn log_of(&self, file: &Found, head: &Head) -> Option<usize> {
+        let name = &file.name;
         let is_renamed = |log: &Log| {
             // After a failed reopen the kubelet renames a file back, and later gives it another stamp.
             let may_move =
-                if is_framed { log.stamp.is_none() || name.is_live || !log.is_settled } else { !name.is_live };
-            may_move
-                && !log.is_listed
-                && log.restart == name.restart
-                && log.mark.fits(&head)
-                && (log.open.is_none() || name.is_gz)
+                if self.is_framed() { log.stamp.is_none() || name.is_live || !log.is_settled } else { !name.is_live };
+            may_move && !log.is_listed && (log.open.is_none() || name.is_gz) && log.mark.fits(head, file)
         };
         let is_copied = |log: &Log| {
-            let is_source = |open: &Found| !open.name.is_gz && (name.is_gz || open.name.is_live) && head.starts(open);
-            name.stamp.is_none()
-                && !name.is_live
-                && log.restart == name.restart
-                && log.open.as_ref().is_some_and(is_source)
+            let is_source =
+                |open: &Found| !open.name.is_gz && (name.is_gz || open.name.is_live) && head.copies(file, open);
+            name.stamp.is_none() && !name.is_live && log.open.as_ref().is_some_and(is_source)
         };
-        let is_unreadable = is_framed && name.is_gz && name.stamp.is_some();
-        let is_closed = !name.is_live || self.gone_since.is_some() || Some(name.restart) < self.cursor.last_restart;
-        if head.is_empty() && !is_unreadable || !head.is_whole && !is_closed {
-            self.waiting.push(file);
-        } else if let Some(index) = logs.iter().position(is_renamed).or_else(|| logs.iter().position(is_copied)) {
-            logs[index].attach(file, now.steady);
-        } else {
-            let mut log = Log::new(self.new_id(name.restart, &head), head.mark());
-            log.restart = name.restart;
-            log.attach(file, now.steady);
-            self.cursor.logs.push(log);
+        let find = |test: &dyn Fn(&Log) -> bool| {
+            self.cursor.logs.iter().position(|log| log.restart == name.restart && test(log))
+        };
+        find(&is_renamed).or_else(|| find(&is_copied))
+    }
+
+    /// The truncated log that the file is the copy of, brought back if it had been dropped.
+    fn truncated_log_of(&mut self, file: &Found, head: &Head) -> Option<&mut Log> {
+        let is_its_log = |log: &Log| log.awaits_copy() && (log.mark.fits(head, file) || log.mark.begins_with(head));
+        if let Some(index) = self.cursor.logs.iter().position(is_its_log) {
+            return Some(&mut self.cursor.logs[index]);
         }
+        let index = self.cursor.past.iter().rposition(is_its_log)?;
+        self.cursor.logs.insert(0, self.cursor.past.remove(index));
+        self.cursor.logs.first_mut()
+    }
+
+    /// A followed path's live file stays the last of its logs.
+    fn add_log(&mut self, mut log: Log, file: Found, now: Now) {
+        let is_before_live =
+            !self.is_framed() && !file.name.is_live && self.cursor.logs.last().is_some_and(Log::is_live);
+        log.attach(file, now.steady);
+        self.cursor.logs.insert(self.cursor.logs.len() - usize::from(is_before_live), log);
+        self.is_dirty = true;
     }
 
     fn new_id(&self, restart: u32, head: &Head) -> String {

@@ -7,15 +7,10 @@ use std::time::Instant;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint::{Head, Mark};
 use super::found::{Found, Inode};
 use super::frame;
-use crate::digest::Digest;
 use crate::provenance::{LogId, Origin};
-
-const MARK_BYTES: usize = 1024;
-/// Docker puts the time last, after up to 16 KiB of text that escapes can make six times as long.
-const FIRST_LINE_BYTES: u64 = 128 << 10;
-const LEADING_NULS: u64 = 64 << 20;
 
 /// What is not skipped here is the position that the spool commits.
 #[derive(Default, Serialize, Deserialize)]
@@ -72,93 +67,48 @@ pub(super) struct Run {
     pub text: Vec<u8>,
 }
 
-/// Recognises a file by how it starts. The checksum is too short to give its bytes away, and stays on the node.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Mark {
-    length: usize,
-    checksum: u32,
-    /// The runtime's time for the first line.
-    pub first: Option<Timestamp>,
-}
-
-/// The start of a file, uncompressed.
-pub(super) struct Head {
-    bytes: Vec<u8>,
-    first: Option<Timestamp>,
-    /// Whether `first` can no longer change.
-    pub is_whole: bool,
-}
-
-fn checksum(bytes: &[u8]) -> u32 {
-    u32::from_le_bytes(*Digest::of(bytes).bytes().first_chunk().expect("a digest has 32 bytes"))
-}
-
-/// Whatever can be read: a failure shows again, as a gap, when the file is read through.
-fn first_bytes(file: &Found) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(MARK_BYTES);
-    let _ = file.read_from(0).and_then(|source| source.take(MARK_BYTES as u64).read_to_end(&mut bytes));
-    bytes
-}
-
-impl Head {
-    pub fn of(file: &Found, is_framed: bool) -> Self {
-        let bytes = first_bytes(file);
-        if !is_framed || bytes.is_empty() {
-            return Self { is_whole: !bytes.is_empty(), bytes, first: None };
-        }
-        let mut line = Vec::new();
-        let _ = file.read_from(0).and_then(|source| {
-            let mut source = io::BufReader::new(source.take(LEADING_NULS));
-            while let nuls @ 1.. = source.fill_buf()?.iter().take_while(|byte| **byte == 0).count() {
-                source.consume(nuls);
-            }
-            source.take(FIRST_LINE_BYTES).read_until(b'\n', &mut line)
-        });
-        let first = frame::parse(line.trim_ascii_end()).and_then(|frame| frame::time(&line[frame.time]));
-        Self {
-            bytes,
-            first,
-            is_whole: first.is_some() || line.ends_with(b"\n") || line.len() as u64 == FIRST_LINE_BYTES,
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
-    }
-
-    pub fn mark(&self) -> Mark {
-        Mark { length: self.bytes.len(), checksum: checksum(&self.bytes), first: self.first }
-    }
-
-    /// Whether this could be a copy of `file` that is still being made.
-    pub fn starts(&self, file: &Found) -> bool {
-        first_bytes(file).starts_with(&self.bytes)
-    }
-}
-
-impl Mark {
-    pub fn fits(&self, head: &Head) -> bool {
-        self.first == head.first && self.covers(&head.bytes)
-    }
-
-    fn covers(&self, bytes: &[u8]) -> bool {
-        bytes.get(..self.length).is_some_and(|start| checksum(start) == self.checksum)
-    }
-
-    /// False if the file no longer starts as it did. Otherwise the mark takes in what the file has grown by.
-    pub fn follow(&mut self, file: &Found) -> bool {
-        let bytes = first_bytes(file);
-        let is_same = self.covers(&bytes);
-        if is_same && bytes.len() > self.length {
-            (self.length, self.checksum) = (bytes.len(), checksum(&bytes));
-        }
-        is_same
-    }
-}
-
 impl Log {
-    pub fn new(id: String, mark: Mark) -> Self {
-        Self { id, mark, ..Self::default() }
+    pub fn new(id: String, restart: u32, mark: Mark) -> Self {
+        Self { id, restart, mark, ..Self::default() }
+    }
+
+    /// Whether it is open under the name that is being written to.
+    pub fn is_live(&self) -> bool {
+        self.open.as_ref().is_some_and(|file| file.name.is_live)
+    }
+
+    /// Whether the last listing lacks it, and no descriptor holds it.
+    pub fn is_lost(&self) -> bool {
+        !self.is_listed && self.open.is_none()
+    }
+
+    /// False if its open, uncompressed file no longer holds what has been read.
+    pub fn is_intact(&mut self) -> bool {
+        let Some(file) = &self.open else { return true };
+        !file.about().is_ok_and(|about| about.len() < self.offset) && self.mark.follow(file)
+    }
+
+    /// After a truncation, whose gap is on record. It has no file, and so no inode, until its copy is found.
+    pub fn await_copy(&mut self) {
+        self.is_settled = true;
+        self.is_listed = false;
+        self.inode = Inode::default();
+        self.read_size = None;
+    }
+
+    pub fn awaits_copy(&self) -> bool {
+        self.inode == Inode::default()
+    }
+
+    /// Takes the copy of its truncated file. Lines that came between the copy and the truncation may have been read,
+    /// and then the copy is shorter than the mark.
+    pub fn go_on_in(&mut self, copy: Found, now: Instant) {
+        let head = Head::of(&copy, false);
+        if !self.mark.fits(&head, &copy) {
+            self.mark = head.mark();
+            self.offset = self.offset.min(head.end());
+        }
+        self.attach(copy, now);
     }
 
     pub fn name(&mut self, origin: &Origin) -> Arc<LogId> {

@@ -3,6 +3,7 @@
 
 mod binding;
 mod discover;
+mod fingerprint;
 mod follow;
 mod found;
 mod frame;
@@ -23,7 +24,9 @@ pub use self::binding::Bindings;
 pub use self::discover::{Discovery, Sighting};
 pub use self::follow::Progress;
 use self::follow::{Cursor, Follower, Round, TURN_BYTES};
-pub use self::notify::Watcher;
+use self::found::{EmptyFolder, Found};
+use self::identify::Absence;
+pub use self::notify::{Watcher, WatcherDied};
 pub use self::read::Reader;
 use crate::clock::{Now, days};
 use crate::policy::Settings;
@@ -33,6 +36,15 @@ use crate::provenance::{GapReason, Origin, Position, Tally};
 const GRACE: Duration = Duration::from_millis(100);
 /// After this much of a backlog, the agent sees to its other work.
 const ROUND_BYTES: u64 = 32 << 20;
+
+/// How long an empty folder may be what a deleted pod has left. The kubelet removes those once a minute.
+const FOLDER_LINGERS: Duration = Duration::from_secs(90);
+/// The same, for a folder that shows no sign of having held anything. It is most likely that of a pod that is starting.
+const UNTOUCHED_FOLDER_LINGERS: Duration = Duration::from_secs(10);
+
+fn kib_a_second(settings: &Settings) -> Option<NonZeroU32> {
+    NonZeroU32::new(u32::try_from(settings.read_rate / 1024).unwrap_or(u32::MAX))
+}
 
 pub struct Tail {
     followers: BTreeMap<Origin, Follower>,
@@ -73,8 +85,6 @@ impl Tail {
             let cursor = cursor.map_or(Ok(Cursor::default()), |cursor| serde_json::from_str(cursor.get()))?;
             followers.insert(tally.origin.clone(), Follower::new(cursor, tally));
         }
-        let read_rate = NonZeroU32::new(u32::try_from(settings.read_rate / 1024).unwrap_or(u32::MAX));
-        let max_files = settings.kubelet_max_files;
         Ok(Self {
             followers,
             bindings,
@@ -83,13 +93,15 @@ impl Tail {
             next: 0,
             is_draining: false,
             counted: 0,
-            max_files,
-            read_rate,
+            max_files: settings.kubelet_max_files,
+            read_rate: kib_a_second(settings),
         })
     }
 
     /// Discovery must be given the same bindings.
-    pub fn rebind(&mut self, bindings: Arc<Bindings>) {
+    pub fn rebind(&mut self, bindings: Arc<Bindings>, settings: &Settings) {
+        self.max_files = settings.kubelet_max_files;
+        self.read_rate = kib_a_second(settings);
         for follower in self.followers.values_mut().filter(|follower| follower.binding.is_some()) {
             follower.binding = bindings.of(&follower.tally.origin);
             match &follower.binding {
@@ -100,6 +112,7 @@ impl Tail {
                 }
             }
             follower.listed_at = None;
+            follower.limit = None;
         }
         (self.earlier, self.is_surveyed) = (Some(std::mem::replace(&mut self.bindings, bindings)), false);
     }
@@ -112,7 +125,8 @@ impl Tail {
 
     fn follower(&mut self, origin: &Origin) -> Option<&mut Follower> {
         let binding = self.bindings.of(origin)?;
-        let fresh = || Follower::new(Cursor::default(), Tally::new(origin.clone(), Vec::new()));
+        let fresh =
+            || Follower::new(Cursor::default(), Tally { open: false, ..Tally::new(origin.clone(), Vec::new()) });
         let follower = self.followers.entry(origin.clone()).or_insert_with(fresh);
         (follower.tally.tables, follower.is_dirty) = (binding.tables(), true);
         Some(follower)
@@ -121,7 +135,6 @@ impl Tail {
     /// Records a gap that belongs to no file.
     pub fn gap(&mut self, origin: &Origin, reason: GapReason, reader: &mut Reader, now: Now) {
         if let Some(follower) = self.follower(origin) {
-            follower.tally.open &= follower.binding.is_some();
             reader.gap(&mut follower.tally, None, reason, now.wall);
         }
     }
@@ -131,6 +144,8 @@ impl Tail {
         let follower = self.follower(origin)?;
         (follower.binding, follower.listed_at, follower.gone_since) = (binding, Some(now.steady), None);
         (follower.tally.open, follower.cursor.idle_since, follower.progress) = (true, None, Progress::Behind);
+        follower.awaited_until = None;
+        follower.cursor.has_ended = false;
         if let Some(rate) = rate.filter(|_| follower.limit.is_none()) {
             let turn = NonZeroU32::new(TURN_BYTES as u32 / 1024).expect("a turn is over 1 KiB");
             follower.limit = Some(RateLimiter::direct(Quota::per_second(rate).allow_burst(rate.max(turn))));
@@ -140,53 +155,146 @@ impl Tail {
 
     pub fn see(&mut self, sighting: Sighting, reader: &mut Reader, now: Now) {
         match sighting {
-            Sighting::Files(origin, files) => {
-                let was_bound = self.earlier.as_ref().is_some_and(|earlier| earlier.of(&origin).is_some());
-                let (is_surveyed, max_files) = (self.is_surveyed, self.max_files);
-                let is_known = self.followers.get(&origin).is_some_and(|known| known.binding.is_some());
-                let Some(follower) = self.open(&origin, now) else { return };
-                let was_blind = std::mem::take(&mut follower.is_blind);
-                let was_away = was_blind || (!is_known && (is_surveyed || was_bound));
-                follower.take_listing(files, was_away.then_some(max_files), reader, now);
-            }
+            Sighting::Files(origin, files) => self.see_files(&origin, files, reader, now),
+            Sighting::Blind(origin) if self.followers.get(&origin).is_some_and(|known| known.cursor.has_ended) => {}
             Sighting::Blind(origin) => {
-                self.open(&origin, now).into_iter().for_each(|follower| follower.is_blind = true)
-            }
-            Sighting::Gone(origin) => {
-                let Some(follower) = self.followers.get_mut(&origin).filter(|f| f.binding.is_some()) else { return };
-                (follower.gone_since, follower.progress) = (Some(now.steady), Progress::Behind);
-                if std::mem::take(&mut follower.is_blind) {
-                    self.gap(&origin, GapReason::DeletedUnread, reader, now);
+                if let Some(follower) = self.open(&origin, now) {
+                    follower.tally.unreadable = true;
                 }
             }
-            Sighting::Missed(origin, reason) => self.gap(&origin, reason, reader, now),
+            Sighting::Empty(origin, folder) => self.see_empty(&origin, folder, reader, now),
+            Sighting::Listed(origin) => {
+                if origin == Origin::Node {
+                    // Pods may have come and gone meanwhile.
+                    self.gap(&origin, GapReason::Unreadable, reader, now);
+                }
+                if let Some(follower) = self.followers.get_mut(&origin) {
+                    follower.end();
+                    follower.cursor.has_ended = false;
+                }
+            }
+            Sighting::Closed(origin) => {
+                if let Some(follower) = self.followers.get_mut(&origin) {
+                    follower.is_ending = true;
+                }
+            }
+            Sighting::Gone(origin) => self.see_gone(&origin, reader, now),
+            Sighting::Missed(origin, reason) => {
+                self.gap(&origin, reason, reader, now);
+                if let Some(follower) = self.followers.get_mut(&origin).filter(|known| known.awaited_until.is_some()) {
+                    follower.end();
+                }
+            }
             Sighting::Surveyed(bindings) if Arc::ptr_eq(&bindings, &self.bindings) => self.end_survey(reader, now),
             Sighting::Surveyed(_) => {}
         }
     }
 
+    /// For how long the origin has been bound and not seen.
+    fn absence_of(&self, origin: &Origin) -> Absence {
+        let max_files = self.max_files;
+        let follower = self.followers.get(origin);
+        let was_bound = self.earlier.as_ref().is_some_and(|earlier| earlier.of(origin).is_some());
+        if follower.is_some_and(|follower| follower.tally.unreadable) {
+            Absence::Long { max_files }
+        } else if follower.is_some_and(|follower| follower.binding.is_some() && follower.awaited_until.is_none()) {
+            Absence::None
+        } else if self.is_surveyed {
+            Absence::Brief { max_files }
+        } else if was_bound {
+            Absence::Long { max_files }
+        } else {
+            Absence::None
+        }
+    }
+
+    fn see_files(&mut self, origin: &Origin, files: Vec<Found>, reader: &mut Reader, now: Now) {
+        let absence = self.absence_of(origin);
+        let Some(follower) = self.open(origin, now) else { return };
+        follower.tally.unreadable = false;
+        // It is reported even if it ends before the next manifest.
+        follower.was_open = true;
+        follower.take_listing(files, absence, reader, now);
+    }
+
+    fn see_empty(&mut self, origin: &Origin, folder: EmptyFolder, reader: &mut Reader, now: Now) {
+        let is_part = |other: &Origin| other == origin || other.whole_pod().as_ref() == Some(origin);
+        let has_had_logs = |follower: &Follower| follower.cursor.has_ended || follower.cursor.last_restart.is_some();
+        if self.followers.iter().any(|(other, follower)| is_part(other) && has_had_logs(follower)) {
+            return self.see_gone(origin, reader, now);
+        }
+
+        let is_awaited = self.followers.get(origin).is_some_and(|follower| follower.awaited_until.is_some());
+        let was_before_binding = matches!(self.absence_of(origin), Absence::None) && !is_awaited;
+        let Some(follower) = self.open(origin, now) else { return };
+        follower.tally.unreadable = false;
+        match folder {
+            _ if was_before_binding => follower.end(),
+            EmptyFolder::Emptied => {
+                reader.gap(&mut follower.tally, None, GapReason::DeletedUnread, now.wall);
+                follower.end();
+            }
+            EmptyFolder::Untouched => follower.awaited_until = Some(now.steady + UNTOUCHED_FOLDER_LINGERS),
+            EmptyFolder::Unknown => follower.awaited_until = Some(now.steady + FOLDER_LINGERS),
+        }
+    }
+
+    fn see_gone(&mut self, origin: &Origin, reader: &mut Reader, now: Now) {
+        let Some(follower) = self.followers.get_mut(origin).filter(|follower| follower.binding.is_some()) else {
+            return;
+        };
+        follower.note_gone(reader, now);
+    }
+
     /// Accounts for the sources that were known and have not been seen.
     fn end_survey(&mut self, reader: &mut Reader, now: Now) {
         self.is_surveyed = true;
-        for (origin, follower) in self.followers.iter_mut().filter(|(_, follower)| follower.listed_at.is_none()) {
+        for (origin, follower) in &mut self.followers {
+            if follower.cursor.has_ended && !origin.whole_pod().is_some_and(|pod| self.bindings.exists(&pod)) {
+                follower.cursor.has_ended = false;
+                follower.is_dirty = true;
+            }
+            if follower.listed_at.is_some() {
+                continue;
+            }
+
             let exists = self.bindings.exists(origin);
             if follower.binding.is_some() {
                 // It went while the bindings changed, and its files are still open.
-                follower.gone_since.get_or_insert(now.steady);
-            } else if std::mem::take(&mut follower.tally.open) {
-                follower.is_dirty = true;
+                if follower.gone_since.is_none() && follower.is_framed() {
+                    follower.note_gone(reader, now);
+                }
+                continue;
+            }
+            if follower.tally.open {
                 if self.bindings.of(origin).is_some() && !exists && follower.may_have_grown() {
                     reader.gap(&mut follower.tally, None, GapReason::DeletedUnread, now.wall);
-                    follower.cursor.logs.iter_mut().for_each(|log| log.is_settled = true);
+                    for log in &mut follower.cursor.logs {
+                        log.is_settled = true;
+                    }
                 }
+                follower.close();
             }
-            if !exists && follower.binding.is_none() && !follower.cursor.logs.is_empty() {
+            // A followed path is remembered for good, since a policy may bind it again at any time.
+            if !exists && follower.is_framed() && !follower.cursor.logs.is_empty() {
                 let since = *follower.cursor.idle_since.get_or_insert(now.wall);
                 if now.wall.duration_since(since) > days(1) {
-                    (follower.cursor, follower.is_dirty) = (Cursor::default(), true);
+                    follower.end();
                 }
             }
         }
+    }
+
+    /// Whether a container has ended and been read to its end since the last call.
+    pub fn take_endings(&mut self) -> bool {
+        let mut has_any = false;
+        for follower in self.followers.values_mut().filter(|follower| follower.is_ending) {
+            if follower.binding.is_none() || follower.progress == Progress::CaughtUp {
+                follower.is_ending = false;
+                has_any = true;
+            }
+        }
+        has_any
     }
 
     /// Gives each source a turn, and more to those that are behind, until the rows reach `room`. It uses no more than
@@ -198,7 +306,7 @@ impl Tail {
         due.rotate_left(start);
         let decoders = due.iter().flat_map(|follower| &follower.cursor.logs).filter(|log| log.unzip.is_some()).count();
         let grace = if self.is_draining { Duration::ZERO } else { GRACE };
-        let round = Round { now, grace, decoders: &AtomicUsize::new(decoders) };
+        let round = Round { now, grace, is_draining: self.is_draining, decoders: &AtomicUsize::new(decoders) };
         let busy = due.iter().filter(|follower| follower.progress == Progress::Behind).count().clamp(1, threads);
         let rows: Vec<_> = readers.iter().map(|reader| AtomicUsize::new(reader.admitter.pending_bytes())).collect();
         let (sources, queue) = (due.len(), Mutex::new((VecDeque::from(due), 0, 0)));
@@ -238,16 +346,17 @@ impl Tail {
 
     /// Measures what is unread, and gives up deleted files, the largest hoard first, until `max_deleted` holds.
     pub fn measure(&mut self, max_deleted: u64, reader: &mut Reader, now: Now) -> Backlog {
+        let is_draining = self.is_draining;
         let mut open: Vec<_> =
-            self.followers.values_mut().filter(|f| f.binding.is_some()).map(|f| (f.measure(), f)).collect();
+            self.followers.values_mut().filter(|f| f.binding.is_some()).map(|f| (f.measure(is_draining), f)).collect();
         while open.iter().map(|(deleted, _)| deleted).sum::<u64>() > max_deleted {
             let Some((deleted, follower)) = open.iter_mut().max_by_key(|(deleted, _)| *deleted) else { break };
-            *deleted = if follower.abandon(reader, now) { follower.measure() } else { 0 };
+            *deleted = if follower.abandon(reader, now) { follower.measure(is_draining) } else { 0 };
         }
         let behind = || open.iter().map(|(_, follower)| &follower.tally).filter(|tally| tally.unread > 0);
         Backlog {
             sources: open.len(),
-            unreadable: open.iter().filter(|(_, follower)| follower.is_blind).count(),
+            unreadable: open.iter().filter(|(_, follower)| follower.tally.unreadable).count(),
             unread: behind().map(|tally| tally.unread).sum(),
             read_to: behind().filter_map(|tally| tally.read_to).min(),
             deleted: open.iter().map(|(deleted, _)| deleted).sum(),
@@ -272,7 +381,7 @@ impl Tail {
     pub fn positions(&mut self) -> Vec<Position> {
         let dirty = self.followers.values_mut().filter_map(|f| std::mem::take(&mut f.is_dirty).then_some(&*f));
         let position = |follower: &Follower| {
-            let is_needed = follower.tally.open || !follower.cursor.logs.is_empty();
+            let is_needed = follower.tally.open || follower.cursor.is_worth_keeping();
             let cursor =
                 is_needed.then(|| serde_json::value::to_raw_value(&follower.cursor).expect("it has only string keys"));
             Position { tally: follower.tally.clone(), cursor }
@@ -287,7 +396,7 @@ impl Tail {
         for follower in self.followers.values_mut() {
             let tally = follower.tally.next_period();
             let was_open = std::mem::replace(&mut follower.was_open, tally.open);
-            follower.is_dirty |= !tally.is_blank() || follower.cursor.logs.is_empty() && !tally.open;
+            follower.is_dirty |= !tally.is_blank() || (!follower.cursor.is_worth_keeping() && !tally.open);
             if tally.open || was_open || !tally.is_blank() {
                 tallies.push(tally);
             }
@@ -297,6 +406,6 @@ impl Tail {
 
     /// Drops the sources that have ended and been reported.
     pub fn forget(&mut self) {
-        self.followers.retain(|_, follower| follower.tally.open || !follower.cursor.logs.is_empty());
+        self.followers.retain(|_, follower| follower.tally.open || follower.cursor.is_worth_keeping());
     }
 }

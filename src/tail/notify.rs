@@ -23,9 +23,29 @@ const POLL_EVERY: Duration = Duration::from_millis(200);
 const GROWTH_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) enum Change {
-    Entry { watch: i32, name: String, is_new: bool, is_folder: bool, is_deleted: bool },
+    Entry {
+        watch: i32,
+        name: String,
+        is_new: bool,
+        is_folder: bool,
+        is_deleted: bool,
+    },
+    /// A file that was open for writing has been closed.
+    Closed {
+        watch: i32,
+        name: String,
+    },
     Ended(i32),
     Overflow,
+}
+
+/// What a watched folder holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Holds {
+    Folders,
+    Logs,
+    /// The runtime closes a container's live log when the container ends.
+    ContainerLogs,
 }
 
 /// Writes have a queue of their own, so that a flood of them can't push a new pod out of the other.
@@ -52,12 +72,13 @@ impl Notify {
         }
     }
 
-    pub fn watch(&mut self, folder: &Path, holds_logs: bool) -> Option<i32> {
+    pub fn watch(&mut self, folder: &Path, holds: Holds) -> Option<i32> {
         let (structure, growth) = self.queues.as_ref()?;
-        let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
-        let watch = inotify::add_watch(structure, folder, changes).and_then(|watch| match holds_logs {
-            true => inotify::add_watch(growth, folder, WatchFlags::MODIFY).map(|_| watch),
-            false => Ok(watch),
+        let mut changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
+        changes.set(WatchFlags::CLOSE_WRITE, holds == Holds::ContainerLogs);
+        let watch = inotify::add_watch(structure, folder, changes).and_then(|watch| match holds {
+            Holds::Folders => Ok(watch),
+            Holds::Logs | Holds::ContainerLogs => inotify::add_watch(growth, folder, WatchFlags::MODIFY).map(|_| watch),
         });
         watch.map_err(|error| (error == Errno::NOSPC || error == Errno::NOMEM).then(|| self.fall_short(error))).ok()
     }
@@ -68,12 +89,14 @@ impl Notify {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(structure, &mut buffer);
         while let Ok(event) = reader.next() {
+            let name = event.file_name().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default();
             changes.push(match event.events() {
                 flags if flags.contains(ReadFlags::QUEUE_OVERFLOW) => Change::Overflow,
                 flags if flags.contains(ReadFlags::IGNORED) => Change::Ended(event.wd()),
+                flags if flags.contains(ReadFlags::CLOSE_WRITE) => Change::Closed { watch: event.wd(), name },
                 flags => Change::Entry {
                     watch: event.wd(),
-                    name: event.file_name().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default(),
+                    name,
                     is_new: flags.contains(ReadFlags::CREATE),
                     is_folder: flags.contains(ReadFlags::ISDIR),
                     is_deleted: flags.contains(ReadFlags::DELETE),
@@ -100,6 +123,10 @@ impl Notify {
         (is_ready(0), is_ready(2) || self.is_short)
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the thread that watches for new logs has failed; please report this as a bug")]
+pub struct WatcherDied;
 
 /// Runs discovery on a thread of its own, so that a slow disk under the spool can't make it miss a short-lived pod.
 pub struct Watcher {
@@ -158,9 +185,14 @@ impl Watcher {
         let _ = (self.orders.send(bindings), self.bell.write(&[0]));
     }
 
+    /// The thread ends by itself only by a panic. The agent must then end too, or it would miss every new log.
+    pub fn check(&self) -> Result<(), WatcherDied> {
+        if self.thread.is_finished() { Err(WatcherDied) } else { Ok(()) }
+    }
+
     /// Returns once a last survey has been reported.
-    pub fn stop(self) {
+    pub fn stop(self) -> Result<(), WatcherDied> {
         drop(self.bell);
-        self.thread.join().expect("discovery does not panic");
+        self.thread.join().map_err(|_| WatcherDied)
     }
 }

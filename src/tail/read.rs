@@ -10,6 +10,7 @@ use memchr::memmem::Finder;
 use super::frame::{self, Frame};
 use super::log::{Log, Run};
 use crate::admit::{Admitter, GateId, RawLine, Reason, Scan, Verdict};
+use crate::clock::is_plausible;
 use crate::provenance::{Gap, GapReason, LogId, Origin, Place, Tally};
 
 /// Small enough to stay in a core's cache between the copy and the searches.
@@ -42,6 +43,17 @@ impl Reader {
     }
 }
 
+/// What may follow the present end of a file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    /// More may be written, so a last line with no newline waits for the rest.
+    Open,
+    /// The agent is about to stop, so such a line is taken if it is a whole record.
+    LastLook,
+    /// It can't grow, so such a line is judged as it stands.
+    Final,
+}
+
 pub(super) struct Pass<'a> {
     pub reader: &'a mut Reader,
     pub tally: &'a mut Tally,
@@ -59,13 +71,12 @@ impl Pass<'_> {
         self.reader.admitter.max_line() + FRAME_BYTES
     }
 
-    /// Reads until the budget is spent or the file ends, and tells whether it ended. A last line with no newline
-    /// waits for the rest, unless the file `is_final`.
-    pub fn read(&mut self, size: u64, is_final: bool, budget: &mut u64) -> io::Result<bool> {
+    /// Reads until the budget is spent or the file ends, and tells whether it ended.
+    pub fn read(&mut self, size: u64, ending: Ending, budget: &mut u64) -> io::Result<bool> {
         let (mut buffer, mut decoded) =
             (std::mem::take(&mut self.reader.buffer), std::mem::take(&mut self.reader.decoded));
         let start = self.log.offset;
-        let outcome = self.read_with(&mut buffer, &mut decoded, size, is_final, start.saturating_add(*budget));
+        let outcome = self.read_with(&mut buffer, &mut decoded, size, ending, start.saturating_add(*budget));
         if self.log.offset > start {
             self.tally.add_range(&self.log.id, start, self.log.offset);
             *budget = budget.saturating_sub(self.log.offset - start);
@@ -83,11 +94,12 @@ impl Pass<'_> {
         buffer: &mut Vec<u8>,
         decoded: &mut Vec<u8>,
         size: u64,
-        is_final: bool,
+        ending: Ending,
         stop: u64,
     ) -> io::Result<bool> {
         let file = self.log.open.as_ref().ok_or(io::ErrorKind::NotFound)?;
         let is_gz = file.name.is_gz;
+        let may_be_truncated = file.name.is_live && !matches!(self.tally.origin, Origin::Pod { .. });
         let (mut source, carried) = match self.log.unzip.take() {
             Some(unzip) => unzip,
             None => (file.read_from(self.log.offset)?, Vec::new()),
@@ -98,9 +110,13 @@ impl Pass<'_> {
         loop {
             buffer.resize(buffer.len().max(filled + READ_BYTES), 0);
             let count = source.read(&mut buffer[filled..filled + READ_BYTES])?;
+            // These bytes may be of what was written after a truncation. The next turn will deal with that.
+            if may_be_truncated && !self.log.is_intact() {
+                return Ok(false);
+            }
             filled += count;
             let has_ended = count == 0 || (!is_gz && self.log.offset + filled as u64 >= size);
-            let used = self.split(&buffer[..filled], decoded, has_ended && is_final);
+            let used = self.split(&buffer[..filled], decoded, if has_ended { ending } else { Ending::Open });
             self.log.offset += used as u64;
             buffer.copy_within(used..filled, 0);
             filled -= used;
@@ -115,7 +131,7 @@ impl Pass<'_> {
     }
 
     /// Takes every whole frame, and returns how many bytes that was.
-    fn split(&mut self, buffer: &[u8], decoded: &mut Vec<u8>, is_last: bool) -> usize {
+    fn split(&mut self, buffer: &[u8], decoded: &mut Vec<u8>, ending: Ending) -> usize {
         let is_framed = matches!(self.tally.origin, Origin::Pod { .. });
         let (mut start, mut last, mut scans) = (0, 0..0, [Scan::default(), Scan::default()]);
         if self.log.is_skipping {
@@ -139,13 +155,27 @@ impl Pass<'_> {
             start = self.pass_nuls(buffer, start..buffer.len(), &last, is_framed);
         }
         let is_too_long = buffer.len() - start > self.longest_frame();
-        if is_too_long || (is_last && start < buffer.len()) {
+        let takes_rest = match ending {
+            Ending::Open => false,
+            Ending::LastLook => self.is_whole_record(&buffer[start..], is_framed, decoded),
+            Ending::Final => start < buffer.len(),
+        };
+        if is_too_long || takes_rest {
             last = start..buffer.len();
             self.frame(buffer, last.clone(), is_framed, &mut scans, decoded);
             (self.log.is_skipping, start) = (is_too_long, buffer.len());
         }
         self.note_time(&buffer[last], is_framed);
         start
+    }
+
+    /// Whether a last line lacks only its newline.
+    fn is_whole_record(&self, line: &[u8], is_framed: bool, decoded: &mut Vec<u8>) -> bool {
+        if !is_framed {
+            return RawLine::new(line).is_whole_object();
+        }
+        let frame = frame::parse(line).filter(|frame| !frame.is_partial && self.log.runs[frame.stream].is_none());
+        frame.and_then(|frame| frame.text(line, decoded)).is_some_and(|text| RawLine::new(text).is_whole_object())
     }
 
     /// Counts a stretch of lines as noise without looking at each, if no marker, partial frame or NUL is in it.
@@ -185,11 +215,10 @@ impl Pass<'_> {
         usize::from(self.gates[stream] != self.gates[0])
     }
 
+    /// The runtime's time for a line, unless it is a wild one.
     fn time_of(&self, line: &[u8], is_framed: bool) -> Option<Timestamp> {
-        match is_framed {
-            true => frame::parse(line).and_then(|frame| frame::time(&line[frame.time])),
-            false => (!line.is_empty()).then_some(self.now),
-        }
+        let frame = frame::parse(line).filter(|_| is_framed)?;
+        frame::time(&line[frame.time]).filter(|time| is_plausible(*time, self.now))
     }
 
     fn note_time(&mut self, line: &[u8], is_framed: bool) {

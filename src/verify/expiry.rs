@@ -1,13 +1,8 @@
 //! Checks that nothing went before its time, and that nothing stays long after it.
 
-use std::collections::BTreeMap;
-
 use super::Survey;
-use crate::archive::keys::Role;
-use crate::archive::manifest::Manifest;
-use crate::archive::record::Proof;
-use crate::archive::signed::{self, Signed};
-use crate::catalog::{Day, Finding, Link, Problem};
+use crate::archive::signed::Signed;
+use crate::catalog::{Day, Link, Problem, expired_ends};
 use crate::clock::{after, days};
 use crate::store::Result;
 
@@ -34,38 +29,17 @@ impl Survey {
         }
     }
 
-    pub(super) async fn check_expiry(&mut self) -> Result<()> {
-        let proven = self.read_proofs().await?;
-        for (writer, through) in &self.ledger.expired {
-            let spans = || self.chains.get(writer).into_iter().flat_map(|chain| &chain.spans);
-            let next = spans().find(|span| span.first.checked_sub(1) == Some(*through));
-            let detail = match proven.get(writer).filter(|last| last.body.sequence == *through) {
-                // The record is stored before its proof, and both before anything is deleted.
-                None if spans().any(|span| (span.first..=span.last).contains(through)) => continue,
-                None => "an expiry record removes it, without its writer's signed word that it had expired",
-                Some(last) if last.body.expires > self.now => "an expiry record removes it before its time",
-                Some(last) if next.is_some_and(|next| next.previous != Some(last.digest)) => {
-                    "the expiry record's copy of it is not the one that the chain holds"
-                }
-                Some(_) => continue,
-            };
-            self.outcome.findings.push(Finding::in_chain(Problem::EarlyExpiry, writer, *through, detail));
-        }
-        Ok(())
-    }
-
-    /// For each chain, the last manifest that an expiry record has kept a copy of.
-    async fn read_proofs(&mut self) -> Result<BTreeMap<String, Signed<Manifest>>> {
-        let (mut proven, listing) = (BTreeMap::new(), self.archive.list("rollups/expiry/").await?);
-        for object in Vec::from_iter(self.ledger.expiries.iter().filter_map(|(expiry, ..)| expiry.proof.clone())) {
-            let Some(versions) = listing.get(&object.path) else { continue };
-            let Some((version, file)) = self.archive.find(&object, versions).await? else { continue };
-            self.explain(versions, Some(&version.id));
-            for (path, text) in serde_json::from_slice::<Proof>(&file).unwrap_or_default() {
-                let manifest = signed::open::<Manifest>(&path, text.as_bytes(), Role::Writer, &self.archive.keys);
-                proven.extend(manifest.ok().map(|manifest| (manifest.body.writer.clone(), manifest)));
+    /// Accounts for the proof files, and reads the end of each chain's expired part from them.
+    pub(super) async fn check_proofs(&mut self) -> Result<()> {
+        let listing = self.archive.list("rollups/expiry/").await?;
+        let proofs: Vec<_> = self.ledger.expiries.iter().filter_map(|record| record.expiry.proof.clone()).collect();
+        for proof in proofs {
+            let Some(versions) = listing.get(&proof.path) else { continue };
+            if let Some((version, _)) = self.archive.find(&proof, versions).await? {
+                self.explain(versions, Some(&version.id));
             }
         }
-        Ok(proven)
+        self.expired_ends = expired_ends(&self.archive, &self.ledger, &listing).await?;
+        Ok(())
     }
 }

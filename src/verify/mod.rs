@@ -1,10 +1,11 @@
 //! Checks every byte under an archive against what its chains have signed. It holds one day's manifests at a time,
 //! and eight bytes for each other file.
 
+mod approvals;
 mod expiry;
 mod objects;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
@@ -12,11 +13,13 @@ use indicatif::ProgressBar;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use self::approvals::Approvals;
 use self::objects::Absent;
 use crate::archive::manifest::Object;
-use crate::archive::record::{FOLDER, MAINTAINER, Span};
-use crate::catalog::{Archive, Day, Days, Finding, Head, Heads, Ledger, Link, Problem, breaks};
+use crate::archive::record::{FOLDER, Span};
+use crate::catalog::{Archive, Chains, Day, Days, ExpiredEnds, Finding, Heads, Ledger, Link, Problem, Trust};
 use crate::digest::Digest;
+use crate::policy::signers::AllowedSigners;
 use crate::store::{Result, Version, VersionKind};
 
 /// `doctor` stores this, and nothing else, to test a bucket.
@@ -34,8 +37,10 @@ pub struct Outcome {
     pub expired: usize,
     /// Named by the last manifest of a chain, and not stored: an upload in flight, or a node that died.
     pub unfinished: Vec<String>,
-    /// By policy, the reviewers whose signatures its agents accepted.
-    pub approvals: BTreeMap<Digest, BTreeSet<String>>,
+    #[serde(flatten)]
+    pub approvals: Approvals,
+    #[serde(flatten)]
+    pub trust: Trust,
     pub findings: Vec<Finding>,
     pub acknowledged: Vec<Acknowledged>,
 }
@@ -45,16 +50,6 @@ pub struct Acknowledged {
     #[serde(flatten)]
     pub finding: Finding,
     pub reason: String,
-}
-
-/// What is remembered of a chain from one day to the next.
-#[derive(Default)]
-struct Chain {
-    spans: Vec<Span>,
-    tip: Option<Head>,
-    /// What an archiver's open claim names.
-    claimed: Vec<String>,
-    has_saved_head: bool,
 }
 
 /// The versions that were there at the start and that nothing has accounted for yet. The hash's key is random, so no
@@ -81,7 +76,10 @@ pub struct Survey {
     pub ledger: Ledger,
     pub now: Timestamp,
     pub outcome: Outcome,
-    chains: BTreeMap<String, Chain>,
+    pub chains: Chains,
+    expired_ends: ExpiredEnds,
+    /// By writer, what the open claim at the end of an archiver's chain names.
+    claimed: BTreeMap<String, Vec<String>>,
     unexplained: Arc<Unexplained>,
     /// By path and writer.
     absent: BTreeMap<(String, String), Absent>,
@@ -91,13 +89,15 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub async fn take(archive: Archive, progress: &ProgressBar) -> Result<Self> {
-        Self::take_with(archive, progress, async |_, _| Ok(())).await
+    /// With `reviewers`, an approval counts only if one of them signed it.
+    pub async fn take(archive: Archive, reviewers: Option<&AllowedSigners>, progress: &ProgressBar) -> Result<Self> {
+        Self::take_with(archive, reviewers, progress, async |_, _| Ok(())).await
     }
 
     /// `visit` is given each day once it has been checked, oldest first.
     pub async fn take_with(
         archive: Archive,
+        reviewers: Option<&AllowedSigners>,
         progress: &ProgressBar,
         mut visit: impl AsyncFnMut(Day, &Self) -> Result<()>,
     ) -> Result<Self> {
@@ -109,21 +109,22 @@ impl Survey {
             false
         };
         archive.list_where("", Arc::new(note)).await?;
-        let (ledger, now) = (Ledger::read(&archive).await?, archive.now());
-        let (mut days, (outcome, chains, absent, index_starts)) =
-            (Days::of(&archive, &ledger).await?, Default::default());
+        let ledger = Ledger::read(&archive).await?;
+        let mut days = Days::of(&archive, &ledger).await?;
         let mut survey = Self {
+            now: archive.now(),
+            outcome: Outcome { trust: archive.trust(), ..Outcome::default() },
             archive,
             ledger,
-            now,
-            outcome,
-            chains,
+            chains: Chains::default(),
+            expired_ends: ExpiredEnds::new(),
+            claimed: BTreeMap::new(),
             unexplained,
-            absent,
-            index_starts,
+            absent: BTreeMap::new(),
+            index_starts: Vec::new(),
             progress: progress.clone(),
         };
-        while let Some(mut day) = days.next(&survey.ledger).await? {
+        while let Some(mut day) = days.next(&survey.ledger, &survey.ledger.holds).await? {
             day.links.retain(|link| survey.add_link(link));
             for link in &day.links {
                 survey.explain(&day.listing[&link.manifest.path], Some(&link.version));
@@ -139,9 +140,8 @@ impl Survey {
                 }));
             }
             survey.outcome.findings.append(&mut day.findings);
-            day.approvals.iter().for_each(|(policy, signer)| {
-                _ = survey.outcome.approvals.entry(*policy).or_default().insert(signer.clone())
-            });
+            let false_approvals = survey.outcome.approvals.check(&survey.archive, &day, reviewers).await?;
+            survey.outcome.findings.extend(false_approvals);
             survey.check_objects(&day).await?;
             survey.check_retention(&day);
             visit(day, &survey).await?;
@@ -150,8 +150,7 @@ impl Survey {
         survey.ledger.refresh(&survey.archive).await?;
         survey.now = survey.archive.now();
         survey.check_absent().await?;
-        survey.check_expiry().await?;
-        survey.check_chains();
+        survey.check_proofs().await?;
         survey.check_strays().await?;
         survey.conclude();
         Ok(survey)
@@ -183,50 +182,24 @@ impl Survey {
 
     /// False if it is left for the next run: a listing can pass a manifest just before it is stored, and see the next.
     fn add_link(&mut self, Link { manifest, version, .. }: &Link) -> bool {
-        let (span, head) = (Span::of(manifest), Head { sequence: manifest.body.sequence, digest: manifest.digest });
-        let due =
-            self.chains.get(&span.writer).and_then(|chain| chain.tip).map_or(0, |tip| tip.sequence.saturating_add(1));
+        let span = Span::of(manifest);
+        let due = self.chains.tip(&span.writer).map_or(0, |tip| tip.sequence.saturating_add(1));
         if span.first > due
             && !self.ledger.has_expired(&span.writer, span.first - 1)
             && !self.unexplained.has(&manifest.path, version)
         {
             return false;
         }
-        let chain = self.chains.entry(span.writer.clone()).or_default();
-        chain.has_saved_head |= self.archive.heads.heads.get(&span.writer) == Some(&head);
         if span.first >= due {
             let claim = manifest.body.partition.as_ref().and_then(|partition| partition.claim.as_ref());
-            (chain.tip, chain.claimed) = (Some(head), claim.map(|claim| claim.paths.clone()).unwrap_or_default());
+            self.claimed.insert(span.writer.clone(), claim.map(|claim| claim.paths.clone()).unwrap_or_default());
         }
-        span.join(&mut chain.spans);
+        self.chains.add(span, &self.archive.heads);
         self.outcome.manifests += 1;
         true
     }
 
-    fn check_chains(&mut self) {
-        let mut spans: Vec<_> = self.chains.values().flat_map(|chain| chain.spans.iter().cloned()).collect();
-        self.outcome.findings.extend(breaks(&mut spans, &self.ledger.expired).into_iter().map(|(.., found)| found));
-        if spans.is_empty() && self.ledger.expired.is_empty() {
-            self.find(
-                Problem::Empty,
-                "manifests/",
-                "no manifest is signed by a trusted key; check --archive and --key",
-            );
-        }
-        for (writer, head) in &self.archive.heads.heads {
-            let is_there = match writer.as_str() {
-                MAINTAINER => self.ledger.records.iter().any(|record| record.digest == head.digest),
-                _ => self.chains.get(writer).is_some_and(|chain| chain.has_saved_head),
-            };
-            if !is_there && !self.ledger.has_expired(writer, head.sequence) {
-                let detail = "this saved head is not in the archive: its chain was cut short or replaced";
-                self.outcome.findings.push(Finding::in_chain(Problem::Missing, writer, head.sequence, detail));
-            }
-        }
-    }
-
     async fn check_strays(&mut self) -> Result<()> {
-        self.outcome.findings.extend(self.ledger.findings.iter().cloned());
         let signed: BTreeMap<_, _> =
             self.ledger.versions.iter().map(|version| (version.path.clone(), version.id.clone())).collect();
         self.archive.list(FOLDER).await?.iter().for_each(|(path, versions)| self.explain(versions, signed.get(path)));
@@ -234,7 +207,7 @@ impl Survey {
         if left.hashes.lock().expect("no holder panics").is_empty() {
             return Ok(());
         }
-        let claimed: HashSet<_> = self.chains.values().flat_map(|chain| &chain.claimed).collect();
+        let claimed: HashSet<_> = self.claimed.values().flatten().collect();
         let probe = Object {
             path: PROBE.0.into(),
             size: PROBE.1.len() as u64,
@@ -261,9 +234,10 @@ impl Survey {
     }
 
     fn conclude(&mut self) {
-        (self.outcome.writers, self.outcome.manifests) =
-            (self.chains.len(), self.outcome.manifests + self.ledger.records.len());
+        self.outcome.writers = self.chains.writers();
+        self.outcome.manifests += self.ledger.records.len();
         let mut findings = std::mem::take(&mut self.outcome.findings);
+        findings.extend(self.chains.findings(&self.archive, &self.ledger, &self.expired_ends));
         // An index whose manifests are expiring may already have lost some. Readers don't use it.
         let expiring: HashSet<_> = self
             .index_starts
@@ -272,14 +246,11 @@ impl Survey {
             .map(|(path, ..)| path)
             .collect();
         findings.retain(|finding| finding.problem != Problem::WrongIndex || !expiring.contains(&finding.path));
-        findings.sort();
-        findings.dedup();
-        for finding in findings {
-            match self.ledger.acknowledged.get(&finding.id()) {
-                Some(reason) => self.outcome.acknowledged.push(Acknowledged { finding, reason: reason.clone() }),
-                None => self.outcome.findings.push(finding),
-            }
-        }
+
+        let sorted = self.ledger.sort_out(findings);
+        let acknowledged = sorted.acknowledged.into_iter().map(|(finding, reason)| Acknowledged { finding, reason });
+        self.outcome.acknowledged = acknowledged.collect();
+        self.outcome.findings = sorted.open;
         self.outcome.ok = self.outcome.findings.is_empty();
     }
 
@@ -287,19 +258,7 @@ impl Survey {
         self.ledger.excuses(object, self.now)
     }
 
-    pub fn is_tip(&self, (writer, sequence): (&str, u64)) -> bool {
-        self.chains.get(writer).and_then(|chain| chain.tip).is_some_and(|tip| tip.sequence == sequence)
-    }
-
     pub fn heads(&self) -> Heads {
-        let mut heads = Heads::default();
-        heads.heads.extend(self.chains.iter().filter_map(|(writer, chain)| Some((writer.clone(), chain.tip?))));
-        heads.heads.extend(
-            self.ledger
-                .records
-                .last()
-                .map(|record| (MAINTAINER.to_owned(), Head { sequence: record.body.sequence, digest: record.digest })),
-        );
-        heads
+        self.chains.heads(&self.ledger, &self.expired_ends)
     }
 }

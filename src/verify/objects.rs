@@ -9,7 +9,7 @@ use super::Survey;
 use crate::archive::manifest::Object;
 use crate::archive::record::MAINTAINER;
 use crate::archive::rowset::RowSet;
-use crate::catalog::{Day, Problem};
+use crate::catalog::{Day, Finding, Problem};
 use crate::store::{Result, Version, VersionKind};
 
 /// An object that was not found. Whether it has to be there is known only once its chain has been read to the end.
@@ -51,7 +51,9 @@ impl Survey {
         for link in &day.links {
             let (body, (writer, sequence)) = (&link.manifest.body, link.place());
             for object in body.named().filter(|object| !rows.contains_key(&*object.path)) {
-                self.note_absent(object, (writer, sequence), object.rows.is_some() && body.follows_its_objects(), day);
+                // An index covers only manifests whose objects were there.
+                let is_confirmed = body.follows_its_objects() || rolled_up.contains(&object.path);
+                self.note_absent(object, (writer, sequence), object.rows.is_some() && is_confirmed, day);
             }
         }
         for (sequence, (plan, is_committed)) in &day.plans {
@@ -92,14 +94,14 @@ impl Survey {
         for ((path, writer), Absent { object, sequences: (first, last), is_confirmed }) in absent {
             let versions = listing.get(&path).map_or(&[][..], Vec::as_slice);
             // Whatever its date, a policy is needed for as long as a manifest names it.
-            let is_needed = path.starts_with("policies/") && !self.ledger.has_expired(&writer, last);
+            let is_needed = object.is_policy() && !self.ledger.has_expired(&writer, last);
             match self.archive.find(&object, versions).await? {
                 Some((version, _)) => self.note(&object, versions, Some(version)),
                 None if versions.iter().any(|version| version.kind != VersionKind::DeleteMarker) => {
                     self.find(Problem::Changed, &path, "its bytes do not match the digest that was signed")
                 }
                 None if self.is_expiring(&object) && !is_needed => self.outcome.expired += 1,
-                None if is_confirmed || !self.is_tip((&writer, first)) => {
+                None if is_confirmed || !self.chains.is_tip((&writer, first)) => {
                     self.find(Problem::Missing, &path, "it was stored, is gone, and no expiry record explains that")
                 }
                 None => self.outcome.unfinished.push(path),
@@ -115,6 +117,17 @@ impl Survey {
         };
         let last_expiry = |objects: &[&Object]| objects.iter().map(|object| object.expires).max();
         for (plan, [sources, rollups]) in day.groups() {
+            let is_kept = |source: &&Object| rows.contains_key(&*source.path) && !self.is_expiring(source);
+            if sources.iter().any(is_kept) {
+                let is_excused =
+                    |rollup: &&&Object| !day.listing.contains_key(&rollup.path) && self.is_expiring(rollup);
+                let detail = "it is gone before its sources have expired, and readers would take it for them";
+                let gone = rollups
+                    .iter()
+                    .filter(is_excused)
+                    .map(|rollup| Finding::new(Problem::Missing, &rollup.path, detail));
+                self.outcome.findings.extend(gone.collect::<Vec<_>>());
+            }
             // What is missing or changed has its own finding, or has expired.
             let is_whole = sources.iter().chain(&rollups).all(|object| rows.contains_key(&*object.path));
             if is_whole

@@ -11,7 +11,10 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rustix::process::Signal;
 
 use crate::rig::logs::Container;
-use crate::rig::{GAPS, REFUNDS, REJECTIONS, Ran, Running, SECRET, Site, TestClock, holds_secret, numbers, texts};
+use crate::rig::{
+    GAPS, LOGINS, REFUNDS, REJECTIONS, Ran, Running, SECRET, Site, TestClock, copy_folder, holds_secret, login,
+    numbers, refund_with, texts,
+};
 
 struct Fleet {
     site: Site,
@@ -223,4 +226,154 @@ fn an_archivers_last_objects_cannot_go_unnoticed_and_a_stray_does_not_stop_it() 
     fleet.publish("n0");
     fleet.archive().exits(0);
     assert_eq!(numbers(&fleet.site.rows(REFUNDS), "n"), [1]);
+}
+
+/// Publishes a refund under a key that archivers are not given.
+fn publish_under_another_key(fleet: &Fleet) {
+    fleet.site.run("keygen other").exits(0);
+    fleet.pod("n1").refunds(0..1);
+    fleet.site.run(&(fleet.agent("n1") + " --once --signing-key other/signing.key")).exits(0);
+    fleet.pod("n0").refunds(1..2);
+    fleet.publish("n0");
+}
+
+#[test]
+fn a_batch_under_an_unknown_key_pauses_its_partition_until_the_key_is_given() {
+    let fleet = Fleet::new(1);
+    let site = &fleet.site;
+    publish_under_another_key(&fleet);
+    site.write("later.pub", site.read("keys/signing.pub"));
+    let archiver = site.spawn(&(fleet.archiver() + " --key later.pub --listen 127.0.0.1:0"));
+    site.wait_for(|| site.read("log").contains("unknown key"));
+    assert!(site.metrics().contains(r#"auditsink_archiver_paused{partition="0"} 1"#) && site.rows(REFUNDS).is_empty());
+
+    site.write("later.pub", site.read("other/signing.pub"));
+    site.wait_for(|| site.rows(REFUNDS).len() == 2);
+    assert_eq!(archiver.stop(), Some(0));
+    fleet.expect(0..2, &[]);
+}
+
+#[test]
+fn a_key_that_is_skipped_is_a_gap_and_every_drop_is_logged_and_counted() {
+    let fleet = Fleet::new(1);
+    let site = &fleet.site;
+    publish_under_another_key(&fleet);
+    fleet.send([SECRET.as_bytes(), fleet.messages().last().unwrap()]);
+    let refusal = fleet.archive().exits(2).err;
+    let key = &refusal.split_once("--skip-key ").unwrap().1[..64];
+
+    let archiver = site.spawn(&format!("{} --skip-key {key} --listen 127.0.0.1:0", fleet.archiver()));
+    site.wait_for(|| site.read("log").contains("stored before"));
+    let (log, metrics) = (site.read("log"), site.metrics());
+    assert!(log.contains("batches_skipped") && log.contains("forged") && !holds_secret(log.as_bytes()));
+    for count in [
+        r#"gaps_total{reason="batches_skipped"} 3"#,
+        r#"rejected_total{reason="forged"} 1"#,
+        "archiver_repeats_total 1",
+    ] {
+        assert!(metrics.contains(count), "{count}");
+    }
+    assert_eq!(archiver.stop(), Some(0));
+    fleet.expect([1], &["batches_skipped"]);
+    site.run("coverage").exits(1);
+}
+
+#[test]
+fn a_rejection_that_names_an_odd_forbidden_key_costs_no_other_rows() {
+    let fleet = Fleet::new(1);
+    fleet.site.edit("schemas/shop.refund.v1.yaml", "[customer_note]", "[\"clé du client\"]\non_violation: reject");
+    fleet.site.run("schema approve shop.yaml").exits(0);
+    let mut pod = fleet.pod("n0");
+    pod.print(refund_with(9, r#","clé du client":1"#));
+    pod.refunds(0..2);
+    fleet.publish("n0");
+    fleet.expect(0..2, &[]);
+    assert_eq!(texts(&fleet.site.rows(REJECTIONS), "field"), ["clé du client"]);
+}
+
+#[test]
+fn a_cloned_state_directory_loses_no_rows() {
+    let fleet = Fleet::new(1);
+    fleet.publish("n0");
+    copy_folder(&fleet.site.path("state-n0"), &fleet.site.path("state-n1"));
+    for (n, node) in (0..).zip(["n0", "n1"]) {
+        fleet.pod(node).refunds(n..n + 1);
+        fleet.publish(node);
+    }
+    fleet.expect(0..2, &[]);
+}
+
+#[test]
+fn a_clone_that_only_the_archiver_can_tell_is_stored_and_is_a_gap() {
+    let fleet = Fleet::new(1);
+    fleet.publish("n0");
+    let image = std::fs::read(fleet.site.path("state-n0/spool.redb")).unwrap();
+    for (n, logs) in (0..).zip(["first", "second"]) {
+        fleet.site.write("state-n0/spool.redb", &image);
+        fleet.pod(logs).refunds(n..n + 1);
+        fleet
+            .site
+            .run(&(fleet.agent("n0").replace("--pod-logs n0", &format!("--pod-logs {logs}")) + " --once"))
+            .exits(0);
+    }
+    fleet.expect(0..2, &["state_cloned"]);
+}
+
+#[test]
+fn a_parcel_that_was_half_stored_is_finished_in_its_archive_after_a_change_to_kafka() {
+    let fleet = Fleet::new(1);
+    let site = &fleet.site;
+    let mut pod = fleet.pod("n0");
+    pod.refunds(0..2);
+    pod.print(login(0));
+    site.write(&format!("archive/tables/{REFUNDS}"), "");
+    let direct = site.spawn("run shop.yaml --node n0 --pod-logs n0 --state state-n0 --flush-interval 200ms");
+    site.wait_for(|| !site.rows(LOGINS).is_empty());
+    drop(direct);
+    std::fs::remove_file(site.path(&format!("archive/tables/{REFUNDS}"))).unwrap();
+
+    pod.refunds(2..3);
+    fleet.publish("n0");
+    fleet.expect(0..3, &[]);
+    assert_eq!(site.rows(LOGINS).len(), 1);
+    site.run("coverage").exits(0);
+}
+
+#[test]
+fn a_parcel_that_may_be_half_published_is_not_sent_elsewhere_without_the_operators_word() {
+    let fleet = Fleet::new(1);
+    let site = &fleet.site;
+    let mut pod = fleet.pod("n0");
+    let agent = site.spawn(&fleet.agent("n0").replace("200ms", "1h"));
+    site.wait_for(|| !fleet.messages().is_empty());
+    fleet.cluster.broker_down(-1).unwrap();
+    pod.refunds(0..2);
+    assert_eq!(agent.stop(), Some(0));
+
+    let direct = "run shop.yaml --node n0 --pod-logs n0 --state state-n0";
+    let agent = site.spawn(direct);
+    site.wait_for(|| site.read("log").contains("--resend"));
+    drop(agent);
+    assert!(site.rows(REFUNDS).is_empty());
+    site.run(&format!("{direct} --once --resend")).exits(0);
+    assert_eq!(numbers(&site.rows(REFUNDS), "n"), [0, 1]);
+}
+
+#[test]
+fn an_agent_never_creates_the_topic() {
+    let fleet = Fleet::new(1);
+    fleet.site.write("kafka.conf", "allow.auto.create.topics=true\n");
+    let _agent = fleet.site.spawn(&(fleet.agent("n0") + " --kafka-topic misspelt --kafka-config kafka.conf"));
+    fleet.site.wait_for(|| fleet.site.read("log").contains("does not exist"));
+    let client: BaseConsumer = fleet.client().create().unwrap();
+    assert_eq!(client.fetch_metadata(None, Duration::from_secs(30)).unwrap().topics().len(), 1);
+}
+
+#[test]
+fn a_topic_that_is_compressed_with_gzip_is_read() {
+    let fleet = Fleet::new(1);
+    fleet.site.write("kafka.conf", "compression.type=gzip\n");
+    fleet.pod("n0").refunds(0..200);
+    fleet.site.run(&(fleet.agent("n0") + " --once --kafka-config kafka.conf")).exits(0);
+    fleet.expect(0..200, &[]);
 }

@@ -3,8 +3,9 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use crate::rig::logrotate::{FollowedFile, Options};
 use crate::rig::logs::{append_to, gzip};
-use crate::rig::{Node, refund};
+use crate::rig::{GAPS, Node, REFUNDS, Site, numbers, refund};
 
 fn print(path: &Path, numbers: std::ops::Range<u64>) {
     append_to(path).write_all(numbers.map(|n| refund(n) + "\n").collect::<String>().as_bytes()).unwrap();
@@ -12,7 +13,7 @@ fn print(path: &Path, numbers: std::ops::Range<u64>) {
 
 fn following(numbers: std::ops::Range<u64>) -> (Node, PathBuf) {
     let mut node = Node::new();
-    let path = node.folder.path().join("till/till.log");
+    let path = node.followed_file();
     node.start();
     print(&path, numbers);
     node.settle();
@@ -65,4 +66,161 @@ fn a_file_saved_on_windows_gives_the_same_rows() {
     let (mut node, path) = following(0..0);
     std::fs::write(path, format!("\u{feff}{}\r\n\r\n{}\r\n", refund(0), refund(1))).unwrap();
     node.expect(0..2, &[]);
+}
+
+#[test]
+fn every_way_to_rotate_stores_each_line_once_wherever_the_agent_looks() {
+    for options in Options::all(3) {
+        // It looks after every step, after one of them, or never, and either runs on or is restarted.
+        let steps = FollowedFile::new(&Node::new().followed_file(), options).rotation().len();
+        for (looks_after, stops) in (0..=steps).map(Some).chain([None]).flat_map(|step| [(step, false), (step, true)]) {
+            let mut node = Node::new();
+            let mut file = FollowedFile::new(&node.followed_file(), options);
+            node.start();
+            for round in 0..3 {
+                // Enough for a mark of full length in one round, and a short one in the others.
+                for n in [0..2, 2..22, 22..24][round].clone() {
+                    file.print(&refund(n));
+                }
+                for (place, step) in file.rotation().iter().enumerate() {
+                    if looks_after.is_none_or(|only| only == place) {
+                        node.settle();
+                        if stops {
+                            node.stop();
+                            node.start();
+                        }
+                    }
+                    file.take(step);
+                }
+            }
+            node.settle();
+            node.stop();
+            let case = format!("{options:?}, looking after {looks_after:?}, stopping: {stops}");
+            assert_eq!(numbers(&node.store.rows(REFUNDS), "n"), Vec::from_iter(0..24), "{case}");
+            // Lines can fall between a copy and a truncation, and nothing on the node shows that none did.
+            assert!(options.copytruncate != node.store.rows(GAPS).is_empty() || looks_after.is_some(), "{case}");
+        }
+    }
+}
+
+#[test]
+fn the_real_logrotate_leaves_each_line_once_under_a_running_agent() {
+    let rotate = |directives: &str| {
+        let site = Site::new();
+        let path = site.path("till/till.log");
+        site.write("rotate.conf", format!("\"{}\" {{\n rotate 9\n copytruncate\n{directives}}}\n", path.display()));
+        print(&path, 0..0);
+        let agent = site.spawn("run shop.yaml --flush-interval 100ms");
+        site.wait_for(|| site.read("log").contains("following logs"));
+        for round in 0..6 {
+            print(&path, round * 50..round * 50 + 50);
+            match round % 3 {
+                0 => site.wait_for(|| site.rows(REFUNDS).len() as u64 >= round * 50 + 50),
+                1 => agent.signal(rustix::process::Signal::STOP),
+                _ => {}
+            }
+            let mut logrotate = std::process::Command::new("logrotate");
+            logrotate.args(["--force", "--state", "rotate.state", "rotate.conf"]).current_dir(site.path(""));
+            let status =
+                logrotate.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").status().expect("logrotate is installed");
+            assert!(status.success());
+            agent.signal(rustix::process::Signal::CONT);
+        }
+        print(&path, 300..301);
+        assert_eq!(agent.stop(), Some(0));
+        assert_eq!(numbers(&site.rows(REFUNDS), "n"), Vec::from_iter(0..301), "{directives}");
+    };
+    std::thread::scope(|scope| {
+        for directives in ["", "compress\n", "delaycompress\n", "compress\ndelaycompress\n"] {
+            scope.spawn(move || rotate(directives));
+        }
+    });
+}
+
+#[test]
+fn a_writer_that_keeps_its_offset_through_truncations_has_each_line_stored_once() {
+    let mut node = Node::new();
+    let path = node.followed_file();
+    append_to(&path);
+    let mut writer = std::fs::File::create(&path).unwrap();
+    node.start();
+    for round in 0..4 {
+        for n in round * 20..round * 20 + 20 {
+            writeln!(writer, "{}", refund(n)).unwrap();
+        }
+        node.settle();
+        std::fs::copy(&path, path.with_added_extension(round.to_string())).unwrap();
+        writer.set_len(0).unwrap();
+    }
+    node.settle();
+    node.stop();
+    assert_eq!(numbers(&node.store.rows(REFUNDS), "n"), Vec::from_iter(0..80));
+}
+
+#[test]
+fn two_generations_with_the_same_lines_are_both_stored() {
+    let mut node = Node::new();
+    let path = node.followed_file();
+    print(&path.with_added_extension("1"), 0..1);
+    std::thread::sleep(std::time::Duration::from_millis(12));
+    print(&path, 0..1);
+    node.once();
+    node.expect([0, 0], &[]);
+}
+
+#[test]
+fn a_file_that_was_unbound_or_unmounted_for_a_while_is_not_read_again() {
+    let (mut node, path) = following(0..3);
+    node.stop();
+    let bound = node.mandate.clone();
+    node.mandate.approved.policy.sources.remove(1);
+    node.mandate.settings.files.clear();
+    for _ in 0..3 {
+        node.days_pass(2);
+        node.once();
+    }
+    node.mandate = bound;
+    print(&path, 3..4);
+    node.once();
+    node.expect(0..4, &[]);
+
+    let elsewhere = node.folder.path().join("elsewhere");
+    std::fs::rename(&path, &elsewhere).unwrap();
+    node.once();
+    std::fs::rename(&elsewhere, &path).unwrap();
+    print(&path, 4..5);
+    node.once();
+    node.expect(0..5, &["deleted_unread"]);
+}
+
+#[test]
+fn a_file_that_comes_and_goes_between_two_looks_is_a_gap() {
+    let (mut node, path) = following(0..1);
+    std::fs::rename(&path, path.with_added_extension("1")).unwrap();
+    node.settle();
+    print(&path, 1..2);
+    std::fs::remove_file(&path).unwrap();
+    node.expect(0..1, &["deleted_unread"]);
+}
+
+#[test]
+fn a_last_line_that_lacks_only_its_newline_is_read_once_and_half_a_line_waits() {
+    let mut node = Node::new();
+    let mut file = append_to(&node.followed_file());
+    let mut pod = node.container("a");
+    write!(file, "{}", refund(0)).unwrap();
+    pod.write(format!("{} stdout F {}", node.now(), refund(1)));
+    node.once();
+    node.expect(0..2, &[]);
+
+    let line = refund(2);
+    let (start, rest) = line.split_at(line.find("},").unwrap() + 1);
+    write!(file, "\n{start}").unwrap();
+    pod.write("\n");
+    node.once();
+    node.expect(0..2, &[]);
+    writeln!(file, "{rest}").unwrap();
+    node.once();
+    node.expect(0..3, &[]);
+    assert!(node.coverage().ok);
 }

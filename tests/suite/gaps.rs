@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::kubelet::running;
 use crate::rig::logs::{Container, gzip};
-use crate::rig::{Node, noise};
+use crate::rig::{Node, REFUNDS, noise};
 
 #[test]
 fn a_run_of_nuls_where_a_line_should_start_is_one_gap() {
@@ -97,4 +97,108 @@ fn deleted_files_beyond_the_cap_are_abandoned_as_a_gap() {
     pod.delete();
     node.clock.advance(Duration::from_secs(1));
     node.expect([], &["abandoned"]);
+}
+
+#[test]
+fn a_log_that_was_deleted_before_it_was_opened_is_a_gap_while_its_folders_linger() {
+    for (leaves_container_folder, stops) in [(true, false), (false, false), (true, true), (false, true)] {
+        let (mut node, _pod) = running();
+        if stops {
+            node.stop();
+        }
+        let mut brief = node.container("brief");
+        brief.refunds(0..1);
+        std::fs::remove_file(brief.live()).unwrap();
+        if !leaves_container_folder {
+            std::fs::remove_dir(&brief.folder).unwrap();
+        }
+        if stops {
+            node.once();
+            assert!(!node.coverage().ok);
+        } else {
+            node.settle();
+        }
+        brief.delete();
+        if stops {
+            node.start();
+        }
+        node.expect([], &["deleted_unread"]);
+    }
+}
+
+#[test]
+fn a_pod_that_is_slow_to_start_or_never_does_is_no_gap() {
+    let (mut node, _pod) = running();
+    let root = node.mandate.settings.pod_logs.clone();
+    for pod in ["slow", "never"] {
+        std::fs::create_dir(root.join(format!("shop_{pod}_uid-{pod}"))).unwrap();
+    }
+    node.settle();
+    std::fs::create_dir(root.join("shop_slow_uid-slow/api")).unwrap();
+    node.settle();
+    node.container("slow").refunds(0..1);
+    node.run_for(100);
+    std::fs::remove_dir(root.join("shop_never_uid-never")).unwrap();
+    node.expect(0..1, &[]);
+    assert!(node.coverage().ok);
+}
+
+#[test]
+fn the_lingering_folders_of_a_pod_that_was_read_are_no_gap_after_a_restart() {
+    let (mut node, mut pod) = running();
+    pod.refunds(0..1);
+    std::fs::remove_file(pod.live()).unwrap();
+    node.settle();
+    node.stop();
+    node.once();
+    std::fs::remove_dir(&pod.folder).unwrap();
+    node.start();
+    pod.delete();
+    node.expect(0..1, &[]);
+}
+
+#[test]
+fn a_rotation_that_may_have_deleted_a_file_unseen_is_a_gap() {
+    // The agent is told of 5 files. With 3 rotated ones the kubelet may be in the middle of a rotation.
+    for (rotated, gaps) in [(2, &[][..]), (3, &["rotated_away"]), (4, &["rotated_away"]), (9, &["rotated_away"])] {
+        let mut node = Node::new();
+        node.once();
+        let mut pod = node.container("a");
+        for n in 0..rotated {
+            pod.refunds(n..n + 1);
+            pod.rotate();
+        }
+        node.once();
+        node.expect(0..rotated, gaps);
+    }
+}
+
+#[test]
+fn a_link_that_leads_nowhere_is_never_covered() {
+    let (mut node, _pod) = running();
+    let folder = node.mandate.settings.pod_logs.join("shop_b_uid-b/api");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::os::unix::fs::symlink("/not/mounted/b-json.log", folder.join("0.log")).unwrap();
+    node.run_for(200);
+    assert_eq!(node.coverage().completeness.failing_silences().next().unwrap().reason.to_string(), "unreadable_source");
+    std::fs::remove_dir_all(folder.parent().unwrap()).unwrap();
+    node.expect([], &["deleted_unread"]);
+}
+
+#[test]
+fn rows_are_sealed_within_seconds_of_their_containers_end() {
+    for is_deleted in [false, true] {
+        let (mut node, mut pod) = running();
+        pod.refunds(0..1);
+        pod.rotate();
+        node.run_for(5);
+        assert_eq!(node.store.rows(REFUNDS).len(), 0);
+        if is_deleted {
+            pod.delete();
+        } else {
+            drop(pod);
+        }
+        node.run_for(3);
+        assert_eq!(node.store.rows(REFUNDS).len(), 1);
+    }
 }

@@ -42,3 +42,13 @@ fn a_failed_import_stores_nothing_and_names_the_record_without_quoting_it() {
     site.feed("import shop.yaml shop.refund.v1 -", good).exits(2).says("shop.order.v1");
     assert_eq!(site.files("archive").len(), 0);
 }
+
+#[test]
+fn an_import_reaches_a_second_archive_and_is_not_stored_twice_in_either() {
+    let site = Site::new();
+    let is_new = ["archive", "second", "archive", "second"].map(|archive| {
+        site.feed(&format!("{IMPORT} --archive {archive}"), r#"{"data":{"n":1}}"#).exits(0).json()["is_new"] == true
+    });
+    assert_eq!(is_new, [true, true, false, false]);
+    assert_eq!([site.files("archive/tables").len(), site.files("second/tables").len()], [1, 1]);
+}

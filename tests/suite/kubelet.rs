@@ -378,7 +378,8 @@ fn a_full_spool_pauses_reading_and_drops_nothing() {
     }
     assert!(node.is_paused());
     node.expect(0..5, &[]);
-    assert!(node.coverage().silences.iter().any(|silence| silence.reason == "spool_full"));
+    let silences = node.coverage().completeness.silences;
+    assert!(silences.iter().any(|silence| silence.reason.to_string() == "spool_full"));
 }
 
 #[test]

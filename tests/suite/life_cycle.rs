@@ -1,12 +1,10 @@
 //! Compaction, holds and expiry, on a store whose clock the test moves.
 
-use auditsink::archive::record::Hold;
 use auditsink::catalog::Problem;
-use auditsink::maintain::expire::Expired;
 use indicatif::ProgressBar;
 use serde_json::json;
 
-use crate::rig::{Node, block_on, login};
+use crate::rig::{LOGINS, Node, block_on, login};
 
 const COUNTS: &str =
     "select (select count(*) from shop_refund_v1) as refunds, (select count(*) from shop_login_v1) as logins";
@@ -24,16 +22,6 @@ fn written() -> Node {
     node
 }
 
-fn expire(node: &Node, deletes: bool) -> Expired {
-    block_on(node.maintainer().expire(deletes, &ProgressBar::hidden())).unwrap()
-}
-
-fn problems(node: &Node) -> Vec<Problem> {
-    let mut problems: Vec<_> = node.verify().outcome.findings.iter().map(|finding| finding.problem).collect();
-    problems.dedup();
-    problems
-}
-
 #[track_caller]
 fn expect(node: &Node, refunds: u64, logins: u64) {
     assert_eq!((node.query(COUNTS), node.verify().outcome.findings), (json!([[refunds, logins]]), vec![]));
@@ -41,8 +29,7 @@ fn expect(node: &Node, refunds: u64, logins: u64) {
 
 fn hold(node: &Node, name: &str, days: [&str; 2]) {
     let [from, to] = days.map(|day| auditsink::clock::parse(day).unwrap());
-    let hold = Hold { name: name.into(), from, to, tables: vec!["shop_login_v1".into()], reason: "A claim".into() };
-    block_on(node.maintainer().place(hold, &ProgressBar::hidden())).unwrap();
+    node.hold(name, from, to, &[LOGINS]);
 }
 
 #[test]
@@ -50,17 +37,17 @@ fn each_schema_expires_on_its_own_day_with_its_rollups() {
     for compacts in [false, true] {
         let mut node = written();
         compacts.then(|| assert_eq!(node.compact(), 2));
-        assert_eq!(expire(&node, true).paths, [""; 0]);
+        assert_eq!(node.expire(true).paths, [""; 0]);
         node.days_pass(40);
-        assert_eq!(problems(&node), [Problem::Overdue]);
+        assert_eq!(node.problems(), [Problem::Overdue]);
         let before = node.store.paths("");
-        assert_eq!((expire(&node, false).rows["shop_login_v1"], node.store.paths("")), (2, before));
-        expire(&node, true);
+        assert_eq!((node.expire(false).rows["shop_login_v1"], node.store.paths("")), (2, before));
+        node.expire(true);
         expect(&node, 4, 0);
         assert!(node.coverage().tables["shop_login_v1"].expired_through.is_some());
         node.days_pass(60);
         node.once();
-        expire(&node, true);
+        node.expire(true);
         expect(&node, 0, 0);
         assert_eq!(node.store.paths("").iter().filter(|path| path.contains("2027-01")).collect::<Vec<_>>(), [""; 0]);
     }
@@ -75,12 +62,12 @@ fn overlapping_holds_release_correctly() {
     node.days_pass(100);
     for (released, logins) in [(None, 2), (Some("both"), 1)] {
         released.map(|name| block_on(node.maintainer().release(name, &ProgressBar::hidden())).unwrap());
-        expire(&node, true);
+        node.expire(true);
         expect(&node, 0, logins);
     }
     block_on(node.maintainer().release("second", &ProgressBar::hidden())).unwrap();
-    expire(&node, true);
-    assert_eq!((node.store.paths("tables/"), problems(&node)), (vec![], vec![]));
+    node.expire(true);
+    assert_eq!((node.store.paths("tables/"), node.problems()), (vec![], vec![]));
 }
 
 #[test]
@@ -89,10 +76,10 @@ fn an_expiry_record_excuses_no_early_or_held_deletion() {
         let node = written();
         hold(&node, "second", ["2027-01-02", "2027-01-03"]);
         node.days_pass(40);
-        expire(&node, true);
+        node.expire(true);
         let last = node.store.paths(&format!("tables/{table}/")).pop().unwrap();
         node.store.objects().remove(&last);
-        assert_eq!(problems(&node), [Problem::Missing], "{table}");
+        assert_eq!(node.problems(), [Problem::Missing], "{table}");
     }
 }
 
@@ -103,15 +90,15 @@ fn what_fails_verification_is_skipped_until_it_is_acknowledged() {
     node.store.objects().insert(changed.clone(), "changed".into());
     node.days_pass(40);
     assert_eq!(
-        (expire(&node, true).skipped.len(), node.store.paths("tables/shop_login_v1/")),
+        (node.expire(true).skipped.len(), node.store.paths("tables/shop_login_v1/")),
         (1, vec![changed.clone()])
     );
-    block_on(node.maintainer().acknowledge(&[changed], "Known", &ProgressBar::hidden())).unwrap();
+    block_on(node.maintainer().acknowledge(&[changed], "Known", None, &ProgressBar::hidden())).unwrap();
     let outcome = node.verify().outcome;
     let acknowledged: Vec<_> = outcome.acknowledged.iter().map(|known| known.finding.problem).collect();
     assert_eq!((outcome.ok, acknowledged), (true, vec![Problem::Changed, Problem::Overdue]));
     node.store.objects().insert("tables/stray".into(), "".into());
-    assert_eq!(problems(&node), [Problem::Unnamed]);
+    assert_eq!(node.problems(), [Problem::Unnamed]);
 }
 
 #[test]
@@ -123,7 +110,7 @@ fn compaction_and_expiry_can_be_killed_at_any_step_and_run_again() {
         node.store.fuse.restart(step);
         let has_finished = block_on(node.maintainer().compact(None, &ProgressBar::hidden())).is_ok();
         node.store.fuse.restart(0);
-        assert_eq!(problems(&node), [], "step {step}");
+        assert_eq!(node.problems(), [], "step {step}");
         node.compact();
         expect(&node, 4, 2);
         if has_finished {
@@ -139,11 +126,11 @@ fn compaction_and_expiry_can_be_killed_at_any_step_and_run_again() {
             .is_ok_and(|expired| expired.failed.is_empty());
         node.store.fuse.restart(0);
         assert!(
-            problems(&node).iter().all(|problem| *problem == Problem::Overdue),
+            node.problems().iter().all(|problem| *problem == Problem::Overdue),
             "step {step}: {:?}",
             node.verify().outcome.findings
         );
-        expire(&node, true);
+        node.expire(true);
         assert_eq!(node.verify().outcome.findings, [], "step {step}");
         assert_eq!(
             node.store.paths("").iter().filter(|path| path.contains("2027-01")).collect::<Vec<_>>(),
@@ -178,7 +165,7 @@ fn a_lost_rollup_or_index_costs_no_rows_and_compaction_repairs_it() {
         node.compact();
         let lost = node.store.paths("rollups/").into_iter().find(|path| path.ends_with(suffix)).unwrap();
         node.store.objects().remove(&lost);
-        assert_eq!((problems(&node), node.query(COUNTS)), (vec![Problem::Missing], json!([[4, 2]])));
+        assert_eq!((node.problems(), node.query(COUNTS)), (vec![Problem::Missing], json!([[4, 2]])));
         assert_eq!(node.compact(), 1);
         expect(&node, 4, 2);
     }
@@ -190,10 +177,10 @@ fn an_acknowledged_break_excuses_no_longer_one() {
     let manifests = node.store.paths("manifests/");
     node.store.objects().remove(&manifests[2]);
     let path = node.verify().outcome.findings.remove(0).path;
-    block_on(node.maintainer().acknowledge(&[path], "Known", &ProgressBar::hidden())).unwrap();
-    assert_eq!(problems(&node), []);
+    block_on(node.maintainer().acknowledge(&[path], "Known", None, &ProgressBar::hidden())).unwrap();
+    assert_eq!(node.problems(), []);
     node.store.objects().remove(&manifests[3]);
-    assert_eq!(problems(&node), [Problem::BrokenChain]);
+    assert_eq!(node.problems(), [Problem::BrokenChain]);
 }
 
 #[test]
@@ -201,7 +188,7 @@ fn the_policy_of_held_rows_cannot_pass_as_expired() {
     let node = written();
     hold(&node, "second", ["2027-01-02", "2027-01-03"]);
     node.days_pass(100);
-    expire(&node, true);
+    node.expire(true);
     node.store.objects().retain(|path, _| !path.starts_with("policies/"));
-    assert_eq!(problems(&node), [Problem::Missing]);
+    assert_eq!(node.problems(), [Problem::Missing]);
 }

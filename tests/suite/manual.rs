@@ -18,7 +18,7 @@ fn bash(site: &Site, script: &str) -> Ran {
 fn the_demo_ends_with_a_bundle_and_its_suggestions_work() {
     let site = Site::empty();
     site.run("demo").exits(0);
-    let shown = site.run("demo").exits(0).says("withheld").says("rejected").says("Verified").says("Verdict: ").out;
+    let shown = site.run("demo").exits(0).says("withheld").says("rejected").says("Verified").says("Verdict: pass").out;
     bash(&site, shown.split_once("== Try next").unwrap().1).exits(0);
     assert!(site.read("bundle.html").contains("sha256"));
     site.write("mine/file", "");

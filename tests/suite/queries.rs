@@ -129,15 +129,16 @@ fn policy_versions_are_one_table() {
 }
 
 #[test]
-fn the_latest_import_of_an_entity_wins_and_a_replay_adds_nothing() {
+fn the_latest_import_of_an_entity_wins_even_if_it_returns_to_an_earlier_state() {
     let site = Site::new();
-    for (state, latest) in [("open", "open"), ("paid", "paid"), ("open", "paid")] {
+    for (state, latest) in [("open", "open"), ("paid", "paid"), ("open", "open"), ("open", "open")] {
         site.feed("import shop.yaml shop.order.v1 -", json!({"data": {"n": 1, "state": state}}).to_string()).exits(0);
         assert_eq!(
             site.feed("query --format json", "select state from shop_order_v1").exits(0).json(),
             json!([{"state": latest}])
         );
     }
+    assert_eq!(site.rows("shop_order_v1").len(), 3);
 }
 
 #[test]
@@ -238,4 +239,76 @@ fn a_gap_in_what_was_read_is_a_warning() {
     site.run("run shop.yaml --once").exits(0);
     site.feed("query", NUMBERS).exits(0).says("gap");
     assert!(!site.feed("query", "select * from shop_order_v1").exits(0).err.contains("gap"));
+}
+
+#[test]
+fn a_sort_that_outgrows_memory_spills_with_or_without_a_limit() {
+    let site = site();
+    for (memory, limit, rows) in [("96MiB", "", 300_000), ("24MiB", "", 300_000), ("24MiB", " limit 200000", 200_000)] {
+        let sql = format!(
+            "select value, repeat(value::text, 40) as pad from range(300000) order by value % 1000, value desc{limit}"
+        );
+        let mut command = site.command(&format!("query --format csv --memory {memory}"));
+        let out = crate::rig::Ran::of(command.env_remove("RUST_LOG"), sql.as_bytes()).exits(0).out;
+        assert!(out.lines().count() == rows + 1 && out.lines().nth(1).unwrap().starts_with("299000,"));
+    }
+}
+
+#[test]
+fn a_clause_that_is_not_supported_is_refused_and_never_ignored() {
+    let site = site();
+    let statements = [
+        "select n from shop_refund_v1 tablesample (1 rows) repeatable (7)",
+        "select n from (select n from shop_refund_v1) as t tablesample bernoulli (1)",
+        "select n from shop_refund_v1 where n in (select n from shop_refund_v1 sample 1)",
+        "select n from shop_refund_v1 prewhere n = 1",
+        "select n from shop_refund_v1 start with n = 1 connect by n = 2",
+        "select n, count(*) from shop_refund_v1 group by n with rollup",
+        "select n from shop_refund_v1 partition (p1)",
+        "select n from shop_refund_v1 with (nolock)",
+        "select n from shop_refund_v1 for update",
+        "select n from shop_refund_v1 settings limit = 1",
+        "select n from shop_refund_v1 format json",
+        "select * ilike 'n%' from shop_refund_v1",
+        "select * from range(3) with ordinality",
+        "select abs(n) filter (where n = 1) from shop_refund_v1",
+        "select abs(distinct n) from shop_refund_v1",
+        "select sum(0.5)(n) from shop_refund_v1",
+        "select row_number() filter (where n = 1) over () from shop_refund_v1",
+        "select n from shop_refund_v1 fetch first 1 rows only",
+        "select top 1 n from shop_refund_v1",
+    ];
+    for sql in statements {
+        assert_eq!(site.feed("query", sql).code, 2, "{sql}");
+    }
+    let supported =
+        "select count(distinct n) filter (where n > 1) as c, max(array_length(tags)) as m from shop_refund_v1";
+    assert_eq!(site.feed("query --format json", supported).exits(0).json(), json!([{"c": 3, "m": 1}]));
+}
+
+#[test]
+fn no_query_aborts_the_process() {
+    let site = site();
+    let query =
+        |sql: String| crate::rig::Ran::of(site.command("query --format csv").env_remove("RUST_LOG"), sql.as_bytes());
+    let union = |selects| vec!["select 1"; selects].join(" union all ");
+    assert_eq!(query(union(400)).exits(0).out.lines().count(), 401);
+    query(union(4000)).exits(2).says("1000 selects");
+    query(union(200_000)).exits(2).says("1000 selects");
+    query(format!("select 1 from range(1){}", ", range(1)".repeat(4000))).exits(2).says("1000 selects");
+    query(format!("select {}1{}", "(".repeat(5000), ")".repeat(5000))).exits(2);
+    query("select array_resize([1], 100000000000000, 0)".into()).exits(2);
+    query("select repeat('a', 100000000000)".into()).exits(2);
+}
+
+#[test]
+fn a_value_that_cannot_be_shown_is_an_error_in_every_format() {
+    let site = site();
+    for value in ["to_timestamp_seconds(1798879130000000)", "[to_timestamp_seconds(1798879130000000)]"] {
+        for format in ["table", "csv", "json", "jsonl"] {
+            let ran = site.feed(&format!("query --format {format}"), format!("select {value} as at")).exits(2);
+            assert!(!ran.out.contains("ERROR"), "{}", ran.out);
+        }
+    }
+    site.feed("query --format json", "select 'ERROR: only text' as t").exits(0).says("only text");
 }

@@ -14,6 +14,8 @@ struct Case {
     recipe: String,
     args: Vec<String>,
     exit: i32,
+    #[serde(default)]
+    incomplete_by: Vec<String>,
     /// By JSON pointer.
     #[serde(default)]
     expect: BTreeMap<String, Value>,
@@ -39,6 +41,21 @@ fn evidence(site: &Site, recipe: &str, args: &[String]) -> Ran {
     Ran::of(site.command(&format!("evidence {PIPELINE} {recipe} --format json")).env_remove("RUST_LOG").args(args), b"")
 }
 
+/// `checks`, `conflicts`, and the reasons of the holes.
+fn causes_of_incompleteness(evidence: &Value) -> Vec<String> {
+    let items = |key: &str| evidence[key].as_array().unwrap();
+    let mut causes = BTreeSet::new();
+    if items("checks").iter().any(|check| check["verdict"] == "uncertain" || check["verdict"] == "not_collected") {
+        causes.insert("checks");
+    }
+    if !evidence["conflicts"].as_object().unwrap().is_empty() {
+        causes.insert("conflicts");
+    }
+    let holes = ["silences", "gaps", "rejected"].into_iter().flat_map(items);
+    causes.extend(holes.filter(|hole| hole["tolerated"] != true).map(|hole| hole["reason"].as_str().unwrap()));
+    causes.into_iter().map(str::to_owned).collect()
+}
+
 #[test]
 fn each_recipe_passes_and_fails_where_it_should() {
     let site = shipped();
@@ -48,16 +65,21 @@ fn each_recipe_passes_and_fails_where_it_should() {
             imports.entry(import).or_default().push_str(&(entry.line + "\n"));
         }
     }
-    site.run(&format!("run {PIPELINE} --once")).exits(0);
     imports
         .iter()
         .for_each(|(schema, lines)| drop(site.feed(&format!("import {PIPELINE} {schema} -"), lines).exits(0)));
+    site.run(&format!("run {PIPELINE} --once")).exits(0);
+    // A period with no end is whole only while an agent runs. The records are from before the archive began.
+    let _agent = site.spawn(&format!("run {PIPELINE}"));
 
     let cases: Vec<Case> = serde_json::from_str(&site.read("cases.json")).unwrap();
-    let check = |Case { name, recipe, args, exit, expect, checks }: &Case| {
+    let check = |Case { name, recipe, args, exit, incomplete_by, expect, checks }: &Case| {
         let ran = evidence(&site, recipe, args);
         assert_eq!(ran.code, *exit, "{name}: {}", ran.err);
         let bundle = if *exit == 2 { Value::Null } else { ran.json() };
+        if *exit == 3 {
+            assert_eq!(causes_of_incompleteness(&bundle["evidence"]), *incomplete_by, "{name}");
+        }
         expect
             .iter()
             .for_each(|(pointer, value)| assert_eq!(bundle.pointer(pointer), Some(value), "{name}: {pointer}"));
@@ -71,10 +93,8 @@ fn each_recipe_passes_and_fails_where_it_should() {
     });
     let tried: BTreeSet<_> = cases.iter().map(|case| (format!("{}.yaml", case.recipe), case.exit)).collect();
     for recipe in site.files("pipelines/recipes").iter().map(|path| path.file_name().unwrap().to_str().unwrap()) {
-        assert!(
-            [0, 1].iter().all(|exit| tried.contains(&(recipe.to_owned(), *exit))),
-            "{recipe} needs a passing and a failing case"
-        );
+        let has_case = |exit| tried.contains(&(recipe.to_owned(), exit));
+        assert!(has_case(1) && (has_case(0) || has_case(3)), "{recipe} needs a case that fails and one that does not");
     }
 }
 

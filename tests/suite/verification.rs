@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use auditsink::archive::manifest::Object;
-use auditsink::archive::record::{Action, Index, Plan, Record};
+use auditsink::archive::record::{Action, Index, Plan};
 use auditsink::catalog::{Archive, Problem};
 use auditsink::digest::Digest;
 use auditsink::verify::Survey;
@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::rig::store::Memory;
-use crate::rig::{MAINTAINER, Node, Site, block_on};
+use crate::rig::{Node, Site, block_on};
 
 /// Two runs with rows, compacted.
 fn written() -> Node {
@@ -29,7 +29,8 @@ fn written() -> Node {
 }
 
 fn findings(archive: Archive, store: Memory) -> Vec<(Problem, String)> {
-    let survey = block_on(Survey::take(Archive { store: Arc::new(store), ..archive }, &ProgressBar::hidden())).unwrap();
+    let survey =
+        block_on(Survey::take(Archive { store: Arc::new(store), ..archive }, None, &ProgressBar::hidden())).unwrap();
     survey.outcome.findings.into_iter().map(|finding| (finding.problem, finding.path)).collect()
 }
 
@@ -90,7 +91,7 @@ fn any_removed_moved_or_lengthened_object_fails() {
 #[test]
 fn a_maintainer_cannot_sign_for_a_false_rollup_or_index() {
     let node = written();
-    let honest = node.verify().ledger.records.into_iter().map(|record| record.body).collect::<Vec<_>>();
+    let honest = node.records();
     let other = node.store.paths("tables/").remove(0);
     let replace = |object: &mut Object, file: bytes::Bytes| {
         (object.size, object.sha256) = (file.len() as u64, Digest::of(&file));
@@ -113,19 +114,10 @@ fn a_maintainer_cannot_sign_for_a_false_rollup_or_index() {
     ];
     let original = node.store.objects().clone();
     for (forge, problem) in forgeries {
-        let (mut previous, mut records) = (None, honest.clone());
+        let mut records = honest.clone();
         let Action::Plan(plan) = &mut records[0].action else { panic!("a compaction starts with its plan") };
         forge(plan);
-        for record in records {
-            let path = Record::path(record.sequence);
-            let file = auditsink::archive::signed::sign(
-                &path,
-                &serde_json::to_vec(&Record { previous, ..record }).unwrap(),
-                &MAINTAINER,
-            );
-            previous = Some(Digest::of(&file));
-            node.store.objects().insert(path, file.into());
-        }
+        node.forge_records(records);
         assert_eq!(Vec::from_iter(node.verify().outcome.findings.iter().map(|finding| finding.problem)), [problem]);
         node.store.objects().clone_from(&original);
     }
@@ -147,7 +139,7 @@ fn only_the_last_manifest_may_lack_its_objects() {
     node.store.objects().remove(&stop);
     let outcome = node.verify().outcome;
     assert_eq!((outcome.ok, outcome.unfinished), (true, vec![object]));
-    assert_eq!(node.coverage().gaps[0].reason, "unfinished_upload");
+    assert_eq!(node.coverage().completeness.gaps[0].reason.to_string(), "unfinished_upload");
 }
 
 #[test]

@@ -3,10 +3,12 @@
 
 pub mod disk;
 pub mod entries;
+pub mod logrotate;
 pub mod logs;
 mod node;
 mod site;
 pub mod store;
+pub mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -14,12 +16,13 @@ use std::sync::LazyLock;
 use auditsink::policy::Pipeline;
 use auditsink::rows::Row;
 
-pub use self::node::{MAINTAINER, Node, TestClock};
+pub use self::node::{MAINTAINER, Node, TestClock, WRITER};
 pub use self::site::{Ran, Running, Site};
 
 /// Stands for content. It must be found nowhere but in the logs.
 pub const SECRET: &str = "CONTENT_SENTINEL";
 pub const REFUNDS: &str = "shop_refund_v1";
+pub const LOGINS: &str = "shop_login_v1";
 pub const GAPS: &str = "auditsink_gaps";
 pub const REJECTIONS: &str = "auditsink_rejections";
 

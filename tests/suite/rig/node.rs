@@ -3,13 +3,15 @@
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-use auditsink::agent::upload::{ArchiveOutlet, KeyFile, Outlet, chain_in};
+use auditsink::agent::handover::{Writer, choose_chain};
+use auditsink::agent::upload::{ArchiveOutlet, KeyFile, Outlet};
 use auditsink::agent::{Agent, AgentError, Mandate};
 use auditsink::archive::keys::{Role, Signer, TrustedKeys};
 use auditsink::catalog::{Archive, Catalog};
-use auditsink::clock::{Clock, Now, SystemClock};
-use auditsink::coverage::{Coverage, Question};
-use auditsink::policy::{Approved, Settings};
+use auditsink::clock::{Clock, Now, SystemClock, Window};
+use auditsink::completeness::{Completeness, Question, Scope};
+use auditsink::coverage::{Coverage, CoverageOptions};
+use auditsink::policy::{Approved, Schema, Settings};
 use auditsink::spool::{Limit, Spool};
 use auditsink::tail::{Discovery, Progress};
 use auditsink::verify::Survey;
@@ -22,7 +24,7 @@ use super::logs::Container;
 use super::store::Memory;
 use super::{GAPS, REFUNDS, SHOP, block_on, numbers, texts};
 
-static WRITER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Writer));
+pub static WRITER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Writer));
 pub static MAINTAINER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Maintainer));
 
 pub struct TestClock(Mutex<Now>);
@@ -35,6 +37,11 @@ impl TestClock {
     pub fn advance(&self, by: Duration) {
         let mut now = self.0.lock().unwrap();
         (now.wall, now.steady) = (now.wall + by, now.steady + by);
+    }
+
+    /// Sets the wall clock alone, as a wrong clock or its correction does.
+    pub fn set(&self, wall: Timestamp) {
+        self.0.lock().unwrap().wall = wall;
     }
 
     /// No two frames have the same time.
@@ -87,6 +94,35 @@ impl Node {
         }
     }
 
+    /// Another node, with the same archive and clock.
+    pub fn neighbour(&self, name: &str) -> Self {
+        let mut other = Self::new();
+        other.store.objects = self.store.objects.clone();
+        other.clock = self.clock.clone();
+        other.mandate.settings.node = name.to_owned();
+        other
+    }
+
+    /// Signs with a key that readers don't trust.
+    pub fn use_unknown_key(&self) {
+        std::fs::remove_file(self.folder.path().join("signing.key")).unwrap();
+        Signer::generate(Role::Writer).write(self.folder.path()).unwrap();
+    }
+
+    /// A schema of the policy that the next start or reload will enforce.
+    pub fn schema(&mut self, name: &str) -> &mut Schema {
+        self.mandate.approved.policy.schemas.get_mut(name).unwrap()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.clock.now().wall
+    }
+
+    /// The path that the policy follows.
+    pub fn followed_file(&self) -> std::path::PathBuf {
+        self.folder.path().join("till/till.log")
+    }
+
     /// A container that the policy binds.
     pub fn container(&self, pod: &str) -> Container {
         Container::new(&self.mandate.settings.pod_logs, ("shop", pod, "api"), self.clock.clone())
@@ -103,10 +139,15 @@ impl Node {
     pub fn try_start(&mut self) -> Result<(), AgentError> {
         self.clock.tick();
         let (spool, now) = (Arc::new(Spool::open(self.disk.clone())?), self.clock.now());
-        let (chain, key) = (
-            chain_in(&spool, &self.mandate.settings.node, "memory")?,
-            KeyFile::read(self.folder.path().join("signing.key"))?,
-        );
+        let writer = Writer {
+            node: &self.mandate.settings.node,
+            owner: "test",
+            home: "memory",
+            is_relayed: false,
+            resends: false,
+        };
+        let chain = choose_chain(&spool, writer)?.chain;
+        let key = KeyFile::read(self.folder.path().join("signing.key"))?;
         let outlet = ArchiveOutlet::new(Arc::new(self.store.clone()), chain, key, self.clock.clone(), 0);
         let mut agent = Agent::new(self.mandate.clone(), spool.clone(), Limit(None), Arc::default(), now)?;
         let mut discovery = Discovery::new(agent.bindings(), true);
@@ -199,12 +240,32 @@ impl Node {
     }
 
     /// Approves the node's `mandate`, as a changed ConfigMap would.
-    pub fn reload(&mut self) {
+    pub fn try_reload(&mut self) -> Result<(), AgentError> {
+        self.discover();
         let (mandate, now) = (self.mandate.clone(), self.clock.now());
         let Process { agent, discovery, .. } = self.process();
-        agent.change(mandate, now).unwrap();
+        agent.change(mandate, now)?;
         discovery.rebind(agent.bindings());
         agent.see(discovery.survey(), now);
+        Ok(())
+    }
+
+    pub fn reload(&mut self) {
+        self.try_reload().unwrap();
+    }
+
+    /// Stores every parcel that has been sealed.
+    pub fn upload(&mut self) {
+        while self.try_upload().unwrap() {}
+    }
+
+    /// Lets a running agent work and upload for this many seconds.
+    pub fn run_for(&mut self, seconds: u64) {
+        let end = self.now() + Duration::from_secs(seconds);
+        while self.now() < end {
+            self.settle();
+            self.upload();
+        }
     }
 
     /// As a reader finds it at the node's time.
@@ -228,27 +289,33 @@ impl Node {
         block_on(self.maintainer().compact(None, &ProgressBar::hidden())).unwrap().len()
     }
 
-    /// The rows, as one array for each.
+    /// The rows, as one array for each, and what qualifies them.
     #[cfg(feature = "query")]
-    pub fn query(&self, sql: &str) -> serde_json::Value {
+    pub fn answer(&self, sql: &str) -> (serde_json::Value, Completeness) {
         use auditsink::query::{Options, Session};
-        let mut catalog = self.catalog();
-        block_on(async {
-            let (policies, options) = (
-                catalog.policies().await.unwrap(),
-                Options { verifies: true, cites: true, memory: 256 << 20, pseudonyms: None },
-            );
-            let session = Session::new(catalog, &policies, options).unwrap();
+        let options = Options { verifies: true, cites: true, memory: 256 << 20, pseudonyms: None };
+        let session = Session::new(self.catalog(), options).unwrap();
+        let batches: Vec<_> = block_on(async {
             let rows =
                 auditsink::query::execute(session.plan(sql, &Default::default()).await.unwrap().0).await.unwrap();
-            let batches: Vec<_> = futures::TryStreamExt::try_collect(rows).await.unwrap();
-            assert_eq!(session.findings(), []);
-            batches.iter().flat_map(auditsink::rows::to_json).map(|row| row.into_values().collect::<Vec<_>>()).collect()
-        })
+            futures::TryStreamExt::try_collect(rows).await.unwrap()
+        });
+        let rows = batches.iter().flat_map(auditsink::rows::to_json).map(|row| row.into_values().collect::<Vec<_>>());
+        (rows.collect(), session.completeness(session.scopes()))
+    }
+
+    /// The rows of a query that must exit 0.
+    #[cfg(feature = "query")]
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> serde_json::Value {
+        let (rows, completeness) = self.answer(sql);
+        assert_eq!(completeness.findings, []);
+        assert!(!completeness.leaves_signed_rows_out(), "{:?} {:?}", completeness.untrusted, completeness.gaps);
+        rows
     }
 
     pub fn verify(&self) -> Survey {
-        block_on(Survey::take(self.archive(), &ProgressBar::hidden())).unwrap()
+        block_on(Survey::take(self.archive(), None, &ProgressBar::hidden())).unwrap()
     }
 
     pub fn catalog(&self) -> Catalog {
@@ -256,7 +323,13 @@ impl Node {
     }
 
     pub fn coverage(&self) -> Coverage {
-        Coverage::of(&self.catalog(), &Question { tolerate: SignedDuration::from_secs(30), ..Question::default() })
+        Coverage::of(&self.catalog(), &CoverageOptions::default())
+    }
+
+    /// As a bundle that reads this table in this window has it.
+    pub fn completeness(&self, table: &str, from: Option<Timestamp>, to: Option<Timestamp>) -> Completeness {
+        let scope = Scope { table: Some(table.to_owned()), window: Window { from, to } };
+        Completeness::of(&self.catalog(), &Question::about(vec![scope]))
     }
 
     /// Stops the agent if it runs. The archive must then verify, and hold exactly these refunds and gaps.

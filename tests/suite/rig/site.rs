@@ -109,6 +109,16 @@ impl Site {
         command
     }
 
+    /// As [`Self::command`], run by another program, such as one that takes rights away.
+    pub fn command_under(&self, wrapper: &[&str], words: &str) -> Command {
+        let inner = self.command(words);
+        let mut command = Command::new(wrapper[0]);
+        command.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args()).current_dir(self.0.path());
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command
+    }
+
     pub fn run(&self, words: &str) -> Ran {
         self.feed(words, "")
     }
@@ -119,9 +129,20 @@ impl Site {
 
     /// Its log goes to `log` in the site.
     pub fn spawn(&self, words: &str) -> Running {
-        Running(
-            self.command(words).stdin(Stdio::null()).stderr(super::logs::append_to(&self.path("log"))).spawn().unwrap(),
-        )
+        self.spawn_command(self.command(words))
+    }
+
+    pub fn spawn_command(&self, mut command: Command) -> Running {
+        Running(command.stdin(Stdio::null()).stderr(super::logs::append_to(&self.path("log"))).spawn().unwrap())
+    }
+
+    /// From the process that was spawned last with `--listen 127.0.0.1:0`.
+    pub fn metrics(&self) -> String {
+        let log = self.read("log");
+        let address = log.rsplit_once(r#""address":""#).expect(&log).1.split_once('"').unwrap().0;
+        let mut connection = std::net::TcpStream::connect(address).unwrap();
+        connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        std::io::read_to_string(connection).unwrap()
     }
 
     pub fn files(&self, folder: &str) -> Vec<PathBuf> {

@@ -21,13 +21,27 @@ pub enum Fault {
     ReplyLost,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Memory {
     pub objects: Arc<Mutex<BTreeMap<String, Bytes>>>,
     /// For the next writes, in order.
     pub faults: Arc<Mutex<VecDeque<Fault>>>,
     pub fuse: Arc<Fuse>,
     pub skew: SignedDuration,
+    /// The paths under the store's own hold. `None` if it refuses holds.
+    pub held: Arc<Mutex<Option<BTreeSet<String>>>>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self {
+            objects: Arc::default(),
+            faults: Arc::default(),
+            fuse: Arc::default(),
+            skew: SignedDuration::ZERO,
+            held: Arc::new(Mutex::new(Some(BTreeSet::new()))),
+        }
+    }
 }
 
 impl Memory {
@@ -108,6 +122,17 @@ impl Store for Memory {
     async fn delete(&self, version: &Version) -> Result<()> {
         self.step()?;
         self.objects().remove(&version.path);
+        Ok(())
+    }
+
+    async fn hold(&self, version: &Version, is_on: bool) -> Result<()> {
+        let mut held = self.held.lock().unwrap();
+        let held = held.as_mut().ok_or(StoreError::Denied("no holds".into()))?;
+        if is_on {
+            held.insert(version.path.clone());
+        } else {
+            held.remove(&version.path);
+        }
         Ok(())
     }
 

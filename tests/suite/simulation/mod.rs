@@ -1,13 +1,17 @@
-//! The real agent against a model kubelet, a faulty disk and a faulty store. A seed fixes a whole run.
+//! The real agent against a model kubelet and logrotate, a faulty disk and a faulty store. A seed fixes a whole run,
+//! but for which of two threads reads what.
 //!
 //! `SEEDS=0..10000 cargo test random_faults -- --nocapture` runs more, and `SEEDS=17..18` replays one.
 
+mod account;
+mod kubelet;
 mod model;
 mod oracle;
 
 use std::panic::catch_unwind;
 use std::sync::Mutex;
 
+use self::account::Kind;
 use self::model::{Plan, World};
 
 #[derive(Debug, Default)]
@@ -35,7 +39,8 @@ fn run_all(plans: impl Iterator<Item = Plan> + Send) -> Totals {
                         serde_json::json!(world.node.store.rows(crate::rig::GAPS))
                     );
                 }
-                verdict.map(|lost| (world.crashes, world.records.len(), lost))
+                let records = world.account.lines.iter().filter(|line| line.kind == Kind::Record).count();
+                verdict.map(|lost| (world.crashes, records, lost))
             });
             let totals = &mut *totals.lock().unwrap();
             totals.runs += 1;
@@ -60,6 +65,8 @@ fn the_promises_hold_under_random_faults() {
     let totals = run_all((from.parse().unwrap()..to.parse().unwrap()).map(|seed| Plan { seed, ..Plan::default() }));
     println!("{totals:#?}");
     assert!(totals.failures.is_empty() && totals.runs > 0);
+    // A model that lost most records would test little else.
+    assert!(totals.runs < 50 || (1..totals.records / 10).contains(&totals.lost_in_gaps));
 }
 
 #[test]

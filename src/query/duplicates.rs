@@ -1,0 +1,198 @@
+//! Shows each event once: lines that a node stored again after losing its state, and rows that share a `unique` key.
+//!
+//! A row is judged by the policy that admitted it, so no later policy hides or changes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use datafusion::error::Result;
+use datafusion::functions::core::expr_fn::coalesce;
+use datafusion::functions::string::expr_fn::split_part;
+use datafusion::functions_aggregate::expr_fn::{count, max, min};
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::{ExprFunctionExt, SortExpr};
+use datafusion::prelude::{DataFrame, Expr, ident, lit};
+
+use super::scan::time_literal;
+use crate::archive::manifest::Report;
+use crate::catalog::Catalog;
+use crate::clock::Window;
+use crate::policy::{GAPS, REJECTIONS, Schema};
+use crate::provenance::{Origin, Tally};
+
+/// With more files than this to tell apart, it is quicker to treat all rows alike.
+const MAX_LISTED_FILES: usize = 100;
+/// A new writer has read what it found within this time.
+const BACKLOG: jiff::SignedDuration = jiff::SignedDuration::from_hours(1);
+
+/// How some policies identify a table's records.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    unique: Vec<String>,
+    is_snapshot: bool,
+}
+
+/// The digests of the policies that have each identity.
+fn identities(catalog: &Catalog, table: &str) -> BTreeMap<Identity, Vec<String>> {
+    let mut identities = BTreeMap::<_, Vec<_>>::new();
+    for (digest, policy) in &catalog.policies {
+        if let Some(schema) = policy.schema_of(table) {
+            let identity = Identity { unique: schema.unique, is_snapshot: schema.snapshot };
+            identities.entry(identity).or_default().push(digest.to_string());
+        }
+    }
+    identities
+}
+
+/// The rows as a query sees them. `schema` has the fields of every policy.
+pub(super) fn without_duplicates(rows: DataFrame, schema: &Schema, catalog: &Catalog) -> Result<DataFrame> {
+    let identities = identities(catalog, &schema.table());
+    // Of a snapshot's copies the latest counts, since it shows that the state still stood then.
+    let has_snapshots = identities.keys().any(|identity| identity.is_snapshot);
+    let lines = without_repeated_lines(rows, schema, has_snapshots, &catalog.reports)?;
+
+    let mut parts = Vec::new();
+    for (place, (identity, policies)) in identities.iter().enumerate() {
+        let mut part = lines.clone();
+        if place > 0 {
+            part = part.filter(is_among("sink_policy", policies))?;
+        } else if identities.len() > 1 {
+            // The first part also takes any row whose policy is not known.
+            part = part.filter(!is_among("sink_policy", identities.values().skip(1).flatten()))?;
+        }
+        parts.push(without_repeated_keys(part, schema, identity)?);
+    }
+
+    let mut parts = parts.into_iter();
+    let Some(first) = parts.next() else { return Ok(lines) };
+    parts.try_fold(first, DataFrame::union)
+}
+
+/// One row for each `unique` key that several of `rows` have, where those reach into the window. `None` if no policy
+/// gives the table such a key. `rows` come from [`without_duplicates`], so those rows differ in their values.
+pub(super) fn conflicts(rows: &DataFrame, table: &str, catalog: &Catalog, window: Window) -> Result<Option<DataFrame>> {
+    let mut all: Option<DataFrame> = None;
+    for (identity, policies) in identities(catalog, table) {
+        if identity.unique.is_empty() || identity.is_snapshot {
+            continue;
+        }
+        let key = identity.unique.iter().map(ident).collect();
+        let totals = vec![
+            count(lit(1)).alias("sink_rows"),
+            min(ident("sink_time")).alias("sink_first"),
+            max(ident("sink_time")).alias("sink_last"),
+        ];
+        let mut is_conflict = ident("sink_rows").gt(lit(1));
+        if let Some(from) = window.from {
+            is_conflict = is_conflict.and(ident("sink_last").gt_eq(time_literal(from)));
+        }
+        if let Some(to) = window.to {
+            is_conflict = is_conflict.and(ident("sink_first").lt_eq(time_literal(to)));
+        }
+
+        let keys = rows.clone().filter(is_among("sink_policy", &policies))?.aggregate(key, totals)?;
+        let found = keys.filter(is_conflict)?.select([ident("sink_rows")])?;
+        all = Some(match all {
+            Some(earlier) => earlier.union(found)?,
+            None => found,
+        });
+    }
+    Ok(all)
+}
+
+/// Of a snapshot's rows the latest counts, and of any other's the first.
+fn order(is_snapshot: bool) -> Vec<SortExpr> {
+    ["sink_time", "sink_offset", "sink_file"].map(|name| ident(name).sort(!is_snapshot, false)).to_vec()
+}
+
+/// A record that comes again with other values is no copy, so both are shown.
+fn without_repeated_keys(rows: DataFrame, schema: &Schema, identity: &Identity) -> Result<DataFrame> {
+    if identity.unique.is_empty() {
+        return Ok(rows);
+    }
+    let key = if identity.is_snapshot {
+        identity.unique.iter().map(ident).collect()
+    } else {
+        schema.fields.iter().map(|field| ident(&field.name)).collect()
+    };
+    first_by(rows, key, order(identity.is_snapshot), lit(false))
+}
+
+fn without_repeated_lines(
+    mut rows: DataFrame,
+    schema: &Schema,
+    is_snapshot: bool,
+    reports: &[Report],
+) -> Result<DataFrame> {
+    if schema.name == GAPS {
+        return Ok(rows);
+    }
+    let first_of_each_line = |rows| {
+        let line = vec![ident("sink_file"), ident("sink_offset")];
+        first_by(rows, line, order(is_snapshot), ident("sink_file").is_null())
+    };
+    let files = files_read_twice(reports, &schema.table());
+    if files.len() > MAX_LISTED_FILES {
+        rows = first_of_each_line(rows)?;
+    } else if !files.is_empty() {
+        let is_suspect = is_among("sink_file", files);
+        rows = first_of_each_line(rows.clone().filter(is_suspect.clone())?)?.union(rows.filter(!is_suspect)?)?;
+    }
+
+    let again = files_found_again(reports, &schema.table());
+    if again.is_empty() {
+        return Ok(rows);
+    }
+    let is_again = is_among("sink_file", again);
+    let mut key = vec![ident("sink_node"), split_part(ident("sink_file"), lit("#"), lit(1_i64)), ident("sink_offset")];
+    key.extend(schema.fields.iter().map(|field| ident(&field.name)));
+    let earlier_writer_first = [vec![is_again.clone().sort(true, false)], order(is_snapshot)].concat();
+    first_by(rows, key, earlier_writer_first, !is_again)
+}
+
+/// The `sink_file`s of which two writers read the same bytes, as happens when a node loses its state.
+fn files_read_twice<'a>(reports: &'a [Report], table: &str) -> BTreeSet<&'a str> {
+    let mut ranges = BTreeMap::<(&str, &str), (u64, u64)>::new();
+    for report in reports {
+        let sources = report.sources.iter().filter(|tally| feeds(tally, table));
+        for (file, (from, to)) in sources.flat_map(|tally| &tally.ranges) {
+            let range = ranges.entry((file, &report.writer)).or_insert((*from, *to));
+            *range = (range.0.min(*from), range.1.max(*to));
+        }
+    }
+    let mut ranges: Vec<_> = ranges.into_iter().map(|((file, _), range)| (file, range)).collect();
+    ranges.sort_unstable();
+    ranges.windows(2).filter(|pair| pair[0].0 == pair[1].0 && pair[1].1.0 < pair[0].1.1).map(|pair| pair[0].0).collect()
+}
+
+/// A plain file's identity is random, so lost state gives it a new one. These are the `sink_file`s that a writer
+/// began with, on a path that an earlier writer of its node had read.
+fn files_found_again<'a>(reports: &'a [Report], table: &str) -> Vec<&'a str> {
+    let tallies = reports.iter().flat_map(|report| report.sources.iter().map(move |tally| (report, tally)));
+    let is_read =
+        |tally: &Tally| matches!(tally.origin, Origin::File { .. }) && !tally.ranges.is_empty() && feeds(tally, table);
+    let mut tallies: Vec<_> = tallies.filter(|(_, tally)| is_read(tally)).collect();
+    tallies.sort_by_key(|(report, _)| report.since);
+    let (mut firsts, mut starts) = (BTreeMap::new(), BTreeMap::new());
+    tallies.retain(|(report, tally)| {
+        let began = *starts.entry((&report.writer, &tally.origin)).or_insert(report.since);
+        *firsts.entry((&report.node, &tally.origin)).or_insert(&report.writer) != &report.writer
+            && report.since.duration_since(began) < BACKLOG
+    });
+    tallies.iter().flat_map(|(_, tally)| tally.ranges.keys()).map(String::as_str).collect()
+}
+
+fn feeds(tally: &Tally, table: &str) -> bool {
+    table == REJECTIONS || tally.tables.iter().any(|name| name == table)
+}
+
+pub(super) fn is_among(column: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Expr {
+    let values = values.into_iter().map(|value| lit(value.as_ref())).collect();
+    coalesce(vec![ident(column).in_list(values, false), lit(false)])
+}
+
+/// The first row of each key, and those that are `exempt`.
+fn first_by(rows: DataFrame, key: Vec<Expr>, order: Vec<SortExpr>, exempt: Expr) -> Result<DataFrame> {
+    let columns: Vec<_> = rows.schema().fields().iter().map(|field| ident(field.name())).collect();
+    let rank = row_number().partition_by(key).order_by(order).build()?;
+    rows.window(vec![rank.alias("sink_rank")])?.filter(ident("sink_rank").eq(lit(1_u64)).or(exempt))?.select(columns)
+}

@@ -1,0 +1,86 @@
+//! Which imports a state directory has stored, and where, so that the same one is not stored there again.
+//!
+//! `import/HASH@HOME` holds when an import expires. `snapshot/SCHEMA@HOME` holds the ID of a schema's latest import.
+
+use jiff::Timestamp;
+use redb::ReadableTable;
+
+use super::{Change, FACTS, OUTBOX, Result, Spool, from_json, to_json};
+use crate::archive::chain::Parcel;
+use crate::provenance::Origin;
+
+/// The keys that start with `import/`.
+const IMPORTS: std::ops::Range<&str> = "import/".."import0";
+
+/// One import into one archive or topic.
+#[derive(Clone, Copy)]
+pub struct Import<'a> {
+    /// Its `sink_file`.
+    pub id: &'a str,
+    pub schema: &'a str,
+    pub home: &'a str,
+}
+
+impl Import<'_> {
+    fn key(&self) -> String {
+        format!("{}@{}", self.id, self.home)
+    }
+
+    fn latest_key(&self) -> String {
+        format!("snapshot/{}@{}", self.schema, self.home)
+    }
+}
+
+impl Spool {
+    /// Whether the same rows were stored there before, and have not expired.
+    pub fn has_stored(&self, import: Import<'_>, now: Timestamp) -> Result<bool> {
+        Ok(self.fact::<Timestamp>(&import.key())?.is_some_and(|expires| expires > now))
+    }
+
+    /// Whether no other import of its schema has been stored there since.
+    pub fn is_latest(&self, import: Import<'_>) -> Result<bool> {
+        Ok(self.fact::<String>(&import.latest_key())?.is_some_and(|latest| latest == import.id))
+    }
+}
+
+impl Change<'_> {
+    /// Also forgets the imports that have expired by `now`.
+    pub fn add_import(&mut self, import: Import<'_>, expires: Timestamp, now: Timestamp) -> Result<()> {
+        let is_kept = |_: &str, json: &[u8]| from_json(json).is_ok_and(|expires: Timestamp| expires > now);
+        self.transaction.open_table(FACTS)?.retain_in(IMPORTS, is_kept)?;
+        self.set(&import.latest_key(), &import.id)?;
+        self.set(&import.key(), &expires)
+    }
+
+    /// For a chain that was in `from` and will be in `to`. The first release named no home, so its imports get `from`.
+    /// Those that still wait in the outbox will be stored in `to`.
+    pub fn move_imports(&mut self, from: &str, to: &str) -> Result<()> {
+        let mut facts = self.transaction.open_table(FACTS)?;
+        let mut homeless = Vec::new();
+        for entry in facts.extract_if(IMPORTS, |key, _| !key.contains('@'))? {
+            let (id, expires) = entry?;
+            homeless.push((format!("{}@{from}", id.value()), expires.value().to_vec()));
+        }
+        for (key, expires) in homeless {
+            facts.insert(&*key, &*expires)?;
+        }
+
+        for entry in self.transaction.open_table(OUTBOX)?.iter()? {
+            let parcel: Parcel = from_json(entry?.1.value())?;
+            for tally in &parcel.report.sources {
+                let (Origin::Import { schema }, Some(id)) = (&tally.origin, tally.ranges.keys().next()) else {
+                    continue;
+                };
+                let old = Import { id, schema, home: from };
+                let new = Import { home: to, ..old };
+                let expires = facts.remove(&*old.key())?.map(|json| json.value().to_vec());
+                if let Some(expires) = expires {
+                    facts.remove(&*old.latest_key())?;
+                    facts.insert(&*new.key(), &*expires)?;
+                    facts.insert(&*new.latest_key(), &*to_json(id))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
