@@ -276,8 +276,9 @@ impl Follower {
 
     /// A followed path's live file stays the last of its logs.
     fn add_log(&mut self, mut log: Log, file: Found, now: Now) {
-        let is_before_live =
-            !self.is_framed() && !file.name.is_live && self.cursor.logs.last().is_some_and(Log::is_live);
+        // One that was rotated and deleted between two listings still has the live name, and is the oldest.
+        let ends_in_live_file = self.cursor.logs.last().is_some_and(|last| last.is_live() && last.is_listed);
+        let is_before_live = !self.is_framed() && !file.name.is_live && ends_in_live_file;
         log.attach(file, now.steady);
         self.cursor.logs.insert(self.cursor.logs.len() - usize::from(is_before_live), log);
         self.is_dirty = true;

@@ -72,15 +72,21 @@ def test_forged_messages_become_rejections_and_block_nothing(site: Site, fleet: 
     altered[len(altered) // 2] ^= 1
     forged = [b"", CONTENT.encode(), random.Random(1).randbytes(500), genuine[:-10], bytes(altered)]
     fleet.topic.send(partition, *forged)
-    before = len(fleet.topic.messages())
-    Fleet(Site(site.root / "stranger"), fleet.topic).publish()  # Well formed, under a key that nobody trusts.
-    untrusted = len(fleet.topic.messages()) - before
     events += container.delegate(50)
     node.once()
     fleet.archive()
     site.assert_complete(events)
-    assert site.rejections() == len(forged) + untrusted
+    assert site.rejections() == len(forged)
     assert CONTENT not in json.dumps(site.rows(REJECTIONS))
+
+
+def test_a_batch_under_an_unknown_key_waits_for_that_key(site: Site, fleet: Fleet) -> None:
+    stranger = Site(site.root / "stranger")
+    events = Fleet(stranger, fleet.topic).publish()
+    refusal = site.run(*fleet.archiver_arguments(), "--once", status=2)
+    assert "unknown key" in refusal.stderr
+    site.run(*fleet.archiver_arguments(), "--once", "--key", stranger.writer_key.with_suffix(".pub"))
+    site.assert_complete(events)
 
 
 def test_a_batch_that_never_arrives_is_a_gap(site: Site, fleet: Fleet) -> None:

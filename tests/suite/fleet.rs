@@ -370,10 +370,13 @@ fn an_agent_never_creates_the_topic() {
 }
 
 #[test]
-fn a_topic_that_is_compressed_with_gzip_is_read() {
+fn a_topic_is_read_under_each_codec() {
     let fleet = Fleet::new(1);
-    fleet.site.write("kafka.conf", "compression.type=gzip\n");
-    fleet.pod("n0").refunds(0..200);
-    fleet.site.run(&(fleet.agent("n0") + " --once --kafka-config kafka.conf")).exits(0);
+    let mut pod = fleet.pod("n0");
+    for (first, codec) in (0..).step_by(50).zip(["gzip", "snappy", "lz4", "zstd"]) {
+        fleet.site.write("kafka.conf", format!("compression.type={codec}\n"));
+        pod.refunds(first..first + 50);
+        fleet.site.run(&(fleet.agent("n0") + " --once --kafka-config kafka.conf")).exits(0);
+    }
     fleet.expect(0..200, &[]);
 }

@@ -29,6 +29,20 @@ fn a_path_that_does_not_exist_is_idle() {
 }
 
 #[test]
+fn a_file_that_was_rotated_and_deleted_between_two_looks_is_read_through_its_descriptor_and_leaves_no_gap() {
+    let (mut node, path) = following(0..1);
+    for n in 1..3 {
+        print(&path, n..n + 1);
+        std::fs::rename(&path, path.with_added_extension("1")).unwrap();
+    }
+    print(&path, 3..3);
+    node.settle();
+    node.kill();
+    node.once();
+    node.expect(0..3, &[]);
+}
+
+#[test]
 fn a_file_is_followed_through_rename_and_gzip_once_only() {
     for stops in [false, true] {
         let (mut node, path) = following(0..3);

@@ -97,6 +97,9 @@ impl Account {
         for line in self.lines.iter_mut().filter(|line| line.fate == Fate::AtRisk) {
             line.fate = Fate::Exposed;
         }
-        self.doubts.append(&mut self.pending_doubts);
+        for (source, time) in std::mem::take(&mut self.pending_doubts) {
+            let last = self.doubts.entry(source).or_insert(time);
+            *last = time.max(*last);
+        }
     }
 }
