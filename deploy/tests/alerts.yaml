@@ -122,6 +122,18 @@ tests:
         expr: ALERTS{alertname="AuditsinkPolicyRefused", alertstate="firing"}
         exp_samples: []
 
+  - name: a setting that needs a restart fires, unless a rollout follows
+    interval: 1m
+    input_series:
+      - series: auditsink_restart_needed{namespace="auditsink", node="a"}
+        values: 1x20
+      - series: auditsink_restart_needed{namespace="auditsink", node="b"}
+        values: 1x4 0x16
+    promql_expr_test:
+      - eval_time: 12m
+        expr: count by (node) (ALERTS{alertname="AuditsinkRestartNeeded", alertstate="firing"})
+        exp_samples: [{labels: '{node="a"}', value: 1}]
+
   - name: the first rejection and the first withheld value fire
     interval: 1m
     input_series:

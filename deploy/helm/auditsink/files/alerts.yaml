@@ -46,7 +46,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The spool on {{ $labels.node }} is full, and logs are not being read."
+          summary: "The spool or its disk on {{ $labels.node }} is full, and logs are not being read."
           runbook_url: docs/runbook.md#auditsinkreadingpaused
 
       - alert: AuditsinkFallingBehind
@@ -80,8 +80,16 @@ groups:
         for: 3m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} refused the changed policy, and would not survive a restart."
+          summary: "{{ $labels.node }} refused the changed policy, and runs under the last good one."
           runbook_url: docs/runbook.md#auditsinkpolicyrefused
+
+      - alert: AuditsinkRestartNeeded
+        expr: auditsink_restart_needed{namespace="auditsink"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A changed setting is not in force on {{ $labels.node }} until a restart."
+          runbook_url: docs/runbook.md#auditsinkrestartneeded
 
       - alert: AuditsinkLinesRejected
         expr: |
@@ -127,7 +135,7 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "Partition {{ $labels.partition }} waits for a policy or version that the archiver lacks."
+          summary: "Partition {{ $labels.partition }} waits for a key, a policy or a version that the archiver lacks."
           runbook_url: docs/runbook.md#auditsinkarchiverpaused
 
   # These need kube-state-metrics.
