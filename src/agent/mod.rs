@@ -24,7 +24,7 @@ use crate::policy::{Approved, Settings};
 use crate::provenance::{GapReason, Origin, Position};
 use crate::spool::{LastGood, Limit, Period, Spool, SpoolError};
 use crate::store::StoreError;
-use crate::tail::{Bindings, Progress, Reader, Sighting, Tail, WatcherDied};
+use crate::tail::{Bindings, PodFolders, Progress, Reader, Sighting, Tail, WatcherDied};
 
 /// Rows are committed this long after the last commit at the latest, unless a backlog is being read.
 pub const TICK: Duration = Duration::from_millis(250);
@@ -98,6 +98,7 @@ impl Mandate {
             sources: Vec::new(),
             pauses: Vec::new(),
             clock_error: None,
+            missed_a_pod: false,
         }
     }
 }
@@ -146,7 +147,7 @@ impl Seal {
 
 /// Seals what a crash left, under the policy that admitted it. Returns what the last run followed.
 fn recover(spool: &Spool, settings: &Settings, limit: Limit) -> Result<Option<Arc<Bindings>>, SpoolError> {
-    let Some(Period { report, is_closed }) = spool.period()? else { return Ok(None) };
+    let Some(Period { report, is_closed, pod_folders }) = spool.period()? else { return Ok(None) };
     let earlier = Arc::new(Bindings::new(&spool.policy(report.policy)?, settings));
     if !is_closed {
         let mut positions = spool.positions()?;
@@ -154,7 +155,7 @@ fn recover(spool: &Spool, settings: &Settings, limit: Limit) -> Result<Option<Ar
         let sources = sources.filter(|tally| tally.open || !tally.is_blank()).collect();
         spool.commit(|change| {
             change.set_positions(&positions)?;
-            change.set_period(&Period { report: report.clone(), is_closed: true })?;
+            change.set_period(&Period { report: report.clone(), is_closed: true, pod_folders })?;
             change.seal(Vec::new(), limit, |_| Report { kind: Kind::Data, sources, ..report })
         })?;
     }
@@ -173,9 +174,10 @@ impl Agent {
         let (readers, bindings) = (mandate.readers()?, mandate.bindings());
         let earlier = recover(&spool, &mandate.settings, limit)?;
         let tail = Tail::new(bindings.clone(), earlier, spool.positions()?, &mandate.settings);
+        let pod_folders = spool.period()?.and_then(|period| period.pod_folders);
         Ok(Self {
             tail: tail.map_err(|_| SpoolError::Damaged)?,
-            period: Period { report: mandate.report(Kind::Start, now.wall), is_closed: false },
+            period: Period { report: mandate.report(Kind::Start, now.wall), is_closed: false, pod_folders },
             drift: DriftLog::default(),
             sealing: None,
             has_news: false,
@@ -200,6 +202,10 @@ impl Agent {
     pub fn start(&mut self, state_was_damaged: bool, now: Now) -> Result<(), SpoolError> {
         if state_was_damaged {
             self.tail.gap(&Origin::Node, GapReason::StateDamaged, &mut self.readers[0], now);
+        }
+        if let (Some(root), Some(earlier)) = (self.bindings.pod_root(), &self.period.pod_folders) {
+            // A root that can't be read is reported as that.
+            self.period.report.missed_a_pod = earlier.has_unexplained_change(root).unwrap_or(false);
         }
         self.commit_mandate()?;
         self.seal(Some(Kind::Start), now)
@@ -344,6 +350,9 @@ impl Agent {
 
     fn take_rows(&mut self, now: Now) -> Vec<Batch> {
         (self.committed_at, self.has_news, self.period.report.sealed) = (now.steady, false, now.wall);
+        let known_folders = self.period.pod_folders.take();
+        self.period.pod_folders = self.bindings.pod_root().and_then(|root| PodFolders::read(root, known_folders).ok());
+
         let mut batches = Vec::new();
         for Reader { admitter, .. } in &mut self.readers {
             batches.extend(admitter.take());
@@ -381,8 +390,14 @@ impl Agent {
         let is_closed = kind == Some(Kind::Stop);
         let heartbeat = SignedDuration::try_from(self.mandate.heartbeat()).unwrap_or_default();
         let next_due = (!is_closed).then(|| after(now.wall, heartbeat));
-        let next = Report { kind: Kind::Data, since: now.wall, pauses: Vec::new(), ..self.period.report.clone() };
-        let next = Period { report: next, is_closed };
+        let next = Report {
+            kind: Kind::Data,
+            since: now.wall,
+            pauses: Vec::new(),
+            missed_a_pod: false,
+            ..self.period.report.clone()
+        };
+        let next = Period { report: next, is_closed, pod_folders: self.period.pod_folders.clone() };
         let ended = std::mem::replace(&mut self.period, next).report;
         self.sealed_at = now.steady;
         self.has_ending = false;

@@ -102,6 +102,9 @@ pub struct Report {
     /// Where the node's clock is known to have been wrong: the seconds to add to its times.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clock_error: Option<i64>,
+    /// In a start: some pod came and went on the node since the agent last ran.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub missed_a_pod: bool,
 }
 
 /// An interval in which a running agent did not read.

@@ -19,6 +19,8 @@ pub enum HoleReason {
     Restart,
     /// Between an agent's last report and the next start, with no stop.
     Crash,
+    /// Either of those, in which some pod came and went.
+    MissedPod,
     MissedHeartbeat,
     Stalled,
     SpoolFull,

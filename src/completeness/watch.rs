@@ -70,12 +70,13 @@ impl<'a> Watch<'a> {
             if report.since > last.sealed {
                 let reason = match last.kind {
                     _ if self.had_wrong_clock && report.kind != Kind::Start => HoleReason::WrongClock,
+                    _ if report.missed_a_pod => HoleReason::MissedPod,
                     Kind::Stop => HoleReason::Restart,
                     _ => HoleReason::Crash,
                 };
                 let silence = self.silence(reason, Some(last.sealed), report.since, &[last, report]);
                 // Only a start may follow a break. Otherwise reports are missing.
-                silences.push(silence.tolerable_if(report.kind == Kind::Start));
+                silences.push(silence.tolerable_if(report.kind == Kind::Start && !report.missed_a_pod));
             } else if is_late(last, report) {
                 let to = report.first_sealed.unwrap_or(report.sealed);
                 silences
@@ -173,10 +174,16 @@ impl<'a> Watch<'a> {
 
     /// The silence until another writer took over. That one knows nothing of what this one had left unread or unsent.
     pub fn silence_until(&self, next: &Self) -> Hole {
-        let reason = if self.has_stopped() { HoleReason::Restart } else { HoleReason::Crash };
+        let reason = if next.first().missed_a_pod {
+            HoleReason::MissedPod
+        } else if self.has_stopped() {
+            HoleReason::Restart
+        } else {
+            HoleReason::Crash
+        };
         let silence = self.silence(reason, self.read_through(), next.first().since, &[self.last, next.first()]);
         let is_found_again =
             open_sources(self.last).all(|tally| tally.unread == 0 && lists(next.first(), &tally.origin));
-        silence.tolerable_if(self.has_stopped() && is_found_again)
+        silence.tolerable_if(reason == HoleReason::Restart && is_found_again)
     }
 }

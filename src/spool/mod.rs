@@ -29,6 +29,7 @@ use crate::digest::Digest;
 use crate::policy::signers::Approval;
 use crate::policy::{Policy, Settings};
 use crate::provenance::Position;
+use crate::tail::PodFolders;
 
 const FORMAT: u32 = 1;
 /// redb gives a large value a power-of-two number of pages, so long ones are cut to just under such a size.
@@ -88,6 +89,9 @@ pub struct Period {
     pub report: Report,
     /// False after a crash.
     pub is_closed: bool,
+    /// As they were at the last commit.
+    #[serde(default)]
+    pub pod_folders: Option<PodFolders>,
 }
 
 /// What an agent last ran under. It goes on under that if it is restarted while the policy on disk is refused.

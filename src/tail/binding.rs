@@ -1,7 +1,7 @@
 //! Which containers and files a policy names, and what it admits from each.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use globset::GlobSet;
 
@@ -59,6 +59,11 @@ impl Bindings {
             }
         }
         bindings
+    }
+
+    /// The pod log root, if any pod is bound.
+    pub fn pod_root(&self) -> Option<&Path> {
+        (!self.pods.is_empty()).then_some(&self.pod_logs)
     }
 
     /// `None` if no source names it. A pod without a container stands for any of its containers.

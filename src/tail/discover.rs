@@ -394,10 +394,12 @@ impl Discovery {
         let opened = listed.and_then(|mut names| {
             let files = found::open_all(&mut names, &list)?;
             // Docker leaves its link behind for a while, so one that was followed to its end blocks nothing.
-            if files.is_empty() && seen.opened.is_empty() && found::is_blocked(path, is_container) {
-                return Err(io::Error::other(
-                    "its log is not a file; if it is a link, mount the folder that it leads to",
-                ));
+            if files.is_empty()
+                && seen.opened.is_empty()
+                && let Some(name) = found::false_log(path, is_container)
+            {
+                let fix = "if it is a link, mount the folder that it leads to";
+                return Err(io::Error::other(format!("{} is not a file; {fix}", name.display())));
             }
             Ok((files, names))
         });

@@ -1,5 +1,6 @@
 //! Lists and opens the files of one container or followed path, while they are being rotated.
 
+use std::ffi::OsString;
 use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt, OpenOptionsExt};
@@ -109,16 +110,18 @@ pub(super) fn examine_empty(folder: &Path) -> EmptyFolder {
     }
 }
 
-/// Whether something that is no file has a live log's name, such as a link to a folder that is not mounted. `path` is
-/// a container's folder, or a followed file.
-pub(super) fn is_blocked(path: &Path, is_container: bool) -> bool {
+/// Something that is no file and has a live log's name, such as a link to a folder that is not mounted. `path` is a
+/// container's folder, or a followed file.
+pub(super) fn false_log(path: &Path, is_container: bool) -> Option<OsString> {
     if !is_container {
-        return path.metadata().is_ok_and(|about| !about.is_file());
+        let is_false = path.metadata().is_ok_and(|about| !about.is_file());
+        return path.file_name().filter(|_| is_false).map(OsString::from);
     }
-    path.read_dir().into_iter().flatten().flatten().any(|entry| {
+    let entry = path.read_dir().ok()?.flatten().find(|entry| {
         let is_live = matches!(entry.file_name().to_str().and_then(parse_name), Some((_, None)));
         is_live && !entry.path().is_file() && entry.file_type().is_ok_and(|kind| !kind.is_file())
-    })
+    })?;
+    Some(entry.file_name())
 }
 
 /// Docker rotates the link's target itself, to `.1`, then `.2[.gz]`.

@@ -10,6 +10,7 @@ mod frame;
 mod identify;
 mod log;
 mod notify;
+mod pod_folders;
 mod read;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -27,6 +28,7 @@ use self::follow::{Cursor, Follower, Round, TURN_BYTES};
 use self::found::{EmptyFolder, Found};
 use self::identify::Absence;
 pub use self::notify::{Watcher, WatcherDied};
+pub use self::pod_folders::PodFolders;
 pub use self::read::Reader;
 use crate::clock::{Now, days};
 use crate::policy::Settings;

@@ -325,6 +325,34 @@ fn time_whose_manifests_have_expired_is_not_covered() {
 }
 
 #[test]
+fn a_short_restart_in_which_a_pod_came_and_went_is_not_tolerated() {
+    for (stops, pod_goes) in [(true, true), (false, true), (true, false), (false, false)] {
+        let mut node = Node::new();
+        node.container("a").refunds(0..1);
+        node.start();
+        node.settle();
+        if stops {
+            node.stop();
+        } else {
+            node.kill();
+        }
+
+        // A folder's times are only as fine as the kernel's tick.
+        std::thread::sleep(Duration::from_millis(20));
+        let mut job = node.container("job");
+        job.refunds(1..2);
+        if pod_goes {
+            job.delete();
+        }
+        node.clock.advance(Duration::from_secs(3));
+        node.once();
+        node.once();
+        let expected = Vec::from_iter(pod_goes.then_some("node-1: missed_pod"));
+        assert_eq!(failing(&node.coverage().completeness), expected);
+    }
+}
+
+#[test]
 fn a_container_that_logs_without_records_is_flagged() {
     let mut node = Node::new();
     let mut pods: [Container; 2] = ["busy", "quiet"].map(|name| node.container(name));

@@ -29,7 +29,7 @@ fn a_path_that_does_not_exist_is_idle() {
 }
 
 #[test]
-fn a_file_that_was_rotated_and_deleted_between_two_looks_is_read_through_its_descriptor_and_leaves_no_gap() {
+fn a_file_that_was_rotated_and_deleted_between_two_looks_is_read_to_its_end() {
     let (mut node, path) = following(0..1);
     for n in 1..3 {
         print(&path, n..n + 1);
@@ -39,7 +39,8 @@ fn a_file_that_was_rotated_and_deleted_between_two_looks_is_read_through_its_des
     node.settle();
     node.kill();
     node.once();
-    node.expect(0..3, &[]);
+    // Nothing shows how many generations lay between the two, but none of what was opened is unread.
+    node.expect(0..3, &["rotated_away"]);
 }
 
 #[test]

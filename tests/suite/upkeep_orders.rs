@@ -14,12 +14,14 @@ use crate::rig::{Node, REFUNDS, block_on, numbers};
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const RETENTION_DAYS: i32 = 90;
 
+type Action = fn(&mut History);
+
 struct History {
     nodes: [Node; 2],
     pods: [Container; 2],
     /// When each refund was printed, by its number.
     printed: Vec<Timestamp>,
-    /// By name, each hold's period and the refunds that were stored in it when it was placed.
+    /// By name, the refunds that were stored in each hold's period when it was placed.
     holds: BTreeMap<String, Vec<u64>>,
     /// Whether a writer's own file has been destroyed.
     has_lost_sources: bool,
@@ -59,7 +61,7 @@ impl History {
     }
 
     fn act(&mut self) {
-        let actions: [(&str, fn(&mut Self)); 12] = [
+        let actions: [(&str, Action); 12] = [
             ("write", Self::write),
             ("write", Self::write),
             ("wait", Self::wait),

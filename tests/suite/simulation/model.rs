@@ -179,15 +179,17 @@ impl World {
                 self.node.store.faults.lock().unwrap().push_back(fault);
             }
             82..86 => self.node.clock.advance(Duration::from_secs([3, 70, 40_000][self.random.usize(..3)])),
-            86..90 => {
-                if self.look().and_then(|()| self.attempt(Node::try_stop)).is_some() {
-                    self.note_rest();
-                    self.account.note_exit();
-                }
-            }
+            86..90 => self.stop(),
             90..93 if may_crash => self.crash(),
             _ if may_crash => self.node.disk.fuse.blow_at(self.node.disk.fuse.steps() + self.random.u64(1..12)),
             _ => {}
+        }
+    }
+
+    fn stop(&mut self) {
+        if self.look().and_then(|()| self.attempt(Node::try_stop)).is_some() {
+            self.note_rest();
+            self.account.note_exit();
         }
     }
 
