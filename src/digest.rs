@@ -21,6 +21,11 @@ impl Digest {
         &self.0
     }
 
+    /// The first 32 bits: enough to recognise some bytes, and too few to give them away.
+    pub fn checksum(&self) -> u32 {
+        u32::from_le_bytes(*self.0.first_chunk().expect("a digest has 32 bytes"))
+    }
+
     /// The first 128 bits, which is what names carry.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..16])

@@ -42,8 +42,8 @@ fn problem(name: &'static str, detail: impl ToString, fix: &'static str) -> Chec
     Check { status: Status::Problem, ..warning(name, detail, fix) }
 }
 
-/// In fleet mode, `relay` is how many partitions the topic has, and no archive is tried.
-pub async fn examine(mandate: &Mandate, relay: Option<Result<i32, crate::agent::AgentError>>) -> Vec<Check> {
+/// In fleet mode, `relay` is how many replicas each of the topic's partitions has, and no archive is tried.
+pub async fn examine(mandate: &Mandate, relay: Option<Result<Vec<usize>, crate::agent::AgentError>>) -> Vec<Check> {
     let mut checks = vec![
         ok("policy", format!("{} is approved", mandate.approved.policy.digest())),
         logs(mandate),
@@ -53,12 +53,13 @@ pub async fn examine(mandate: &Mandate, relay: Option<Result<i32, crate::agent::
     checks.extend(
         mandate.admitter().err().map(|error| problem("pseudonym_key", error, "make a key with `openssl rand -hex 32`")),
     );
-    if let Some(partitions) = relay {
-        let fix = "check --kafka and --kafka-config, and that the topic exists";
-        checks.push(partitions.map_or_else(
-            |error| problem("kafka", error, fix),
-            |count| ok("kafka", format!("the topic's partitions: {count}")),
-        ));
+    if let Some(replicas) = relay {
+        match replicas {
+            Ok(replicas) => checks.extend(topic(&replicas)),
+            Err(error) => {
+                checks.push(problem("kafka", error, "check --kafka and --kafka-config, and that the topic exists"))
+            }
+        }
         return checks;
     }
     match store::open(mandate.settings.archive.as_deref().unwrap_or_default()).await {
@@ -66,6 +67,17 @@ pub async fn examine(mandate: &Mandate, relay: Option<Result<i32, crate::agent::
         Err(error) => checks.push(problem("archive", error, "correct --archive, or the endpoint's variables")),
     }
     checks
+}
+
+fn topic(replicas: &[usize]) -> [Check; 2] {
+    let fewest = replicas.iter().min().copied().unwrap_or(0);
+    let replication = if fewest < 2 {
+        let fix = "give the topic 3 replicas, and a min.insync.replicas of 2";
+        warning("replicas", "a partition has no second replica, so one broker's loss would lose records", fix)
+    } else {
+        ok("replicas", format!("each partition has at least {fewest}"))
+    };
+    [ok("kafka", format!("the topic's partitions: {}", replicas.len())), replication]
 }
 
 fn logs(mandate: &Mandate) -> Check {

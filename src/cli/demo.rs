@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use include_dir::{Dir, include_dir};
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,6 +25,8 @@ const MARKER: &str = ".auditsink-demo";
 struct Story {
     pipeline: String,
     introduction: String,
+    /// How long ago the story ended. The recipe's window reaches that far past it, and the agent must have run until then.
+    seconds_ago: i64,
     /// Each a container's folder, and a line of text or a JSON record.
     lines: Vec<(String, Value)>,
     imports: Vec<(String, Value)>,
@@ -45,8 +48,14 @@ fn quoted(word: impl AsRef<Path>) -> String {
     if is_plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
+/// A line of text or a JSON document, with `NOW` and `"NOW_MS"` filled in.
+fn dated(value: &Value, time: Timestamp) -> String {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    text.replace("\"NOW_MS\"", &time.as_millisecond().to_string()).replace("NOW", &time.to_string())
+}
+
 impl Demo {
-    fn lay_out(&self, story: &Story) -> anyhow::Result<()> {
+    fn lay_out(&self) -> anyhow::Result<()> {
         let is_empty = self.dir.read_dir().map_or(true, |mut entries| entries.next().is_none());
         ensure!(is_empty || self.dir.join(MARKER).exists(), "it is not empty; give a new folder");
         for name in
@@ -59,44 +68,47 @@ impl Demo {
             files.extract(self.dir.join(name))?;
         }
         std::fs::write(self.dir.join(MARKER), "")?;
-        for (container, line) in &story.lines {
+        Ok(std::fs::create_dir(self.dir.join("pods"))?)
+    }
+
+    fn write_logs(&self, story: &Story, time: Timestamp) -> anyhow::Result<()> {
+        for (place, (container, line)) in (0..).zip(&story.lines) {
             let folder = self.dir.join("pods").join(container);
             std::fs::create_dir_all(&folder)?;
             let mut log = std::fs::File::options().create(true).append(true).open(folder.join("0.log"))?;
-            writeln!(
-                log,
-                "{} stdout F {}",
-                jiff::Timestamp::now(),
-                line.as_str().map_or_else(|| line.to_string(), str::to_owned)
-            )?;
+            writeln!(log, "{} stdout F {}", time + SignedDuration::from_micros(place), dated(line, time))?;
         }
         Ok(())
     }
 
     pub fn run(self) -> Outcome {
-        let now = jiff::Timestamp::now();
-        let story = include_str!("../../pipelines/demo.json")
-            .replace("\"NOW_MS\"", &now.as_millisecond().to_string())
-            .replace("NOW", &now.to_string());
-        let story: Story = serde_json::from_str(&story)?;
-        self.lay_out(&story).with_context(|| self.dir.display().to_string())?;
+        let story: Story = serde_json::from_str(include_str!("../../pipelines/demo.json"))?;
+        self.lay_out().with_context(|| self.dir.display().to_string())?;
         let (pipeline, url) =
             (self.dir.join("pipelines").join(&story.pipeline), self.dir.join("archive").display().to_string());
         let (pod_logs, state, node) =
             (Some(self.dir.join("pods")), Some(self.dir.join("state")), Some("demo-node".to_owned()));
         let agent = AgentOptions { archive: Some(url.clone()), pod_logs, state, node, ..AgentOptions::default() };
         let (mandate, _) = agent.load(&pipeline, true)?;
+        let run_agent =
+            || anyhow::Ok(Station::open(&mandate.settings, agent.destination(&mandate)?)?.once(mandate.clone())?);
+
+        // Evidence is whole only for a time at which the archive had begun.
+        run_agent()?;
+        let time = Timestamp::now() - SignedDuration::from_secs(story.seconds_ago);
+        self.write_logs(&story, time).with_context(|| self.dir.display().to_string())?;
         let preview = crate::agent::dry_run::dry_run(&mandate, false)?;
         for (schema, document) in &story.imports {
             crate::agent::import::import(
                 &mandate,
                 Some(agent.destination(&mandate)?),
                 schema,
-                RawLine::new(document.to_string().as_bytes()),
+                RawLine::new(dated(document, time).as_bytes()),
                 false,
             )?;
         }
-        Station::open(&mandate.settings, agent.destination(&mandate)?)?.once(mandate)?;
+        run_agent()?;
+
         let sources = crate::rows::table(&TALLY_HEADER, preview.sources.iter().map(tally_row));
         print(format_args!(
             "{}\n\n== What the agent read\n{sources}\n\n{}",
@@ -118,7 +130,7 @@ impl Demo {
         })?;
         let (pipeline, evidence) = (quoted(pipeline), story.evidence.iter().map(quoted).collect::<Vec<_>>().join(" "));
         print(format_args!(
-            "\n== Try next\nexport AUDITSINK_ARCHIVE={} AUDITSINK_KEY={}\nauditsink query {}\nauditsink coverage\n\
+            "\n== Try next\nexport AUDITSINK_ARCHIVE={} AUDITSINK_KEY={}\nauditsink query {}\nauditsink coverage --tolerate 1d\n\
              auditsink evidence {pipeline} {evidence} --format html > bundle.html\nauditsink schema report {pipeline} --format html > policy.html",
             quoted(url),
             quoted(key),

@@ -275,7 +275,7 @@ impl Doctor {
     pub fn run(self) -> Outcome {
         let (mandate, _) = self.agent.load(&self.pipeline, true)?;
         #[cfg(feature = "kafka")]
-        let relay = self.agent.kafka.connection()?.map(|connection| connection.partitions());
+        let relay = self.agent.kafka.connection()?.map(|connection| connection.replicas());
         #[cfg(not(feature = "kafka"))]
         let relay = None;
         relay.is_none().then(|| archive_url(&mandate)).transpose()?;

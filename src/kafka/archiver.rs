@@ -148,7 +148,7 @@ fn work(shared: Arc<Shared>, partition: i32, stop: Arc<AtomicBool>, once: bool) 
 
 /// Stores what every partition holds now. It joins no group.
 pub fn once(shared: Arc<Shared>, stop: Arc<AtomicBool>) -> Result<(), AgentError> {
-    let all = 0..shared.connection.partitions()?;
+    let all = 0..shared.connection.replicas()?.len() as i32;
     let mut threads = vec![(); crate::parallel::threads()];
     crate::parallel::map(&mut threads, all, |(), partition| work(shared.clone(), partition, stop.clone(), true))
         .into_iter()

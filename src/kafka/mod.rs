@@ -89,10 +89,10 @@ impl Connection {
         }
     }
 
-    /// How many partitions the topic has.
-    pub fn partitions(&self) -> Result<i32, AgentError> {
+    /// How many replicas each of the topic's partitions has.
+    pub fn replicas(&self) -> Result<Vec<usize>, AgentError> {
         let client: rdkafka::consumer::BaseConsumer = self.client(&[], &[]).create().map_err(unusable)?;
-        let attempt = || partitions(rdkafka::consumer::Consumer::client(&client), &self.topic);
+        let attempt = || replicas(rdkafka::consumer::Consumer::client(&client), &self.topic);
         (0..4).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt()))
     }
 
@@ -111,12 +111,15 @@ impl Connection {
     }
 }
 
-fn partitions<C: rdkafka::ClientContext>(client: &rdkafka::client::Client<C>, topic: &str) -> Result<i32, AgentError> {
+/// One count for each partition.
+fn replicas<C: rdkafka::ClientContext>(
+    client: &rdkafka::client::Client<C>,
+    topic: &str,
+) -> Result<Vec<usize>, AgentError> {
     let metadata = client.fetch_metadata(Some(topic), std::time::Duration::from_secs(3)).map_err(unavailable)?;
-    let count = metadata.topics().first().map_or(0, |topic| topic.partitions().len() as i32);
-    if count > 0 {
-        Ok(count)
-    } else {
-        Err(unavailable(format!("the topic {topic} does not exist, or may not be used; create it")))
+    let partitions = metadata.topics().first().map_or(&[][..], |topic| topic.partitions());
+    if partitions.is_empty() {
+        return Err(unavailable(format!("the topic {topic} does not exist, or may not be used; create it")));
     }
+    Ok(partitions.iter().map(|partition| partition.replicas().len()).collect())
 }

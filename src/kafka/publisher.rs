@@ -7,7 +7,7 @@ use prost::Message;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 
 use super::envelope::{self, Batch, Rows};
-use super::{Connection, partitions, unavailable, unusable};
+use super::{Connection, replicas, unavailable, unusable};
 use crate::agent::AgentError;
 use crate::agent::upload::{KeyFile, Outlet};
 use crate::archive::chain::{Chain, Link, Parcel};
@@ -54,7 +54,8 @@ impl Publisher {
         }
         let (producer, topic) = (self.producer.clone(), self.connection.topic.clone());
         let count =
-            tokio::task::spawn_blocking(move || partitions(producer.client(), &topic)).await.map_err(unavailable)??;
+            tokio::task::spawn_blocking(move || replicas(producer.client(), &topic)).await.map_err(unavailable)??.len()
+                as i32;
         let hash = Digest::of(self.chain.writer.as_bytes());
         let route = (
             i32::from(u16::from_be_bytes([hash.bytes()[0], hash.bytes()[1]])) % count,

@@ -40,7 +40,7 @@ pub(super) struct Head {
 }
 
 fn checksum(bytes: &[u8]) -> u32 {
-    u32::from_le_bytes(*Digest::of(bytes).bytes().first_chunk().expect("a digest has 32 bytes"))
+    Digest::of(bytes).checksum()
 }
 
 fn line_checksum(bytes: &[u8]) -> Option<u32> {

@@ -25,7 +25,7 @@ pub struct PodFolders {
 }
 
 fn checksum(name: &OsStr) -> u32 {
-    u32::from_le_bytes(*Digest::of(name.as_encoded_bytes()).bytes().first_chunk().expect("a digest has 32 bytes"))
+    Digest::of(name.as_encoded_bytes()).checksum()
 }
 
 impl PodFolders {

@@ -370,6 +370,19 @@ fn an_agent_never_creates_the_topic() {
 }
 
 #[test]
+fn doctor_warns_of_a_topic_with_one_replica() {
+    let fleet = Fleet::new(1);
+    fleet.cluster.create_topic("lone", 1, 1).unwrap();
+    for (topic, status) in [("auditsink", "ok"), ("lone", "warning")] {
+        let brokers = fleet.cluster.bootstrap_servers();
+        let report = fleet.site.run(&format!("doctor shop.yaml --kafka {brokers} --kafka-topic {topic} --format json"));
+        let report = report.exits(0).json();
+        let check = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == "replicas");
+        assert_eq!(check.unwrap()["status"], status);
+    }
+}
+
+#[test]
 fn a_topic_is_read_under_each_codec() {
     let fleet = Fleet::new(1);
     let mut pod = fleet.pod("n0");
