@@ -39,17 +39,55 @@ const CONTENT_NAMES: &[&str] =
 const SECRET_ENDINGS: &[&str] =
     &["cookie", "credential", "passcode", "passphrase", "passwd", "password", "secret", "token"];
 
-/// These say secret only as whole words.
-const SECRET_WORDS: &[&str] = &["authorization", "bearer", "cred", "cvc", "cvv", "jwt", "otp", "pin", "pwd", "totp"];
+/// One of these may follow in the same word, as in `passwordhash`.
+const SECRET_SUFFIXES: &[&str] = &["digest", "hash", "id", "string", "value"];
 
-/// A key of one of these kinds is a secret.
-const SECRET_KEYS: &[&str] =
-    &["access", "api", "auth", "encryption", "hmac", "license", "master", "private", "secret", "session", "signing"];
+/// These say secret only as whole words.
+const SECRET_WORDS: &[&str] =
+    &["authorization", "bearer", "cred", "cvc", "cvv", "jwt", "otp", "pin", "psk", "pw", "pwd", "totp"];
+
+/// These say secret only at the end of a name, and only of a string. `pass` can also be a verdict, and `auth` a method.
+const SECRET_STRINGS: &[&str] = &["auth", "pass"];
+
+/// A noun says secret after one of its kinds, in one word or in two.
+const SECRET_KINDS: &[(&str, &[&str])] = &[
+    (
+        "key",
+        &[
+            "access",
+            "account",
+            "api",
+            "app",
+            "auth",
+            "client",
+            "encryption",
+            "hmac",
+            "license",
+            "master",
+            "priv",
+            "private",
+            "secret",
+            "secretaccess",
+            "session",
+            "shared",
+            "signing",
+            "ssh",
+            "subscription",
+        ],
+    ),
+    ("code", &["access", "auth", "backup", "mfa", "pin", "recovery", "reset", "verification"]),
+    ("phrase", &["pass", "recovery", "seed"]),
+    ("string", &["connection"]),
+];
 
 /// A number under a name with one of these words measures secrets, and is not one.
 const MEASURES: &[&str] = &[
-    "age", "budget", "cost", "count", "len", "length", "limit", "max", "num", "size", "total", "ttl", "usage", "used",
+    "age", "attempt", "budget", "cost", "count", "expire", "latency", "len", "length", "limit", "max", "ms", "second",
+    "size", "time", "total", "ttl", "usage",
 ];
+
+/// These measure a model's tokens, but `pin_num` and `otp_used` are secrets.
+const TOKEN_MEASURES: &[&str] = &["num", "used"];
 
 /// Whether a key's name suggests content. A name that ends in `id` refers to content without holding it.
 pub(super) fn says_content(name: &str) -> bool {
@@ -73,11 +111,16 @@ pub(super) fn secret_name(field: &Field) -> Option<String> {
 
 fn says_secret(name: &str, kind: &Kind) -> bool {
     let words = words(name);
-    let Some(place) = last_secret_word(&words) else { return false };
+    let is_string = matches!(kind, Kind::Uuid | Kind::Sha256 | Kind::Ip | Kind::Pattern { .. });
+    let Some(place) = last_secret_word(&words) else {
+        return is_string && words.last().is_some_and(|last| SECRET_STRINGS.contains(&last.as_str()));
+    };
 
+    let has_word = |list| words.iter().any(|word| is_in(list, word));
+    let counts_tokens = words[place] == "tokens" || (words[place] == "token" && has_word(TOKEN_MEASURES));
+    let is_measure = counts_tokens || has_word(MEASURES);
     // `token_type` and `password_changed_at` are about a secret, and their types have no room for one.
-    let is_about_it = place + 1 < words.len() || is_in(&["has", "is"], &words[0]);
-    let is_measure = words[place] == "tokens" || words.iter().any(|word| is_in(MEASURES, word));
+    let is_about_it = place + 1 < words.len() || is_measure || has_word(&["has", "is", "need", "require"]);
     match kind {
         Kind::Count => false,
         Kind::Bool | Kind::Enum { .. } | Kind::Timestamp { .. } | Kind::Duration { .. } => !is_about_it,
@@ -90,14 +133,15 @@ fn last_secret_word(words: &[String]) -> Option<usize> {
     (0..words.len()).rfind(|place| {
         let word = &words[*place];
         let singular = word.strip_suffix('s').unwrap_or(word);
-        let kind_of_key = match singular.strip_suffix("key") {
-            Some("") if *place > 0 => &words[place - 1],
-            Some(prefix) => prefix,
-            None => "",
+        let stem = SECRET_SUFFIXES.iter().find_map(|suffix| singular.strip_suffix(suffix)).unwrap_or(singular);
+        let is_of_a_secret_kind = |(noun, kinds): &(&str, &[&str])| match singular.strip_suffix(noun) {
+            Some("") => *place > 0 && kinds.contains(&words[place - 1].as_str()),
+            Some(kind) => kinds.contains(&kind),
+            None => false,
         };
-        SECRET_ENDINGS.iter().any(|ending| singular.ends_with(ending))
+        SECRET_ENDINGS.iter().any(|ending| stem.ends_with(ending))
             || is_in(SECRET_WORDS, word)
-            || SECRET_KEYS.contains(&kind_of_key)
+            || SECRET_KINDS.iter().any(is_of_a_secret_kind)
     })
 }
 
@@ -146,17 +190,51 @@ mod tests {
                 assert!(says_secret(name, &kind), "{name}: {kind}");
             }
         }
-        for name in ["secret_id", "token_hash", "auth.password.value", "session_key_hex"] {
+        for name in [
+            "secret_id",
+            "token_hash",
+            "auth.password.value",
+            "session_key_hex",
+            "secretaccesskey",
+            "passwordhash",
+            "tokenvalue",
+            "privkey",
+            "ssh_key",
+            "pincode",
+            "recovery_code",
+            "seed_phrase",
+            "connection_string",
+            "pin_num",
+            "otp_used",
+        ] {
             assert!(says_secret(name, &Kind::Uuid) && says_secret(name, &INT), "{name}");
         }
     }
 
     #[test]
+    fn pass_and_auth_say_secret_only_of_a_string() {
+        for name in ["db_pass", "basic_auth"] {
+            assert!(says_secret(name, &Kind::Uuid) && !says_secret(name, &Kind::Bool), "{name}");
+        }
+    }
+
+    #[test]
     fn counts_of_secrets_and_facts_about_them_are_not_secrets() {
-        for name in ["promptTokenCount", "input_tokens", "token_budget", "secret_match_count", "key_id", "mapping"] {
+        for name in [
+            "promptTokenCount",
+            "input_tokens",
+            "token_budget",
+            "secret_match_count",
+            "key_id",
+            "mapping",
+            "time_to_first_token",
+            "token_expires_in",
+            "password_attempts",
+            "error_code",
+        ] {
             assert!(!says_secret(name, &INT), "{name}");
         }
-        for name in ["has_password", "token_expired", "authorization_decision"] {
+        for name in ["has_password", "user_has_password", "requires_otp", "token_expired", "authorization_decision"] {
             assert!(!says_secret(name, &Kind::Bool), "{name}");
         }
     }
