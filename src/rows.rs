@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use arrow_array::RecordBatch;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_json::writer::{JsonArray, WriterBuilder};
-use arrow_schema::ArrowError;
+use arrow_schema::{ArrowError, DataType};
 use serde_json::{Map, Value};
 
 pub type Row = Map<String, Value>;
@@ -32,6 +32,7 @@ pub fn try_to_json(batch: &RecordBatch) -> Result<Vec<Row>, ArrowError> {
 /// Arrow's JSON writer gives the text of an error in place of a value that it can't show, such as a time in the year
 /// 57 million. This turns that back into an error. `json` is what it wrote for `batch`.
 pub fn check_json(batch: &RecordBatch, json: &[u8]) -> Result<(), ArrowError> {
+    check_durations(batch)?;
     if memchr::memmem::find(json, b"ERROR: ").is_none() {
         return Ok(());
     }
@@ -39,6 +40,17 @@ pub fn check_json(batch: &RecordBatch, json: &[u8]) -> Result<(), ArrowError> {
         let formatter = ArrayFormatter::try_new(column, &FormatOptions::new().with_display_error(false))?;
         for row in 0..column.len() {
             formatter.value(row).try_to_string()?;
+        }
+    }
+    Ok(())
+}
+
+/// Arrow shows a duration of over 292 million years as `<invalid>`, and reports no error.
+pub fn check_durations(batch: &RecordBatch) -> Result<(), ArrowError> {
+    for column in batch.columns().iter().filter(|column| matches!(column.data_type(), DataType::Duration(_))) {
+        let formatter = ArrayFormatter::try_new(column, &FormatOptions::new())?;
+        if (0..column.len()).any(|row| formatter.value(row).to_string() == "<invalid>") {
+            return Err(ArrowError::CastError("a duration is too long to show".into()));
         }
     }
     Ok(())

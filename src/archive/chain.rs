@@ -102,7 +102,7 @@ impl Chain {
         let object = |sealed: Sealed| Object {
             path: sealed.rows.path(&format!("{}-{:012}-{}", self.writer, self.sequence, sealed.sha256.short())),
             expires: after(self.sealed, days(policy.retention_days_of(&sealed.rows.table))),
-            rows: Some(sealed.rows_under(policy)),
+            rows: Some(sealed.rows_under(policy, self.sealed)),
             size: sealed.size,
             sha256: sealed.sha256,
         };

@@ -37,13 +37,16 @@ pub struct Sealed {
 
 impl Sealed {
     /// Its rows as a manifest describes them, under the policy that admitted them.
-    pub fn rows_under(&self, policy: &Policy) -> Rows {
+    pub fn rows_under(&self, policy: &Policy, sealed: Timestamp) -> Rows {
         let schema = policy.schema_of(&self.rows.table);
         let fields: Vec<_> = schema.iter().flat_map(Schema::event_time_fields).collect();
         let ranges = fields.iter().filter_map(|field| self.times.get(&field.name).copied());
         // A manifest can outlive its rows, so it holds no personal value.
         let is_personal = fields.iter().any(|field| field.personal);
-        let events = if is_personal { None } else { ranges.reduce(TimeRange::union) };
+        // Where a `sink_time` is wild, the rows' own arrival is the best time that they have.
+        let is_wild = TimeRange(self.rows.first, self.rows.last).is_wild(sealed);
+        let arrival = is_wild.then_some(TimeRange(sealed, sealed));
+        let events = if is_personal { None } else { ranges.chain(arrival).reduce(TimeRange::union) };
         Rows { events, ..self.rows.clone() }
     }
 }

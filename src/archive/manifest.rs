@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::clock::CLOCK_SLACK;
+use crate::clock::{CLOCK_SLACK, is_plausible};
 use crate::digest::Digest;
 use crate::policy::LockMode;
 use crate::policy::signers::Approval;
@@ -78,6 +78,11 @@ pub struct TimeRange(pub Timestamp, pub Timestamp);
 impl TimeRange {
     pub fn union(self, other: Self) -> Self {
         Self(self.0.min(other.0), self.1.max(other.1))
+    }
+
+    /// Whether a line that was read at `now` can't really have been printed at one of its ends.
+    pub fn is_wild(self, now: Timestamp) -> bool {
+        !is_plausible(self.0, now) || !is_plausible(self.1, now)
     }
 }
 

@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 use super::finding::{Finding, Problem};
 use super::heads::{Head, Heads};
 use super::ledger::Ledger;
@@ -14,6 +16,22 @@ use crate::archive::record::{MAINTAINER, Span};
 #[derive(Default)]
 pub struct Chains {
     by_writer: BTreeMap<String, Chain>,
+}
+
+/// Manifests that are gone from one chain, as a maintainer has acknowledged. Nothing says what they held.
+#[derive(Clone, Debug)]
+pub struct LostManifests {
+    pub writer: String,
+    pub part: ChainPart,
+    pub acknowledged: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ChainPart {
+    Start,
+    Middle,
+    /// Also a whole chain.
+    End,
 }
 
 #[derive(Default)]
@@ -84,6 +102,32 @@ impl Chains {
             }
         }
         findings
+    }
+
+    /// An acknowledgement quiets a finding, and what it was about is still missing.
+    pub fn lost_manifests(&self, ledger: &Ledger) -> Vec<LostManifests> {
+        let mut lost = Vec::new();
+        for place in &ledger.acknowledged_places {
+            let spans = self.by_writer.get(&place.writer).map_or(&[][..], |chain| &chain.spans);
+            let is_there = spans.iter().any(|span| (span.first..=span.last).contains(&place.sequence));
+            // An untrusted file among no trusted writer's manifests is a stranger's.
+            let is_a_strangers = place.problem == Problem::Untrusted && spans.is_empty();
+            let is_a_loss = matches!(place.problem, Problem::Missing | Problem::BrokenChain | Problem::Untrusted);
+            let has_expired = ledger.has_expired(&place.writer, place.sequence);
+            if !is_a_loss || is_there || is_a_strangers || has_expired {
+                continue;
+            }
+
+            let part = if spans.iter().all(|span| span.last < place.sequence) {
+                ChainPart::End
+            } else if spans.iter().all(|span| span.first > place.sequence) {
+                ChainPart::Start
+            } else {
+                ChainPart::Middle
+            };
+            lost.push(LostManifests { writer: place.writer.clone(), part, acknowledged: place.acknowledged });
+        }
+        lost
     }
 
     /// A head that has expired is answered for by the proof of that expiry.

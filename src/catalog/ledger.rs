@@ -33,6 +33,13 @@ pub struct SortedFindings {
     pub acknowledged: Vec<(Finding, String)>,
 }
 
+pub struct AcknowledgedPlace {
+    pub writer: String,
+    pub sequence: u64,
+    pub problem: Problem,
+    pub acknowledged: Timestamp,
+}
+
 #[derive(Default)]
 pub struct Ledger {
     pub records: Vec<Signed<Record>>,
@@ -48,6 +55,8 @@ pub struct Ledger {
     pub expired: BTreeMap<String, u64>,
     /// By the finding's ID: that finding without its detail, and the maintainer's reason.
     acknowledged: BTreeMap<String, (Finding, String)>,
+    /// Each place in a writer's chain that an acknowledged finding names.
+    pub acknowledged_places: Vec<AcknowledgedPlace>,
     /// The first free sequence after the last record.
     pub next: u64,
     seen: HashSet<String>,
@@ -118,6 +127,12 @@ impl Ledger {
             Action::Release { name } => self.holds.retain(|hold| hold.name != name),
             Action::Acknowledge { findings, reason } => {
                 for finding in findings.iter().filter_map(|id| Finding::from_id(id)) {
+                    if let Some((_, writer, sequence)) = place_of(&finding.path) {
+                        let writer = writer.to_owned();
+                        let place =
+                            AcknowledgedPlace { writer, sequence, problem: finding.problem, acknowledged: *written };
+                        self.acknowledged_places.push(place);
+                    }
                     self.acknowledged.insert(finding.id(), (finding, reason.clone()));
                 }
             }
@@ -176,9 +191,8 @@ impl Ledger {
 
     /// The writer and the sequence of each acknowledged break in a writer's chain.
     pub fn acknowledged_breaks(&self) -> impl Iterator<Item = (&str, u64)> {
-        let findings = self.acknowledged.values().map(|(finding, _)| finding);
-        let breaks = findings.filter(|finding| finding.problem == Problem::BrokenChain);
-        breaks.filter_map(|finding| place_of(&finding.path)).map(|(_, writer, sequence)| (writer, sequence))
+        let breaks = self.acknowledged_places.iter().filter(|place| place.problem == Problem::BrokenChain);
+        breaks.map(|place| (place.writer.as_str(), place.sequence))
     }
 
     pub fn is_acknowledged(&self, finding: &Finding) -> bool {
@@ -208,6 +222,11 @@ impl Ledger {
             record.removal_in(window, *record.expiry.tables.get(table)?, holds)
         });
         removals.max()
+    }
+
+    /// Whether expiry has removed rows of the table. Its policies may have gone with them.
+    pub fn has_expired_rows_of(&self, table: &str) -> bool {
+        self.expiries.iter().any(|record| record.expiry.tables.contains_key(table))
     }
 
     /// The end of the latest report that expiry removed, if it may have removed any in the window.

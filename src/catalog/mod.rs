@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
 
-pub use self::chains::Chains;
+pub use self::chains::{ChainPart, Chains, LostManifests};
 use self::contents::Contents;
 pub use self::contents::{read_indexes, usable_indexes};
 pub use self::day::{Day, Days, Link};
@@ -62,6 +62,7 @@ pub struct Catalog {
     pub unfinished: Vec<(String, Rows)>,
     /// Rows that are gone or can no longer be proven, as a maintainer has acknowledged.
     pub lost: Vec<Rows>,
+    pub lost_manifests: Vec<LostManifests>,
     /// Files that were left out. A key is missing, or someone who can write has put them there.
     pub untrusted: Vec<Finding>,
     /// Signs that rows are missing, but for those that have been acknowledged.
@@ -97,6 +98,7 @@ impl Catalog {
         findings.extend(contents.findings);
 
         let mut catalog = Self {
+            lost_manifests: chains.lost_manifests(&ledger),
             now: archive.now(),
             archive,
             ledger,

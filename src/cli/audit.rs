@@ -132,7 +132,9 @@ impl Coverage {
 
         let tables: Vec<_> = table.iter().map(|name| table_name(name)).collect();
         let known = crate::catalog::tables(&catalog.policies_by_age());
-        if let Some(unknown) = tables.iter().find(|table| !known.contains_key(*table)) {
+        if let Some(unknown) =
+            tables.iter().find(|table| !known.contains_key(*table) && !catalog.ledger.has_expired_rows_of(table))
+        {
             bail!("the archive has no table {unknown}{}", suggest(unknown, known.keys().map(String::as_str)));
         }
         let window = Window { from, to };

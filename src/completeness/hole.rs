@@ -34,6 +34,8 @@ pub enum HoleReason {
     UnreadableSource,
     /// The next report is not due yet.
     NotYetReported,
+    /// The period starts in the future, or after its own end.
+    NoSuchPeriod,
     WrongClock,
     BeforeFirstManifest,
     BetweenChains,

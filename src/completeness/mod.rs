@@ -5,6 +5,7 @@
 //! Not knowing is never a pass, so each of these takes the verdict away.
 
 mod hole;
+mod lost_manifests;
 mod timeline;
 mod watch;
 
@@ -154,6 +155,12 @@ impl Completeness {
             }
         }
         silences.retain(|silence| touches(silence) && !silence.only_borders_on(window));
+        let is_in_the_future = window.from > Some(catalog.now);
+        let is_reversed = window.to.is_some_and(|to| window.from > Some(to));
+        if is_in_the_future || is_reversed {
+            let from = window.from.unwrap_or(catalog.now);
+            silences.push(Hole::new(EVERY_NODE, HoleReason::NoSuchPeriod, Some(from), window.to.unwrap_or(from)));
+        }
         if let Some(through) = expired_through {
             silences.push(Hole::new(EVERY_NODE, HoleReason::ManifestsExpired, None, through));
         }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::{SignedDuration, Timestamp};
 
 use super::hole::{EVERY_NODE, Hole, HoleReason};
+use super::lost_manifests;
 use super::watch::{FollowedTables, Watch};
 use crate::archive::manifest::{Kind, Report, TimeRange};
 use crate::catalog::Catalog;
@@ -23,8 +24,8 @@ pub(super) struct Timeline {
     pub not_yet_reported: Vec<Hole>,
     /// By node, from each writer's first report to its last.
     pub reported: BTreeMap<String, Vec<TimeRange>>,
-    /// By node, the time that its writers account for, with reports or with silences.
-    accounted: BTreeMap<String, Vec<TimeRange>>,
+    /// By writer, the time that it accounts for, with reports or with silences.
+    accounted: BTreeMap<String, TimeRange>,
     /// From the first import to the last.
     imported: Option<TimeRange>,
     followed: FollowedTables,
@@ -50,6 +51,12 @@ fn uncovered(mut ranges: Vec<TimeRange>) -> Vec<TimeRange> {
         holes.push(TimeRange(covered_to, Timestamp::MAX));
     }
     holes
+}
+
+/// The parts of `range` that none of `others` covers.
+fn uncovered_part(range: TimeRange, others: &[TimeRange]) -> impl Iterator<Item = TimeRange> {
+    let holes = uncovered([others, &[TimeRange(range.0, range.0)]].concat()).into_iter();
+    holes.map(move |hole| TimeRange(hole.0.max(range.0), hole.1.min(range.1))).filter(|part| part.0 < part.1)
 }
 
 impl Timeline {
@@ -108,7 +115,11 @@ impl Timeline {
 
         let mut undated = tally.rejected;
         for rejected in &tally.rejections {
-            let hole = hole(Some(rejected.from), rejected.to, rejected.lines);
+            let mut printed = TimeRange(rejected.from, rejected.to);
+            if printed.is_wild(report.sealed) {
+                printed = printed.union(TimeRange(report.since, report.sealed));
+            }
+            let hole = hole(Some(printed.0), printed.1, rejected.lines);
             self.rejected.push(match &rejected.table {
                 Some(table) => hole.of_table(table),
                 None => hole,
@@ -200,7 +211,7 @@ impl Timeline {
             };
             let since = watch.first().since;
             self.reported.entry(watch.node().to_owned()).or_default().push(TimeRange(since, watch.last.sealed));
-            self.accounted.entry(watch.node().to_owned()).or_default().push(TimeRange(since, accounted_to));
+            self.accounted.insert(watch.last.writer.clone(), TimeRange(since, accounted_to));
         }
     }
 
@@ -222,7 +233,7 @@ impl Timeline {
 
     /// The time after the archive's start in which it had no agent at all.
     fn add_unwatched_time(&mut self) {
-        for TimeRange(from, to) in uncovered(self.accounted.values().flatten().copied().collect()) {
+        for TimeRange(from, to) in uncovered(self.accounted.values().copied().collect()) {
             let reason = if to == Timestamp::MAX { HoleReason::AfterLastManifest } else { HoleReason::BetweenChains };
             self.silences.push(Hole::new(EVERY_NODE, reason, Some(from), to).tolerable_if(true));
         }
@@ -243,23 +254,11 @@ impl Timeline {
             catalog.unfinished.iter().map(|(node, rows)| (node.as_str(), HoleReason::UnfinishedUpload, rows));
         let lost = catalog.lost.iter().map(|rows| (EVERY_NODE, HoleReason::AcknowledgedLoss, rows));
         for (node, reason, rows) in unfinished.chain(lost) {
-            self.gaps.push(Hole::new(node, reason, Some(rows.first), rows.last).of_table(&rows.table));
+            let received = TimeRange(rows.first, rows.last);
+            let TimeRange(from, to) = rows.events.map_or(received, |events| events.union(received));
+            self.gaps.push(Hole::new(node, reason, Some(from), to).of_table(&rows.table));
         }
-
-        // Where manifests were lost, nothing says what they held. A break in an archiver's chain can hide any agent's.
-        let broken: BTreeSet<&str> = catalog.ledger.acknowledged_breaks().map(|(writer, _)| writer).collect();
-        let has_broken_relay = broken.iter().any(|writer| writer.contains("_kafka-"));
-        for pair in catalog.reports.windows(2).filter(|pair| pair[0].writer == pair[1].writer) {
-            let is_broken = has_broken_relay || broken.contains(pair[0].writer.as_str());
-            if is_broken && pair[1].since > pair[0].sealed {
-                self.gaps.push(Hole::new(
-                    &pair[1].node,
-                    HoleReason::AcknowledgedLoss,
-                    Some(pair[0].sealed),
-                    pair[1].since,
-                ));
-            }
-        }
+        self.gaps.extend(lost_manifests::gaps(catalog));
     }
 
     /// When agents ran under a policy that did not bind the table. Nodes that never bind it have another job.
@@ -279,20 +278,31 @@ impl Timeline {
         let hole = |node: &str, from, to| Hole::new(node, HoleReason::NotCollected, Some(from), to).of_table(table);
         let mut holes = Vec::new();
         let mut accounted = Vec::new();
-        for (node, mut reports) in by_node {
-            let ranges = self.accounted.get(node).cloned().unwrap_or_default();
-            let end = ranges.iter().map(|range| range.1).max().unwrap_or(Timestamp::MAX);
-            accounted.extend(ranges);
+        for (node, reports) in by_node {
+            let mut collecting = Vec::new();
+            let mut never_collecting = Vec::new();
+            for reports in reports.chunk_by(|a, b| a.writer == b.writer) {
+                let range = self.accounted[&reports[0].writer];
+                accounted.push(range);
+                if !reports.iter().any(|report| binds(report)) {
+                    never_collecting.push(range);
+                    continue;
+                }
 
-            reports.sort_by_key(|report| (report.since, report.sealed));
-            let runs: Vec<_> = reports.chunk_by(|a, b| binds(a) == binds(b)).map(|run| run[0]).collect();
-            for (place, first) in runs.iter().enumerate().filter(|(_, first)| !binds(first)) {
-                holes.push(hole(node, first.since, runs.get(place + 1).map_or(end, |next| next.since)));
+                collecting.push(range);
+                let runs: Vec<_> = reports.chunk_by(|a, b| binds(a) == binds(b)).map(|run| run[0]).collect();
+                for (place, first) in runs.iter().enumerate().filter(|(_, first)| !binds(first)) {
+                    holes.push(hole(node, first.since, runs.get(place + 1).map_or(range.1, |next| next.since)));
+                }
+            }
+            // A writer that never binds it has another job only while one that does runs beside it.
+            for range in never_collecting {
+                holes.extend(uncovered_part(range, &collecting).map(|TimeRange(from, to)| hole(node, from, to)));
             }
         }
 
         // The time in which only other nodes ran.
-        let unwatched = uncovered(self.accounted.values().flatten().copied().collect());
+        let unwatched = uncovered(self.accounted.values().copied().collect());
         if let Some(start) = self.start().filter(|_| !self.accounted.is_empty()) {
             accounted.push(TimeRange(start, start));
             let ranges = uncovered(accounted).into_iter().filter(|range| !unwatched.contains(range));

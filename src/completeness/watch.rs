@@ -30,6 +30,12 @@ fn open_sources(report: &Report) -> impl Iterator<Item = &Tally> {
     report.sources.iter().filter(|tally| tally.open)
 }
 
+/// The time up to which every source had been read. `None` if one had not been read at all.
+pub(super) fn read_through(report: &Report) -> Option<Timestamp> {
+    let unread = open_sources(report).filter(|tally| tally.unread > 0);
+    unread.map(|tally| tally.read_to).fold(Some(report.sealed), Ord::min)
+}
+
 fn lists(report: &Report, origin: &Origin) -> bool {
     report.sources.iter().any(|tally| tally.origin == *origin)
 }
@@ -116,11 +122,6 @@ impl<'a> Watch<'a> {
         open_sources(self.last).filter(|tally| tally.unread > 0)
     }
 
-    /// The time up to which every source had been read at its last report. `None` if one had not been read at all.
-    fn read_through(&self) -> Option<Timestamp> {
-        self.unread_sources().map(|tally| tally.read_to).fold(Some(self.last.sealed), Ord::min)
-    }
-
     /// For a running agent: the sources that it can't open, or has been behind on for two reports.
     pub fn backlogs(&self) -> Vec<Hole> {
         let before = self.reports.iter().rev().nth(1);
@@ -146,7 +147,7 @@ impl<'a> Watch<'a> {
         } else {
             HoleReason::Stopped
         };
-        let silence = self.silence(reason, self.read_through(), Timestamp::MAX, &[self.last]);
+        let silence = self.silence(reason, read_through(self.last), Timestamp::MAX, &[self.last]);
         silence.tolerable_if(self.has_stopped() && self.unread_sources().next().is_none())
     }
 
@@ -181,7 +182,7 @@ impl<'a> Watch<'a> {
         } else {
             HoleReason::Crash
         };
-        let silence = self.silence(reason, self.read_through(), next.first().since, &[self.last, next.first()]);
+        let silence = self.silence(reason, read_through(self.last), next.first().since, &[self.last, next.first()]);
         let is_found_again =
             open_sources(self.last).all(|tally| tally.unread == 0 && lists(next.first(), &tally.origin));
         silence.tolerable_if(reason == HoleReason::Restart && is_found_again)

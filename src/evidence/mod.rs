@@ -288,8 +288,11 @@ pub async fn build(
     let (file, tables) = (&recipe.file, schemas.iter().map(Schema::table).collect());
     let mut missing = BTreeMap::new();
     for schema in schemas {
+        let has_expired = session.catalog().ledger.has_expired_rows_of(&schema.table());
         let table = session.tables.entry(schema.table()).or_insert_with(|| {
-            missing.insert(schema.table(), BTreeSet::from([schema.name.clone()]));
+            if !has_expired {
+                missing.insert(schema.table(), BTreeSet::from([schema.name.clone()]));
+            }
             schema.clone()
         });
         // A recipe is written for today's schema, and the archive may hold only older ones.

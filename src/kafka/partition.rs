@@ -358,7 +358,7 @@ impl Worker {
             let path = sealed.rows.path(&format!("{}-{claim:012}-{}", self.writer, &policy.short()[..12]));
             let policy = &policies[&policy].policy;
             let expires = after(at, days(policy.retention_days_of(&sealed.rows.table)));
-            let rows = Some(sealed.rows_under(policy));
+            let rows = Some(sealed.rows_under(policy, at));
             (Object { path, size: sealed.size, sha256: sealed.sha256, expires, rows }, file)
         });
         let (objects, policies): (Vec<_>, Vec<_>) = (objects.collect(), policies.values().cloned().collect());

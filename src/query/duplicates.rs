@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::error::Result;
-use datafusion::functions::core::expr_fn::coalesce;
+use datafusion::functions::core::expr_fn::{coalesce, greatest, least};
 use datafusion::functions::string::expr_fn::split_part;
 use datafusion::functions_aggregate::expr_fn::{count, max, min};
 use datafusion::functions_window::expr_fn::row_number;
@@ -67,19 +67,26 @@ pub(super) fn without_duplicates(rows: DataFrame, schema: &Schema, catalog: &Cat
     parts.try_fold(first, DataFrame::union)
 }
 
-/// One row for each `unique` key that several of `rows` have, where those reach into the window. `None` if no policy
+/// One row for each `unique` key that several of `rows` have, where their times reach into the window. `None` if no policy
 /// gives the table such a key. `rows` come from [`without_duplicates`], so those rows differ in their values.
-pub(super) fn conflicts(rows: &DataFrame, table: &str, catalog: &Catalog, window: Window) -> Result<Option<DataFrame>> {
+pub(super) fn conflicts(
+    rows: &DataFrame,
+    schema: &Schema,
+    catalog: &Catalog,
+    window: Window,
+) -> Result<Option<DataFrame>> {
     let mut all: Option<DataFrame> = None;
-    for (identity, policies) in identities(catalog, table) {
+    let event_times = schema.event_time_fields().filter(|field| field.list.is_none()).map(|field| field.name.as_str());
+    let times: Vec<_> = event_times.chain(["sink_time"]).map(ident).collect();
+    for (identity, policies) in identities(catalog, &schema.table()) {
         if identity.unique.is_empty() || identity.is_snapshot {
             continue;
         }
         let key = identity.unique.iter().map(ident).collect();
         let totals = vec![
             count(lit(1)).alias("sink_rows"),
-            min(ident("sink_time")).alias("sink_first"),
-            max(ident("sink_time")).alias("sink_last"),
+            min(least(times.clone())).alias("sink_first"),
+            max(greatest(times.clone())).alias("sink_last"),
         ];
         let mut is_conflict = ident("sink_rows").gt(lit(1));
         if let Some(from) = window.from {

@@ -22,7 +22,6 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext, lit};
 use futures::TryStreamExt;
-use jiff::Timestamp;
 
 pub use self::memory::execute;
 pub use self::print::{Format, print};
@@ -60,8 +59,8 @@ struct Seen {
     scopes: Vec<Scope>,
     /// Objects that are not as they were signed.
     mismatches: BTreeSet<Finding>,
-    /// By table, the latest row that was asked for and has expired.
-    expired: BTreeMap<String, Timestamp>,
+    /// Rows that a scan would have read, and that have expired.
+    expired: Vec<Rows>,
 }
 
 impl Source {
@@ -70,10 +69,7 @@ impl Source {
     }
 
     fn note_expired(&self, rows: &Rows) {
-        let last = rows.last.min(self.catalog.now);
-        let mut seen = self.seen();
-        let latest = seen.expired.entry(rows.table.clone()).or_insert(last);
-        *latest = last.max(*latest);
+        self.seen().expired.push(rows.clone());
     }
 
     /// Why an object can't be read as it was signed. That is a finding, unless it expired while the query ran.
@@ -125,6 +121,8 @@ impl Session {
             .set_bool("datafusion.sql_parser.enable_ident_normalization", false)
             .set_bool("datafusion.sql_parser.collect_spans", true)
             .set_bool("datafusion.sql_parser.map_string_types_to_utf8view", false)
+            // It would ignore the length.
+            .set_bool("datafusion.sql_parser.support_varchar_with_length", false)
             .set_str("datafusion.execution.time_zone", "UTC");
         // Each partition waits for one request at a time. With only one, no join would be planned as a sort.
         let partitions = config.target_partitions().max(if catalog.archive.store.is_remote() { 16 } else { 2 });
@@ -162,11 +160,14 @@ impl Session {
     pub fn completeness(&self, scopes: Vec<Scope>) -> Completeness {
         let mut completeness = Completeness::of(self.catalog(), &Question::about(scopes.clone()));
         completeness.findings = self.findings();
-        for (table, through) in &self.source.seen().expired {
-            let is_asked_for =
-                |scope: &Scope| scope.table.as_ref() == Some(table) && scope.window.from <= Some(*through);
+        for rows in &self.source.seen().expired {
+            let is_asked_for = |scope: &Scope| {
+                let has_events = rows.events.is_some_and(|events| scope.window.overlaps(Some(events.0), events.1));
+                let has_rows = has_events || scope.window.overlaps(Some(rows.first), rows.last);
+                scope.table.as_ref() == Some(&rows.table) && has_rows
+            };
             if scopes.iter().any(is_asked_for) {
-                completeness.note_expired(table, *through);
+                completeness.note_expired(&rows.table, rows.last.min(self.catalog().now));
             }
         }
         completeness
@@ -179,7 +180,7 @@ impl Session {
             let Some((table, schema)) = table.as_ref().and_then(|table| self.tables.get_key_value(table)) else {
                 continue;
             };
-            let Some(keys) = duplicates::conflicts(&self.rows_of(schema)?, table, self.catalog(), *window)? else {
+            let Some(keys) = duplicates::conflicts(&self.rows_of(schema)?, schema, self.catalog(), *window)? else {
                 continue;
             };
             let count = execute(keys).await?.try_fold(0, async |count, batch| Ok(count + batch.num_rows())).await?;

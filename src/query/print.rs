@@ -12,7 +12,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use parquet::arrow::ArrowWriter;
 
-use crate::rows::{check_json, json_writer, table, without_controls};
+use crate::rows::{check_durations, check_json, json_writer, table, without_controls};
 
 /// A table's columns are as wide as their values, so a longer result is printed as several.
 const TABLE_ROWS: usize = 10_000;
@@ -46,6 +46,7 @@ fn inert(text: String) -> String {
 }
 
 fn for_spreadsheets(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    check_durations(batch)?;
     let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, column)| {
         let is_text = !(column.data_type().is_primitive() || *column.data_type() == DataType::Boolean);
         let column = if is_text {
@@ -110,6 +111,7 @@ pub async fn print(mut rows: SendableRecordBatchStream, format: Format, mut out:
                 if page.len() >= TABLE_ROWS {
                     writeln!(out, "{}", table(&header, page.drain(..)))?;
                 }
+                check_durations(&batch)?;
                 let mut columns = batch.columns().iter().map(texts).collect::<Result<Vec<_>, _>>()?;
                 page.extend(
                     (0..batch.num_rows()).map(|row| {

@@ -30,6 +30,29 @@ pub(super) struct Mark {
     pub first: Option<Timestamp>,
 }
 
+/// The bytes that were last read from a followed file. Each generation may start with the same banner, and these tell
+/// them apart.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct LastRead {
+    start: u64,
+    checksum: u32,
+}
+
+impl LastRead {
+    /// `None` if the mark already holds all that was read, or the file no longer does.
+    pub fn before(offset: u64, file: &Found) -> Option<Self> {
+        let start = offset.checked_sub(MARK_BYTES as u64).filter(|start| *start > 0)?;
+        let bytes = bytes_at(file, start, MARK_BYTES);
+        (bytes.len() == MARK_BYTES).then(|| Self { start, checksum: checksum(&bytes) })
+    }
+
+    /// Whether the file has other bytes there. One that is too short, as a copy may be, shows nothing.
+    pub fn rules_out(&self, file: &Found) -> bool {
+        let bytes = bytes_at(file, self.start, MARK_BYTES);
+        bytes.len() == MARK_BYTES && checksum(&bytes) != self.checksum
+    }
+}
+
 /// The start of a file, uncompressed.
 pub(super) struct Head {
     start: u64,

@@ -238,7 +238,11 @@ impl Follower {
             Ending::Open
         };
         let outcome = self.pass(index, reader, round).read(about.len(), ending, budget);
+        let is_framed = self.is_framed();
         let log = &mut self.cursor.logs[index];
+        if !is_framed {
+            log.note_last_read();
+        }
         match outcome {
             Ok(true) => log.read_size = Some(about.len()),
             Ok(false) => return Err(Progress::Behind),

@@ -57,7 +57,10 @@ impl Follower {
     pub(super) fn take_listing(&mut self, files: Vec<Found>, absence: Absence, reader: &mut Reader, now: Now) {
         let is_first_listing = self.cursor.last_restart.is_none() && matches!(absence, Absence::None);
         let mut loss = self.check_restarts(&files, absence);
+        let earlier_live_file = self.cursor.live;
         let has_earlier_live_file = self.note_live_file(&files);
+        let was_live_file_held = self.waiting.iter().any(|file| Some(file.inode) == earlier_live_file)
+            || self.cursor.logs.iter().any(|log| Some(log.inode) == earlier_live_file);
         self.notice_truncations(reader, now);
         self.waiting.retain(|old| !files.iter().any(|file| file.inode == old.inode));
         // One that has grown and been compressed since it was opened must be known before its copy is met.
@@ -73,8 +76,14 @@ impl Follower {
         // With none of the known files left, nothing shows how many came between them and the oldest that is there.
         let has_known_log = self.cursor.logs.iter().any(|log| log.is_listed && !is_new(&log));
         let is_anchored = is_first_listing || has_earlier_live_file || has_known_log;
-        if !self.is_framed() && !is_anchored && self.cursor.logs.iter().filter(is_new).any(|log| !log.is_live()) {
+        let has_new_rotated_log = self.cursor.logs.iter().filter(is_new).any(|log| !log.is_live());
+        if !self.is_framed() && !is_anchored && has_new_rotated_log {
             loss = loss.or(Some(GapReason::RotatedAway));
+        }
+        // A live file that was empty is no log, so nothing else would miss it.
+        let has_lost_live_file = earlier_live_file.is_some() && !has_earlier_live_file && !was_live_file_held;
+        if has_lost_live_file && !has_new_rotated_log && !matches!(absence, Absence::None) {
+            loss = loss.or(Some(GapReason::DeletedUnread));
         }
 
         let unread = self.cursor.logs.iter().find(|log| log.is_lost() && !log.is_settled);
@@ -159,7 +168,8 @@ impl Follower {
         let is_framed = self.is_framed();
         let is_same = |log: &Log| {
             let is_intact = file.name.is_gz || file.about().is_ok_and(|about| about.len() >= log.offset);
-            is_intact && log.mark.fits(&Head::of(&file, is_framed), &file)
+            let is_rewritten = file.name.is_live && log.differs_from(&file);
+            is_intact && !is_rewritten && log.mark.fits(&Head::of(&file, is_framed), &file)
         };
         let Some(index) = self.cursor.logs.iter().rposition(|log| log.inode == file.inode) else {
             let Some(index) = self.cursor.past.iter().rposition(|log| log.inode == file.inode && is_same(log)) else {
@@ -250,7 +260,8 @@ impl Follower {
             // After a failed reopen the kubelet renames a file back, and later gives it another stamp.
             let may_move =
                 if self.is_framed() { log.stamp.is_none() || name.is_live || !log.is_settled } else { !name.is_live };
-            may_move && !log.is_listed && (log.open.is_none() || name.is_gz) && log.mark.fits(head, file)
+            let lacks_a_file = !log.is_listed && (log.open.is_none() || name.is_gz);
+            may_move && lacks_a_file && log.mark.fits(head, file) && !log.differs_from(file)
         };
         let is_copied = |log: &Log| {
             let is_source =
@@ -265,7 +276,9 @@ impl Follower {
 
     /// The truncated log that the file is the copy of, brought back if it had been dropped.
     fn truncated_log_of(&mut self, file: &Found, head: &Head) -> Option<&mut Log> {
-        let is_its_log = |log: &Log| log.awaits_copy() && (log.mark.fits(head, file) || log.mark.begins_with(head));
+        let is_its_log = |log: &Log| {
+            log.awaits_copy() && (log.mark.fits(head, file) || log.mark.begins_with(head)) && !log.differs_from(file)
+        };
         if let Some(index) = self.cursor.logs.iter().position(is_its_log) {
             return Some(&mut self.cursor.logs[index]);
         }

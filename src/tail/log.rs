@@ -7,7 +7,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::fingerprint::{Head, Mark};
+use super::fingerprint::{Head, LastRead, Mark};
 use super::found::{Found, Inode};
 use super::frame;
 use crate::provenance::{LogId, Origin};
@@ -21,6 +21,8 @@ pub(super) struct Log {
     pub stamp: Option<String>,
     pub inode: Inode,
     pub mark: Mark,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_read: Option<LastRead>,
     /// The start of the first line not yet read, unless `is_skipping`.
     pub offset: u64,
     /// In the middle of a line that has been rejected as too long.
@@ -85,7 +87,20 @@ impl Log {
     /// False if its open, uncompressed file no longer holds what has been read.
     pub fn is_intact(&mut self) -> bool {
         let Some(file) = &self.open else { return true };
-        !file.about().is_ok_and(|about| about.len() < self.offset) && self.mark.follow(file)
+        let is_cut_short = file.about().is_ok_and(|about| about.len() < self.offset);
+        let is_rewritten = file.name.is_live && self.differs_from(file);
+        !is_cut_short && !is_rewritten && self.mark.follow(file)
+    }
+
+    /// For a followed file, after each read.
+    pub fn note_last_read(&mut self) {
+        let Some(file) = self.open.as_ref().filter(|file| !file.name.is_gz) else { return };
+        self.last_read = LastRead::before(self.offset, file).or(self.last_read);
+    }
+
+    /// Whether the file has other bytes than those that were last read, however it starts.
+    pub fn differs_from(&self, file: &Found) -> bool {
+        self.last_read.is_some_and(|last_read| last_read.rules_out(file))
     }
 
     /// After a truncation, whose gap is on record. It has no file, and so no inode, until its copy is found.
@@ -106,6 +121,7 @@ impl Log {
         let head = Head::of(&copy, false);
         if !self.mark.fits(&head, &copy) {
             self.mark = head.mark();
+            self.last_read = None;
             self.offset = self.offset.min(head.end());
         }
         self.attach(copy, now);

@@ -353,6 +353,48 @@ fn a_short_restart_in_which_a_pod_came_and_went_is_not_tolerated() {
 }
 
 #[test]
+fn a_period_in_the_future_or_that_ends_before_it_starts_is_never_whole() {
+    let mut node = Node::new();
+    let start = node.now();
+    node.start();
+    node.run_for(200);
+    let middle = start + SignedDuration::from_secs(60);
+    assert_eq!(node.completeness(REFUNDS, Some(start), Some(middle)).verdict(), Verdict::Whole);
+    for (from, to) in [(node.now() + HOUR, None), (middle, Some(start))] {
+        assert_eq!(failing(&node.completeness(REFUNDS, Some(from), to)), ["every node: no_such_period"]);
+    }
+}
+
+#[test]
+fn whether_a_table_was_collected_is_judged_for_each_writer_under_one_node_name() {
+    let unbind = |node: &mut Node| {
+        for source in &mut node.mandate.approved.policy.sources {
+            source.admit.retain(|schema| schema != "shop.refund.v1");
+        }
+    };
+    for has_collected in [false, true] {
+        let mut node = Node::new();
+        let mut twin = node.neighbour("node-1");
+        let _pods = [node.container("a"), twin.container("b")];
+        if !has_collected {
+            unbind(&mut twin);
+        }
+        node.start();
+        twin.start();
+        node.run_for(5);
+        unbind(&mut twin);
+        twin.reload();
+        twin.run_for(70);
+        node.stop();
+        node.start();
+        let from = node.now();
+        node.run_for(5);
+        let expected = Vec::from_iter(has_collected.then_some("node-1: not_collected"));
+        assert_eq!(failing(&node.completeness(REFUNDS, Some(from), None)), expected);
+    }
+}
+
+#[test]
 fn a_container_that_logs_without_records_is_flagged() {
     let mut node = Node::new();
     let mut pods: [Container; 2] = ["busy", "quiet"].map(|name| node.container(name));

@@ -44,6 +44,49 @@ fn a_file_that_was_rotated_and_deleted_between_two_looks_is_read_to_its_end() {
 }
 
 #[test]
+fn generations_that_start_with_the_same_long_banner_are_told_apart() {
+    for options in Options::all(2) {
+        for stops in [false, true] {
+            let mut node = Node::new();
+            let mut file = FollowedFile::new(&node.followed_file(), options);
+            node.start();
+            for numbers in [0..2, 2..5, 5..9, 9..14] {
+                if numbers.start > 0 {
+                    for step in file.rotation() {
+                        file.take(&step);
+                    }
+                }
+                file.print(&"#".repeat(1100));
+                for n in numbers {
+                    file.print(&refund(n));
+                }
+                if !node.is_running() {
+                    node.start();
+                }
+                node.settle();
+                if stops {
+                    node.stop();
+                }
+                // Each file's birth must lie in another tick of the kernel's clock.
+                std::thread::sleep(std::time::Duration::from_millis(12));
+            }
+            node.expect(0..14, if options.copytruncate { &["truncated"; 3] } else { &[] });
+        }
+    }
+}
+
+#[test]
+fn an_empty_file_that_is_rotated_out_of_sight_while_no_agent_runs_is_a_gap() {
+    let (mut node, path) = following(0..0);
+    node.stop();
+    print(&path, 0..3);
+    std::fs::rename(&path, path.with_file_name("elsewhere")).unwrap();
+    print(&path, 3..4);
+    node.once();
+    node.expect([3], &["deleted_unread"]);
+}
+
+#[test]
 fn a_file_is_followed_through_rename_and_gzip_once_only() {
     for stops in [false, true] {
         let (mut node, path) = following(0..3);

@@ -2,7 +2,8 @@
 
 use auditsink::archive::record::{Action, Expiry, Hold};
 use auditsink::catalog::Problem;
-use auditsink::completeness::Verdict;
+use auditsink::clock::Window;
+use auditsink::completeness::{Scope, Verdict};
 use auditsink::policy::{Field, KeyPath, Kind, LockMode};
 use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
@@ -136,6 +137,57 @@ fn held_rows_are_not_reported_as_expired() {
     let window = |from: Timestamp| node.completeness(REFUNDS, Some(from), Some(from + SignedDuration::from_secs(5)));
     assert_eq!(window(first_day).verdict(), Verdict::Whole);
     assert_eq!(window(first_day + DAY).expired.len(), 1);
+
+    // A recipe's SQL can read further than its window.
+    let session = node.session();
+    node.answer_in(&session, "select n from shop_refund_v1");
+    let held = Window { from: Some(first_day), to: Some(first_day + SignedDuration::from_secs(5)) };
+    assert!(session.completeness(vec![Scope { table: Some(REFUNDS.into()), window: held }]).expired.is_empty());
+}
+
+#[test]
+fn a_line_with_a_wild_time_is_held_and_reported_by_when_it_arrived() {
+    for time in ["1970-01-01T00:00:01Z", "2099-01-01T00:00:00Z"] {
+        let mut node = Node::new();
+        let start = node.now();
+        let mut pod = node.container("a");
+        for line in [refund_with(1, ""), refund_with(2, ",broken")] {
+            pod.write(format!("{time} stdout F {line}\n"));
+        }
+        node.once();
+        assert_eq!(node.completeness(REFUNDS, Some(start), Some(node.now())).rejected.len(), 1);
+        node.hold("case", start - DAY, start + DAY, &[]);
+        node.days_pass(100);
+        node.expire(true);
+        assert_eq!(numbers(&node.store.rows(REFUNDS), "n"), [1]);
+    }
+}
+
+#[test]
+fn lost_rows_are_a_gap_where_their_events_happened() {
+    let (node, now) = late_refund(Some("decided"), false);
+    let object = node.store.paths("tables/").remove(0);
+    node.store.objects().remove(&object);
+    node.acknowledge_everything();
+    let gaps = |days_ago| node.completeness(REFUNDS, None, Some(now - DAY * days_ago)).gaps.len();
+    assert_eq!([gaps(29), gaps(31)], [1, 0]);
+}
+
+#[test]
+fn rows_that_conflict_are_reported_where_their_events_happened() {
+    let (mut node, now) = late_refund(Some("decided"), false);
+    node.schema("shop.refund.v1").unique = vec!["n".into()];
+    let mut pod = node.container("b");
+    for days_ago in [40, 41] {
+        pod.print(refund_with(2, &format!(r#","decided":"{}""#, now - DAY * days_ago)));
+    }
+    node.once();
+    let session = node.session();
+    let conflicts = |days_ago| {
+        let window = Window { from: None, to: Some(now - DAY * days_ago) };
+        block_on(session.conflicts(&[Scope { table: Some(REFUNDS.into()), window }])).unwrap().len()
+    };
+    assert_eq!([conflicts(39), conflicts(42)], [1, 0]);
 }
 
 #[test]

@@ -277,6 +277,7 @@ fn a_clause_that_is_not_supported_is_refused_and_never_ignored() {
         "select row_number() filter (where n = 1) over () from shop_refund_v1",
         "select n from shop_refund_v1 fetch first 1 rows only",
         "select top 1 n from shop_refund_v1",
+        "select cast('abcdef' as varchar(2))",
     ];
     for sql in statements {
         assert_eq!(site.feed("query", sql).code, 2, "{sql}");
@@ -304,7 +305,8 @@ fn no_query_aborts_the_process() {
 #[test]
 fn a_value_that_cannot_be_shown_is_an_error_in_every_format() {
     let site = site();
-    for value in ["to_timestamp_seconds(1798879130000000)", "[to_timestamp_seconds(1798879130000000)]"] {
+    let endless = "to_timestamp_seconds(9000000000000000000) - to_timestamp_seconds(0)";
+    for value in ["to_timestamp_seconds(1798879130000000)", "[to_timestamp_seconds(1798879130000000)]", endless] {
         for format in ["table", "csv", "json", "jsonl"] {
             let ran = site.feed(&format!("query --format {format}"), format!("select {value} as at")).exits(2);
             assert!(!ran.out.contains("ERROR"), "{}", ran.out);

@@ -6,6 +6,7 @@ use auditsink::archive::keys::TrustedKeys;
 use auditsink::archive::record::{Action, Expiry, Proof};
 use auditsink::catalog::{Archive, Catalog, Problem};
 use auditsink::completeness::Verdict;
+use auditsink::maintain::Maintainer;
 use auditsink::policy::signers::Approval;
 use auditsink::policy::{Kind, Unit};
 use auditsink::verify::Survey;
@@ -166,12 +167,32 @@ fn an_acknowledgement_hides_no_object_that_is_intact_and_a_lost_one_is_never_a_w
 }
 
 #[test]
-fn acknowledged_lost_manifests_are_a_gap() {
+fn acknowledged_lost_manifests_are_a_gap_wherever_in_the_chain_they_were() {
+    // The middle, the start, the end and the whole chain, removed or else damaged.
+    for (lost, is_damaged) in [(1..2, false), (1..2, true), (0..2, false), (4..6, false), (4..6, true), (0..6, false)] {
+        let node = two_nodes();
+        let archive = Archive { heads: Arc::new(node.verify().heads()), ..node.archive() };
+        for path in &manifests_of(&node, "node-2")[lost.clone()] {
+            if is_damaged {
+                node.store.objects().insert(path.clone(), "damaged".into());
+            } else {
+                node.store.objects().remove(path);
+            }
+        }
+        let survey = block_on(Survey::take(archive.clone(), None, &ProgressBar::hidden())).unwrap();
+        let paths: Vec<_> = survey.outcome.findings.into_iter().map(|finding| finding.path).collect();
+        let maintainer = block_on(Maintainer::open(archive, MAINTAINER.clone())).unwrap();
+        block_on(maintainer.acknowledge(&paths, "Known", None, &ProgressBar::hidden())).unwrap();
+        assert!(node.problems().is_empty() && node.answer(COUNT).1.leaves_signed_rows_out(), "{lost:?}");
+    }
+}
+
+#[test]
+fn an_acknowledged_stray_manifest_is_no_loss() {
     let node = two_nodes();
-    let second = manifests_of(&node, "node-2").remove(1);
-    node.store.objects().remove(&second);
+    node.store.objects().insert("manifests/2027-01-01/stranger_1/000000000000-0.json".into(), "stray".into());
     node.acknowledge_everything();
-    assert!(node.problems().is_empty() && node.answer(COUNT).1.leaves_signed_rows_out());
+    assert!(node.problems().is_empty() && !node.answer(COUNT).1.leaves_signed_rows_out());
 }
 
 #[test]

@@ -289,12 +289,20 @@ impl Node {
         block_on(self.maintainer().compact(None, &ProgressBar::hidden())).unwrap().len()
     }
 
-    /// The rows, as one array for each, and what qualifies them.
+    #[cfg(feature = "query")]
+    pub fn session(&self) -> auditsink::query::Session {
+        let options = auditsink::query::Options { verifies: true, cites: true, memory: 256 << 20, pseudonyms: None };
+        auditsink::query::Session::new(self.catalog(), options).unwrap()
+    }
+
     #[cfg(feature = "query")]
     pub fn answer(&self, sql: &str) -> (serde_json::Value, Completeness) {
-        use auditsink::query::{Options, Session};
-        let options = Options { verifies: true, cites: true, memory: 256 << 20, pseudonyms: None };
-        let session = Session::new(self.catalog(), options).unwrap();
+        self.answer_in(&self.session(), sql)
+    }
+
+    /// The rows, as one array for each, and what qualifies them.
+    #[cfg(feature = "query")]
+    pub fn answer_in(&self, session: &auditsink::query::Session, sql: &str) -> (serde_json::Value, Completeness) {
         let batches: Vec<_> = block_on(async {
             let rows =
                 auditsink::query::execute(session.plan(sql, &Default::default()).await.unwrap().0).await.unwrap();
