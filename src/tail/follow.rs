@@ -204,6 +204,7 @@ impl Follower {
         has_ended: bool,
         is_replaced: bool,
     ) -> Result<bool, Progress> {
+        let is_framed = self.is_framed();
         let log = &mut self.cursor.logs[index];
         let Some(file) = log.open.as_ref().filter(|_| !log.is_done) else { return Ok(true) };
         let about = file.about().map_err(|_| Progress::Waiting)?;
@@ -215,7 +216,9 @@ impl Follower {
             let take = |open| (open < MAX_DECODERS).then_some(open + 1);
             round.decoders.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).map_err(|_| Progress::Behind)?;
         } else if !file.name.is_gz {
-            if log.read_size == Some(about.len()) && !is_final {
+            // A followed file can be truncated, and grow to the same size again.
+            let may_be_rewritten = !is_framed && file.name.is_live;
+            if log.read_size == Some(about.len()) && !is_final && (!may_be_rewritten || log.is_intact()) {
                 return Ok(false);
             }
             if !log.is_intact() {
@@ -238,7 +241,6 @@ impl Follower {
             Ending::Open
         };
         let outcome = self.pass(index, reader, round).read(about.len(), ending, budget);
-        let is_framed = self.is_framed();
         let log = &mut self.cursor.logs[index];
         if !is_framed {
             log.note_last_read();

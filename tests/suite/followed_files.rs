@@ -87,6 +87,15 @@ fn an_empty_file_that_is_rotated_out_of_sight_while_no_agent_runs_is_a_gap() {
 }
 
 #[test]
+fn a_file_that_is_truncated_and_grows_to_the_same_size_is_read_again() {
+    let (mut node, path) = following(1..2);
+    std::fs::write(&path, refund(2) + "\n").unwrap();
+    node.settle();
+    node.stop();
+    assert_eq!(numbers(&node.store.rows(REFUNDS), "n"), [1, 2]);
+}
+
+#[test]
 fn a_file_is_followed_through_rename_and_gzip_once_only() {
     for stops in [false, true] {
         let (mut node, path) = following(0..3);
