@@ -280,8 +280,10 @@ class Scenario:
         assert self.store.client("find", "store/audit/direct/rollups", "--name=*.parquet")
 
     def every_record_is_there_once_or_in_a_hole_that_the_test_made(self) -> None:
+        uninstalled = now()
         self.release.uninstall()
         coverage = json.loads(self.release.audit("coverage").stdout)
+        self.interruptions.append((uninstalled, now()))
         holes = coverage["gaps"] + coverage["silences"]
         print("        holes:", dict(Counter(hole["reason"] for hole in holes)))
         for hole in holes:
