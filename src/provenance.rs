@@ -78,6 +78,8 @@ pub enum GapReason {
     /// None of the rotated files is known, and there are so many that older ones may have been deleted.
     RotatedAway,
     Truncated,
+    /// Another file took the place of a followed one, and starts with all that was read. That was not read again.
+    Replaced,
     /// A run of NULs where a line should start, as a power cut leaves.
     NulRun,
     /// A file could not be read to its end, such as a cut or corrupt `.gz`.

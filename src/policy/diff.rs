@@ -254,7 +254,7 @@ fn implies(narrow: &Schema, wide: &Schema) -> bool {
 
 /// Whether `wide` surely includes `narrow`. Globs that can't be compared don't.
 fn covers(wide: &Emitter, narrow: &Emitter) -> bool {
-    let includes = |wide: &String, narrow: &String| {
+    let includes = |wide: &str, narrow: &str| {
         let only_stars = |glob: &str| !glob.contains(['?', '[', '{', '\\']);
         let comparable = only_stars(narrow) && (only_stars(wide) || !narrow.contains('*'));
         wide == narrow || wide == "*" || (comparable && super::glob_matches(wide, narrow))
@@ -267,7 +267,12 @@ fn covers(wide: &Emitter, narrow: &Emitter) -> bool {
             .iter()
             .all(|(wide, narrow)| includes(wide, narrow)),
         (Emitter::Files { path, rotated }, Emitter::Files { path: its_path, rotated: its_rotated }) => {
-            path == its_path && its_rotated.iter().all(|narrow| rotated.iter().any(|wide| includes(wide, narrow)))
+            let includes_files = |wide: &str, narrow: &str| {
+                let (folder, names) = super::split_folder(wide);
+                let (its_folder, its_names) = super::split_folder(narrow);
+                folder == its_folder && includes(names, its_names)
+            };
+            path == its_path && its_rotated.iter().all(|narrow| rotated.iter().any(|wide| includes_files(wide, narrow)))
         }
         _ => wide == narrow,
     }

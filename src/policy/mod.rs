@@ -39,6 +39,11 @@ pub fn compile_glob(glob: &str) -> globset::GlobSet {
     globset::Glob::new(glob).and_then(|glob| globset::GlobSet::new([glob])).unwrap_or_default()
 }
 
+/// A glob for rotated files, as its folder and the glob for the names there. The folder may be empty.
+pub fn split_folder(glob: &str) -> (&str, &str) {
+    glob.split_at(glob.rfind('/').map_or(0, |slash| slash + 1))
+}
+
 fn glob_matches(glob: &str, text: &str) -> bool {
     compile_glob(glob).is_match(text)
 }

@@ -60,7 +60,7 @@ struct PodsEntry {
 struct FilesEntry {
     /// The file being written.
     path: String,
-    /// Globs for its rotated names in the same folder. By default for a.log: a.log.*, a.log-* and a-[0-9]*.log*.
+    /// Globs for its rotated names. One may start with a folder, as in old/a.log.*. By default for a.log: a.log.*, a.log-* and a-[0-9]*.log*.
     rotated: Option<Vec<String>>,
 }
 
@@ -139,6 +139,15 @@ fn glob(text: &str) -> Result<String, String> {
     }
 }
 
+fn rotated_glob(text: &str) -> Result<String, String> {
+    let (folder, names) = super::split_folder(text);
+    if folder.contains(['*', '?', '[', '{']) {
+        return Err(format!("`{text}` has a glob in its folder; name one folder, as in old/audit.log.*"));
+    }
+    glob(names)?;
+    Ok(text.to_owned())
+}
+
 impl PodsEntry {
     fn resolve(&self) -> Result<Emitter, String> {
         let name = |text: &str| match text.chars().find(|c| c.is_ascii_uppercase() || *c == '_' || c.is_whitespace()) {
@@ -165,7 +174,7 @@ impl FilesEntry {
         let name = name.ok_or("`path` names the one file being written; put globs for its older names in `rotated`")?;
         let name = globset::escape(&name.to_string_lossy());
         let rotated = match &self.rotated {
-            Some(globs) => globs.iter().map(|text| glob(text)).collect::<Result<_, _>>()?,
+            Some(globs) => globs.iter().map(|text| rotated_glob(text)).collect::<Result<_, _>>()?,
             // logrotate's numbered and dated names, and lumberjack's, which the Kubernetes API server uses.
             None => [format!("{name}.*"), format!("{name}-*")]
                 .into_iter()

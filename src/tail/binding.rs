@@ -1,11 +1,12 @@
 //! Which containers and files a policy names, and what it admits from each.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use globset::GlobSet;
 
-use crate::policy::{Emitter, Policy, Settings, compile_glob, table_name};
+use super::found::folder_of;
+use crate::policy::{Emitter, Policy, Settings, compile_glob, split_folder, table_name};
 use crate::provenance::Origin;
 
 pub struct Bindings {
@@ -25,7 +26,8 @@ struct Pods {
 pub(super) struct Followed {
     pub origin: Origin,
     pub path: PathBuf,
-    pub rotated: Vec<GlobSet>,
+    /// By folder, the globs for its rotated names there.
+    pub rotated: BTreeMap<PathBuf, Vec<GlobSet>>,
     admit: Vec<String>,
 }
 
@@ -45,20 +47,27 @@ impl Bindings {
                     bindings.pods.push(Pods { namespace, pod, container, stream, admit });
                 }
                 Emitter::Files { path, rotated } => {
-                    let origin = Origin::File { path: path.clone() };
-                    let rotated = rotated.iter().map(|glob| compile_glob(glob));
-                    if let Some(same) = bindings.files.iter_mut().find(|file| file.origin == origin) {
-                        same.rotated.extend(rotated);
-                        same.admit.extend(admit);
-                    } else {
-                        let path = settings.files.get(path).cloned().unwrap_or_else(|| path.into());
-                        bindings.files.push(Followed { origin, path, rotated: rotated.collect(), admit });
+                    let followed = bindings.followed(path, settings);
+                    followed.admit.extend(admit);
+                    for glob in rotated {
+                        followed.add_rotated(glob);
                     }
                 }
                 Emitter::Import => {}
             }
         }
         bindings
+    }
+
+    /// Several sources can name one path.
+    fn followed(&mut self, path: &str, settings: &Settings) -> &mut Followed {
+        let origin = Origin::File { path: path.to_owned() };
+        let index = self.files.iter().position(|file| file.origin == origin).unwrap_or(self.files.len());
+        if index == self.files.len() {
+            let path = settings.files.get(path).cloned().unwrap_or_else(|| path.into());
+            self.files.push(Followed { origin, path, rotated: BTreeMap::new(), admit: Vec::new() });
+        }
+        &mut self.files[index]
     }
 
     /// The pod log root, if any pod is bound.
@@ -102,6 +111,15 @@ impl Bindings {
             }
             Origin::Node | Origin::Import { .. } => false,
         }
+    }
+}
+
+impl Followed {
+    /// The glob may start with a folder, which is absolute or is found from the file's own.
+    fn add_rotated(&mut self, glob: &str) {
+        let (folder, names) = split_folder(glob);
+        let folder = folder_of(&self.path).join(folder);
+        self.rotated.entry(folder).or_default().push(compile_glob(names));
     }
 }
 

@@ -360,6 +360,9 @@ impl Discovery {
         let mut seen = self.seen.remove(&spot).and_then(|mut one| one.remove(&followed.origin)).unwrap_or_default();
         let folder = found::folder_of(&followed.path);
         self.watch(folder, &spot, None, Holds::Logs);
+        for other in followed.rotated.keys().filter(|other| *other != folder) {
+            self.watch(other, &spot, None, Holds::Logs);
+        }
         if seen.is_blind || folder.try_exists().unwrap_or(true) {
             self.list_origin(&followed.origin, &followed.path, &spot, &mut seen, || found::list_followed(followed));
         }

@@ -138,8 +138,16 @@ impl Head {
         if !file.name.is_gz && file.inode.is_older_than(&source.inode) {
             return false;
         }
-        let copied = bytes_at(file, self.start, COPY_BYTES);
-        bytes_at(source, self.start, copied.len()) == copied
+        self.starts(file, source)
+    }
+
+    /// Whether `other` starts with all the text of `file`, whose head this is.
+    pub fn starts(&self, file: &Found, other: &Found) -> bool {
+        if self.is_empty() || !bytes_at(other, self.start, MARK_BYTES).starts_with(&self.bytes) {
+            return false;
+        }
+        let text = bytes_at(file, self.start, COPY_BYTES);
+        bytes_at(other, self.start, text.len()) == text
     }
 }
 

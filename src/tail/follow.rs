@@ -2,13 +2,14 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use governor::DefaultDirectRateLimiter;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::binding::Binding;
+use super::copies::KnownCopy;
 use super::found::{Found, Inode};
 use super::log::Log;
 use super::read::{Ending, Pass, Reader};
@@ -30,6 +31,12 @@ pub(super) struct Cursor {
     /// For a followed path, the file that was being written at the last listing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub live: Option<Inode>,
+    /// When that file had last been changed, if it was empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub emptied: Option<SystemTime>,
+    /// For a followed path, the listed files that are copies of others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copies: Vec<KnownCopy>,
     /// For a followed path, the logs that have vanished most recently, in case they or their copies turn up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub past: Vec<Log>,
@@ -321,7 +328,7 @@ impl Follower {
             let Ok(about) = file.about() else { continue };
             deleted += if about.nlink() == 0 { about.len() } else { 0 };
             if let Some(log) = log.filter(|log| !log.is_done && log.read_size != Some(about.len())) {
-                let length = file.name.is_gz.then(|| file.stated_length()).flatten().map_or(about.len(), u64::from);
+                let length = file.text_length().unwrap_or(about.len());
                 unread += length.saturating_sub(log.offset);
             }
         }

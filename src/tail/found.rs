@@ -17,6 +17,8 @@ use super::binding::Followed;
 
 /// A rotation takes a few steps, so a listing settles within a few tries.
 const TRIES: usize = 20;
+/// Rotated files that are packed in a way that the agent can't read, or are still being written.
+const UNREADABLE_ENDINGS: [&str; 5] = [".bz2", ".xz", ".zst", ".zip", ".tmp"];
 
 /// Numbers are reused within milliseconds, so a match alone proves nothing unless the file is held open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +28,11 @@ pub(super) struct Inode {
 }
 
 impl Inode {
+    /// `None` if the file system doesn't tell.
+    pub fn born(&self) -> Option<SystemTime> {
+        self.born
+    }
+
     /// False if the file system doesn't tell. Within one tick of its clock, it gives out numbers in order.
     pub fn is_older_than(&self, other: &Self) -> bool {
         self.born.is_some() && (self.born, self.number) < (other.born, other.number)
@@ -137,35 +144,38 @@ fn list_docker(link: &Path, restart: u32) -> io::Result<Vec<Name>> {
 }
 
 pub(super) fn list_followed(followed: &Followed) -> io::Result<Vec<Name>> {
-    // Names say nothing of age here: logrotate counts up, and lumberjack uses dates.
-    let mut names = siblings(&followed.path, |entry, suffix| {
-        let name = entry.file_name();
-        let is_other_archive =
-            [".bz2", ".xz", ".zst", ".zip", ".tmp"].iter().any(|x| name.to_string_lossy().ends_with(x));
-        match suffix {
-            Some("") => Some(Name::new(entry, 0, None, None)),
-            _ if is_other_archive || !followed.rotated.iter().any(|glob| glob.is_match(&name)) => None,
-            _ => entry.metadata().ok().map(|file| {
-                Name::new(
-                    entry,
-                    0,
-                    Some(file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec())),
-                    None,
-                )
-            }),
+    let mut names = siblings(&followed.path, |entry, suffix| (suffix? == "").then(|| Name::new(entry, 0, None, None)))?;
+    for (folder, globs) in &followed.rotated {
+        for entry in entries_of(folder)? {
+            let name = entry.file_name();
+            let is_unreadable = UNREADABLE_ENDINGS.iter().any(|ending| name.to_string_lossy().ends_with(ending));
+            let is_live = folder == folder_of(&followed.path) && followed.path.file_name() == Some(&name);
+            let is_rotated = !is_live && globs.iter().any(|glob| glob.is_match(&name));
+            if is_unreadable || !is_rotated {
+                continue;
+            }
+            // Names say nothing of age here: logrotate counts up, and lumberjack uses dates.
+            let Ok(about) = entry.metadata() else { continue };
+            let age = about.mtime().saturating_mul(1_000_000_000).saturating_add(about.mtime_nsec());
+            names.push(Name::new(&entry, 0, Some(age), None));
         }
-    })?;
+    }
     names.sort();
     Ok(names)
+}
+
+/// None if the folder is not there.
+fn entries_of(folder: &Path) -> io::Result<Vec<std::fs::DirEntry>> {
+    match std::fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.collect(),
+    }
 }
 
 /// Offers each entry of a file's folder, with what follows that file's name in its own.
 fn siblings(file: &Path, pick: impl Fn(&std::fs::DirEntry, Option<&str>) -> Option<Name>) -> io::Result<Vec<Name>> {
     let own = file.file_name().unwrap_or_default().to_string_lossy();
-    let entries = match std::fs::read_dir(folder_of(file)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?.collect::<io::Result<Vec<_>>>()?,
-    };
+    let entries = entries_of(folder_of(file))?;
     Ok(entries
         .iter()
         .filter_map(|entry| pick(entry, entry.file_name().to_string_lossy().strip_prefix(&*own)))
@@ -218,6 +228,23 @@ impl Found {
 
     pub(super) fn about(&self) -> io::Result<Metadata> {
         self.file.metadata()
+    }
+
+    pub(super) fn modified(&self) -> Option<SystemTime> {
+        self.about().and_then(|about| about.modified()).ok()
+    }
+
+    /// Whether it says that it was last changed before it was made, as a copy that keeps its source's time does.
+    pub(super) fn has_older_text(&self) -> bool {
+        self.inode.born.is_none_or(|born| self.modified() < Some(born))
+    }
+
+    /// How long it is uncompressed.
+    pub(super) fn text_length(&self) -> Option<u64> {
+        if self.name.is_gz {
+            return self.stated_length().map(u64::from);
+        }
+        self.about().ok().map(|about| about.len())
     }
 
     /// The uncompressed length that a gzip file states, which counts modulo 4 GiB.

@@ -5,6 +5,7 @@
 
 use jiff::Timestamp;
 
+use super::copies::{self, KnownCopy};
 use super::fingerprint::Head;
 use super::follow::Follower;
 use super::found::Found;
@@ -59,6 +60,7 @@ impl Follower {
         let mut loss = self.check_restarts(&files, absence);
         let earlier_live_file = self.cursor.live;
         let has_earlier_live_file = self.note_live_file(&files);
+        let was_emptied_unseen = self.note_emptiness(&files);
         let was_live_file_held = self.waiting.iter().any(|file| Some(file.inode) == earlier_live_file)
             || self.cursor.logs.iter().any(|log| Some(log.inode) == earlier_live_file);
         self.notice_truncations(reader, now);
@@ -86,6 +88,10 @@ impl Follower {
             loss = loss.or(Some(GapReason::DeletedUnread));
         }
 
+        if was_emptied_unseen && !has_new_rotated_log {
+            loss = loss.or(Some(GapReason::Truncated));
+        }
+
         let unread = self.cursor.logs.iter().find(|log| log.is_lost() && !log.is_settled);
         if let Some(reason) = unread.map(|_| GapReason::DeletedUnread).or(loss) {
             // With several restarts, what was lost may be later than the first new file.
@@ -107,6 +113,15 @@ impl Follower {
         files.iter().any(|file| Some(file.inode) == earlier)
     }
 
+    /// Returns whether the live file was empty at the last listing, is empty now, and was changed in between.
+    fn note_emptiness(&mut self, files: &[Found]) -> bool {
+        let live = files.iter().find(|file| file.name.is_live && !self.is_framed());
+        let emptied = live.filter(|file| file.text_length() == Some(0)).and_then(Found::modified);
+        let earlier = std::mem::replace(&mut self.cursor.emptied, emptied);
+        let has_been_read = self.cursor.logs.iter().any(|log| Some(log.inode) == self.cursor.live);
+        self.kept_its_live_file && !has_been_read && earlier.is_some() && emptied > earlier
+    }
+
     fn match_files(&mut self, files: Vec<Found>, reader: &mut Reader, now: Now) {
         for log in &mut self.cursor.logs {
             log.is_listed = false;
@@ -117,12 +132,77 @@ impl Follower {
         }
         unknown.sort_by(|a, b| a.name.cmp(&b.name));
         if !self.is_framed() {
+            self.leave_out_outdated_copies(&mut unknown);
+            self.follow_replacement(&mut unknown, reader, now);
             // Another file may be a copy of the live one, so that must be known first.
             unknown.sort_by_key(|file| !file.name.is_live);
         }
         for file in unknown {
             self.place(file, reader, now);
         }
+    }
+
+    /// Also forgets the copies that are no longer listed.
+    fn leave_out_outdated_copies(&mut self, unknown: &mut Vec<Found>) {
+        let open = self.cursor.logs.iter().filter_map(|log| log.open.as_ref());
+        self.cursor.copies.retain(|copy| open.clone().chain(&*unknown).any(|file| copy.is(file)));
+
+        let mut index = 0;
+        while index < unknown.len() {
+            if self.is_outdated_copy(&unknown[index], unknown) {
+                let copy = unknown.remove(index);
+                self.remember_copy(&copy);
+            } else {
+                index += 1;
+            }
+        }
+    }
+
+    /// A copy of the live file is not outdated, since the log goes on in it if that file is truncated.
+    fn is_outdated_copy(&self, file: &Found, unknown: &[Found]) -> bool {
+        let is_known_copy = self.is_known_copy(file);
+        let listed = self.cursor.logs.iter().filter(|log| log.is_listed).filter_map(|log| log.open.as_ref());
+        let mut rotated = listed.chain(unknown).filter(|other| !other.name.is_live);
+        !file.name.is_live && rotated.any(|other| copies::is_outdated_by(file, other, is_known_copy))
+    }
+
+    fn is_known_copy(&self, file: &Found) -> bool {
+        self.cursor.copies.iter().any(|copy| copy.is(file))
+    }
+
+    fn remember_copy(&mut self, file: &Found) {
+        if !self.is_known_copy(file) {
+            self.cursor.copies.extend(KnownCopy::of(file));
+        }
+    }
+
+    /// A live file that is restored, or moved to another disk, is a new file with the same text. It could also be one
+    /// that has the same lines again, so a gap says that they were passed over.
+    fn follow_replacement(&mut self, unknown: &mut Vec<Found>, reader: &mut Reader, now: Now) {
+        let Some(place) = unknown.iter().position(|file| file.name.is_live) else { return };
+        let head = Head::of(&unknown[place], false);
+        let is_replaced = |log: &Log| {
+            let is_in_rotated_file =
+                |file: &Found| !file.name.is_live && log.is_continued_in(file, &Head::of(file, false));
+            log.was_live
+                && !log.is_listed
+                && log.offset > 0
+                && log.is_continued_in(&unknown[place], &head)
+                && !unknown.iter().any(is_in_rotated_file)
+        };
+
+        let mut log = if let Some(index) = self.cursor.logs.iter().rposition(is_replaced) {
+            self.cursor.logs.remove(index)
+        } else if let Some(index) = self.cursor.past.iter().rposition(is_replaced) {
+            self.cursor.past.remove(index)
+        } else {
+            return;
+        };
+        reader.gap(&mut self.tally, Some((&log.id, log.offset)), GapReason::Replaced, now.wall);
+        log.close();
+        log.is_settled = false;
+        log.is_done = false;
+        self.add_log(log, unknown.remove(place), now);
     }
 
     /// A followed file can come back, as when its volume is mounted late, and its copy can appear after it.
@@ -210,7 +290,8 @@ impl Follower {
         reader.gap(&mut self.tally, Some((&log.id, log.offset)), GapReason::Truncated, now.wall);
         self.waiting.extend(log.open.take());
         log.await_copy();
-        if let Some(copy) = log.spare.take() {
+        // A shorter copy has nothing new, and the next listing may have a later one.
+        if let Some(copy) = log.spare.take().filter(|copy| copy.name.is_gz || copy.text_length() >= Some(log.offset)) {
             log.go_on_in(copy, now.steady);
         }
         self.is_dirty = true;
@@ -241,14 +322,27 @@ impl Follower {
             if let Some(log) = self.truncated_log_of(&file, &head) {
                 return log.go_on_in(file, now.steady);
             }
-            known = self.log_of(&file, &head);
+            known = self.log_of(&file, &head).or_else(|| self.twin_of(&file));
+            if known.is_none() && self.is_known_copy(&file) {
+                return;
+            }
             if known.is_none() && self.kept_its_live_file {
                 // A whole generation was copied and truncated unseen, with whatever was written in between.
                 reader.gap(&mut self.tally, None, GapReason::Truncated, now.wall);
+                if let Some(log) = self.log_in_earlier_copy(&file, &head) {
+                    log.close();
+                    log.is_done = false;
+                    return log.attach(file, now.steady);
+                }
             }
         }
         match known {
-            Some(index) => self.cursor.logs[index].attach(file, now.steady),
+            Some(index) => {
+                if !self.is_framed() && self.cursor.logs[index].is_live() && !name.is_live {
+                    self.remember_copy(&file);
+                }
+                self.cursor.logs[index].attach(file, now.steady);
+            }
             None => self.add_log(Log::new(self.new_id(name.restart, &head), name.restart, head.mark()), file, now),
         }
     }
@@ -272,6 +366,18 @@ impl Follower {
             self.cursor.logs.iter().position(|log| log.restart == name.restart && test(log))
         };
         find(&is_renamed).or_else(|| find(&is_copied))
+    }
+
+    /// The truncated log that went on in a copy, when `file` is a later copy of the same.
+    fn log_in_earlier_copy(&mut self, file: &Found, head: &Head) -> Option<&mut Log> {
+        let is_outdated = |copy: &Found| self.is_known_copy(copy) && copies::is_outdated_by(copy, file, true);
+        let is_its_log = |log: &Log| log.open.as_ref().is_some_and(is_outdated) && log.is_continued_in(file, head);
+        let index = self.cursor.logs.iter().position(is_its_log)?;
+        self.cursor.logs.get_mut(index)
+    }
+
+    fn twin_of(&self, file: &Found) -> Option<usize> {
+        self.cursor.logs.iter().position(|log| log.open.as_ref().is_some_and(|open| copies::are_twins(file, open)))
     }
 
     /// The truncated log that the file is the copy of, brought back if it had been dropped.

@@ -31,6 +31,9 @@ pub(super) struct Log {
     pub is_settled: bool,
     /// It was read to its end and can't grow.
     pub is_done: bool,
+    /// Its file was last seen under the name that is being written to.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_live: bool,
     /// Each stream's unfinished line.
     pub runs: [Option<Run>; 2],
     #[serde(skip)]
@@ -92,6 +95,11 @@ impl Log {
         !is_cut_short && !is_rewritten && self.mark.follow(file)
     }
 
+    /// Whether a followed file, whose head is given, starts with all that has been read.
+    pub fn is_continued_in(&self, file: &Found, head: &Head) -> bool {
+        file.text_length() >= Some(self.offset) && self.mark.fits(head, file) && !self.differs_from(file)
+    }
+
     /// For a followed file, after each read.
     pub fn note_last_read(&mut self) {
         let Some(file) = self.open.as_ref().filter(|file| !file.name.is_gz) else { return };
@@ -108,6 +116,7 @@ impl Log {
         self.is_settled = true;
         self.is_listed = false;
         self.inode = Inode::default();
+        self.was_live = false;
         self.read_size = None;
     }
 
@@ -140,6 +149,7 @@ impl Log {
             self.spare = Some(file);
         } else {
             self.inode = file.inode;
+            self.was_live = file.name.is_live;
             self.open = Some(file);
         }
     }

@@ -2,6 +2,7 @@
 //! them in order and `read` joins their frames.
 
 mod binding;
+mod copies;
 mod discover;
 mod fingerprint;
 mod follow;

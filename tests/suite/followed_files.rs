@@ -291,3 +291,153 @@ fn a_last_line_that_lacks_only_its_newline_is_read_once_and_half_a_line_waits() 
     node.expect(0..3, &[]);
     assert!(node.coverage().ok);
 }
+
+/// Stops the agent for each action or leaves it running, and lets it look after each.
+fn each_way(check: impl Fn(&mut Node, &Path, &dyn Fn(&mut Node, &dyn Fn()))) {
+    for stops in [false, true] {
+        let (mut node, path) = following(0..3);
+        check(&mut node, &path, &|node, action| {
+            if stops {
+                node.stop();
+            }
+            next_tick();
+            action();
+            if stops {
+                node.start();
+            }
+            node.settle();
+        });
+    }
+}
+
+/// The kernel takes files' times from a coarse clock.
+fn next_tick() {
+    std::thread::sleep(std::time::Duration::from_millis(12));
+}
+
+fn shell(folder: &Path, script: &str) {
+    assert!(std::process::Command::new("sh").args(["-ec", script]).current_dir(folder).status().unwrap().success());
+}
+
+#[test]
+fn copies_of_earlier_states_add_nothing_however_the_file_is_rotated_later() {
+    let endings: [(&str, &[&str]); 4] = [
+        ("mv till.log till.log.c", &[]),
+        ("mv till.log till.log.c; gzip till.log.*", &[]),
+        ("cp till.log till.log.c; : > till.log", &["truncated"]),
+        (": > till.log", &["truncated"]),
+    ];
+    for (ending, gaps) in endings {
+        each_way(|node, path, act| {
+            let folder = path.parent().unwrap();
+            act(node, &|| shell(folder, "cp till.log till.log.a"));
+            act(node, &|| print(path, 3..30));
+            act(node, &|| shell(folder, "cp till.log till.log.b"));
+            act(node, &|| print(path, 30..33));
+            act(node, &|| shell(folder, ending));
+            act(node, &|| print(path, 33..35));
+            act(node, &|| shell(folder, "rm -f till.log.b* till.log.c*"));
+            node.expect(0..35, gaps);
+        });
+    }
+}
+
+#[test]
+fn a_truncated_file_goes_on_in_the_later_of_two_copies() {
+    let (mut node, path) = following(0..3);
+    let folder = path.parent().unwrap();
+    next_tick();
+    shell(folder, "cp till.log till.log.2");
+    node.settle();
+    next_tick();
+    print(&path, 3..5);
+    shell(folder, "cp till.log till.log.1; : > till.log");
+    node.settle();
+    node.stop();
+    node.once();
+    node.expect(0..5, &["truncated"; 2]);
+}
+
+#[test]
+fn a_copy_that_no_agent_saw_beside_its_source_adds_nothing() {
+    let mut node = Node::new();
+    let path = node.followed_file();
+    print(&path, 0..3);
+    next_tick();
+    std::fs::copy(&path, path.with_added_extension("2")).unwrap();
+    next_tick();
+    print(&path, 3..5);
+    std::fs::rename(&path, path.with_added_extension("1")).unwrap();
+    print(&path, 5..6);
+    node.once();
+    node.once();
+    node.expect(0..6, &[]);
+}
+
+#[test]
+fn a_rotated_file_that_is_unpacked_beside_its_archive_adds_nothing() {
+    for unpack in ["gunzip -k till.log.1.gz", "zcat till.log.1.gz > till.log.1", "cp -p till.log.1.gz till.log.bak.gz"]
+    {
+        each_way(|node, path, act| {
+            let folder = path.parent().unwrap();
+            act(node, &|| shell(folder, "mv till.log till.log.1; gzip till.log.1"));
+            act(node, &|| print(path, 3..5));
+            act(node, &|| shell(folder, unpack));
+            act(node, &|| shell(folder, "rm till.log.1.gz"));
+            node.expect(0..5, &[]);
+        });
+    }
+}
+
+#[test]
+fn a_folder_that_is_restored_from_a_copy_is_not_read_again_and_leaves_a_gap() {
+    each_way(|node, path, act| {
+        let folder = path.parent().unwrap();
+        act(node, &|| shell(folder, "mv till.log till.log.1"));
+        act(node, &|| print(path, 3..5));
+        act(node, &|| {
+            shell(folder.parent().unwrap(), "cp -a till copy; rm -r till; mv copy till");
+            print(path, 5..7);
+        });
+        node.expect(0..7, &["replaced"]);
+    });
+}
+
+#[test]
+fn an_empty_file_that_was_written_and_truncated_unseen_is_a_gap() {
+    let (mut node, path) = following(0..0);
+    node.stop();
+    next_tick();
+    print(&path, 0..3);
+    std::fs::write(&path, "").unwrap();
+    node.once();
+    node.once();
+    node.expect([], &["truncated"]);
+}
+
+#[test]
+fn files_that_are_rotated_into_another_folder_are_followed_there() {
+    for (directive, gaps) in [("create", 0), ("copytruncate", 2)] {
+        for is_absolute in [false, true] {
+            let site = Site::new();
+            let path = site.path("till/till.log");
+            // logrotate takes no space in this path, and the site's has one.
+            let elsewhere = tempfile::TempDir::new().unwrap();
+            let old = if is_absolute { elsewhere.path().to_str().unwrap() } else { "old" };
+            site.edit("shop.yaml", "till/till.log", &format!("till/till.log, rotated: ['{old}/till.log.*']"));
+            site.run("schema approve shop.yaml").exits(0);
+            let directives = format!("rotate 9\ncompress\ndelaycompress\nolddir {old}\ncreateolddir\n{directive}");
+            site.write("rotate.conf", format!("\"{}\" {{\n{directives}\n}}\n", path.display()));
+
+            print(&path, 0..0);
+            site.run("run shop.yaml --once").exits(0);
+            for numbers in [0..3, 3..6] {
+                print(&path, numbers.clone());
+                shell(&site.path(""), "PATH=/usr/sbin:$PATH logrotate --force --state rotate.state rotate.conf");
+                site.run("run shop.yaml --once").exits(0);
+            }
+            assert_eq!(numbers(&site.rows(REFUNDS), "n"), Vec::from_iter(0..6), "{directive}");
+            assert_eq!(site.rows(GAPS).len(), gaps, "{directive}");
+        }
+    }
+}
