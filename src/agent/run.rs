@@ -165,6 +165,10 @@ impl Station {
         }
     }
 
+    pub(super) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.as_ref().expect("it is there until the drop").block_on(work)
+    }
+
     pub fn listen(&self, address: std::net::SocketAddr) -> Result<(), AgentError> {
         let runtime = self.runtime.as_ref().expect("it is there until the drop");
         crate::metrics::serve(runtime.handle(), address, self.metrics.clone())

@@ -79,6 +79,11 @@ impl Chain {
         }
     }
 
+    /// `None` before the first manifest.
+    pub fn folder_of_last_manifest(&self) -> Option<String> {
+        self.day.map(|day| format!("manifests/{day}/{}/", self.writer))
+    }
+
     /// The first release recorded no owner, and then the node's name alone tells.
     pub fn belongs_to(&self, node: &str, owner: &str) -> bool {
         self.writer.starts_with(&writer_prefix(node)) && self.owner.as_deref().is_none_or(|known| known == owner)

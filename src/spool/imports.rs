@@ -1,11 +1,13 @@
 //! Which imports a state directory has stored, and where, so that the same one is not stored there again.
 //!
-//! `import/HASH@HOME` holds when an import expires. `snapshot/SCHEMA@HOME` holds the ID of a schema's latest import.
+//! `import/HASH@HOME` holds when an import expires. `snapshot/SCHEMA@HOME` holds a schema's [`LatestImport`].
 
 use jiff::Timestamp;
+use jiff::civil::Date;
 use redb::ReadableTable;
+use serde::{Deserialize, Serialize};
 
-use super::{Change, FACTS, OUTBOX, Result, Spool, from_json, to_json};
+use super::{Change, FACTS, OUTBOX, Result, Spool, from_json};
 use crate::archive::chain::Parcel;
 use crate::provenance::Origin;
 
@@ -19,6 +21,15 @@ pub struct Import<'a> {
     pub id: &'a str,
     pub schema: &'a str,
     pub home: &'a str,
+}
+
+/// The last import of a snapshot. It is still the archive's latest if its table has no more objects than these.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct LatestImport {
+    pub id: String,
+    pub day: Date,
+    /// How many objects the table had from that day on, with the import's own.
+    pub objects: usize,
 }
 
 impl Import<'_> {
@@ -37,9 +48,9 @@ impl Spool {
         Ok(self.fact::<Timestamp>(&import.key())?.is_some_and(|expires| expires > now))
     }
 
-    /// Whether no other import of its schema has been stored there since.
-    pub fn is_latest(&self, import: Import<'_>) -> Result<bool> {
-        Ok(self.fact::<String>(&import.latest_key())?.is_some_and(|latest| latest == import.id))
+    /// Of the same schema, in the same place.
+    pub fn latest_import(&self, import: Import<'_>) -> Result<Option<LatestImport>> {
+        Ok(self.fact(&import.latest_key())?.flatten())
     }
 }
 
@@ -48,8 +59,17 @@ impl Change<'_> {
     pub fn add_import(&mut self, import: Import<'_>, expires: Timestamp, now: Timestamp) -> Result<()> {
         let is_kept = |_: &str, json: &[u8]| from_json(json).is_ok_and(|expires: Timestamp| expires > now);
         self.transaction.open_table(FACTS)?.retain_in(IMPORTS, is_kept)?;
-        self.set(&import.latest_key(), &import.id)?;
         self.set(&import.key(), &expires)
+    }
+
+    /// `None` if the archive could not be listed.
+    pub fn set_latest_import(&mut self, import: Import<'_>, latest: Option<LatestImport>) -> Result<()> {
+        self.set(&import.latest_key(), &latest)
+    }
+
+    pub fn forget_imports(&mut self, home: &str) -> Result<()> {
+        let is_elsewhere = |key: &str, _: &[u8]| key.split_once('@').is_none_or(|(_, its_home)| its_home != home);
+        Ok(self.transaction.open_table(FACTS)?.retain_in(IMPORTS, is_elsewhere)?)
     }
 
     /// For a chain that was in `from` and will be in `to`. The first release named no home, so its imports get `from`.
@@ -75,9 +95,7 @@ impl Change<'_> {
                 let new = Import { home: to, ..old };
                 let expires = facts.remove(&*old.key())?.map(|json| json.value().to_vec());
                 if let Some(expires) = expires {
-                    facts.remove(&*old.latest_key())?;
                     facts.insert(&*new.key(), &*expires)?;
-                    facts.insert(&*new.latest_key(), &*to_json(id))?;
                 }
             }
         }

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::directory::StateDirectory;
-pub use self::imports::Import;
+pub use self::imports::{Import, LatestImport};
 use crate::admit::Batch;
 use crate::archive::chain::{Chain, Link, Parcel};
 use crate::archive::encode::{self, Sealed};

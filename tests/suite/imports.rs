@@ -52,3 +52,25 @@ fn an_import_reaches_a_second_archive_and_is_not_stored_twice_in_either() {
     assert_eq!(is_new, [true, true, false, false]);
     assert_eq!([site.files("archive/tables").len(), site.files("second/tables").len()], [1, 1]);
 }
+
+#[test]
+fn an_import_is_stored_again_in_an_archive_that_has_lost_it() {
+    let site = Site::new();
+    site.edit("schemas/shop.order.v1.yaml", "snapshot: true\n", "");
+    site.run("schema approve shop.yaml").exits(0);
+    let import = |n: u64| site.feed(IMPORT, json!({"data": {"n": n}}).to_string()).exits(0).json()["is_new"] == true;
+    assert_eq!([1, 2, 1].map(import), [true, true, false]);
+    std::fs::remove_dir_all(site.path("archive")).unwrap();
+    assert_eq!([1, 2, 1].map(import), [true, true, false]);
+    assert_eq!(numbers(&site.rows("shop_order_v1"), "n"), [1, 2]);
+}
+
+#[test]
+fn a_snapshot_is_stored_again_once_another_state_has_stored_a_later_one() {
+    let site = Site::new();
+    let is_new = [("state", 1), ("state", 1), ("other", 2), ("state", 1), ("state", 1)].map(|(state, items)| {
+        let order = json!({"data": {"n": 1, "items": vec![0; items]}});
+        site.feed(&format!("{IMPORT} --state {state}"), order.to_string()).exits(0).json()["is_new"] == true
+    });
+    assert_eq!(is_new, [true, false, true, true, false]);
+}
