@@ -6,7 +6,7 @@ use super::capacity::Language;
 use super::document::Problem;
 use super::load::Pipeline;
 use super::model::{Field, Kind};
-use super::names::{says_content, secret_name};
+use super::names::{naming_key, says_content, secret_name};
 use super::prose::Freedom;
 use super::shape::{MAX_LEN, Shape};
 
@@ -72,11 +72,11 @@ fn pattern_faults<'a>(field: &'a Field, judged: &mut Judged<'a>) -> Vec<String> 
              `.` or negated class, or use an enum"
                 .to_owned(),
         );
-    } else if freedom.can_spell && separator.contains(char::is_whitespace) {
+    } else if freedom.has_free_letters && separator.contains(char::is_whitespace) {
         faults.push("free words separated by white space are prose; use an enum for the items".to_owned());
     }
 
-    let mut names = field.from.0.last().into_iter().chain([&field.name]);
+    let mut names = naming_key(&field.from.0).into_iter().chain([&field.name]);
     if let Some(name) = names.find(|name| freedom.can_spell && says_content(name)) {
         faults.push(format!(
             "the name `{name}` says content, and the pattern can hold text; move it to `forbid`, or give it a type \

@@ -35,6 +35,9 @@ const CONTENT_WORDS: &[&str] = &[
 const CONTENT_NAMES: &[&str] =
     &["data", "detail", "err", "error", "exception", "input", "output", "request", "response", "result", "title"];
 
+/// These only wrap what the key above them names.
+const WRAPPER_NAMES: &[&str] = &["item", "original", "part", "raw", "str", "string", "stringvalue", "val", "value"];
+
 /// A word that ends in one of these says secret, so that `accesstoken` does too.
 const SECRET_ENDINGS: &[&str] =
     &["cookie", "credential", "passcode", "passphrase", "passwd", "password", "secret", "token"];
@@ -97,6 +100,12 @@ pub(super) fn says_content(name: &str) -> bool {
         [only] if is_in(CONTENT_NAMES, only) => true,
         _ => words.iter().any(|word| is_in(CONTENT_WORDS, word)),
     }
+}
+
+/// The key of a path that says what its value is. In `prompt.value` that is `prompt`.
+pub(super) fn naming_key(path: &[String]) -> Option<&String> {
+    let says_something = |key: &&String| !is_in(WRAPPER_NAMES, &key.to_lowercase());
+    path.iter().rfind(says_something).or(path.last())
 }
 
 /// Whether text under this key should not be kept, going by its name alone.

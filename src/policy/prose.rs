@@ -29,11 +29,14 @@ struct Choices {
     letters: u64,
     /// Those of three or four bytes, which include the scripts that put no space between words.
     wide_letters: u64,
-    has_separator: bool,
+    /// The states that white space or a control character leads to.
+    after_separators: BTreeSet<StateID>,
 }
 
 /// What a pattern leaves to the emitter.
 pub(super) struct Freedom {
+    /// The emitter chooses at least one letter, so a list of such values can spell.
+    pub has_free_letters: bool,
     /// The emitter chooses the letters. Hex digits and listed words don't allow that.
     pub can_spell: bool,
     /// It admits words with white space between them, or text in a script that needs none.
@@ -50,9 +53,18 @@ impl Freedom {
         }
 
         let has_wide_script = choices.values().any(|choice| choice.wide_letters >= FREE_LETTERS);
-        let has_separator = choices.values().any(|choice| choice.has_separator);
+        let free_states = choices.iter().filter(|(_, choice)| choice.letters >= FREE_LETTERS);
+        let free_states: BTreeSet<StateID> = free_states.map(|(state, _)| *state).collect();
+        let after_a_word = reachable(&choices, free_states.iter().copied());
+        let after_a_space = after_a_word.iter().flat_map(|state| &choices[state].after_separators).copied();
+        let has_two_words = !reachable(&choices, after_a_space).is_disjoint(&free_states);
+
         let can_spell = has_wide_script || most_spellings(&choices) >= SPELLINGS;
-        Self { can_spell, can_hold_prose: has_wide_script || (can_spell && has_separator) }
+        Self {
+            has_free_letters: !free_states.is_empty(),
+            can_spell,
+            can_hold_prose: has_wide_script || (can_spell && has_two_words),
+        }
     }
 }
 
@@ -87,7 +99,8 @@ impl Choices {
             }
         }
 
-        choices.has_separator = separators.iter().any(|separator| useful.contains(&language.after(state, *separator)));
+        choices.after_separators = separators.iter().map(|separator| language.after(state, *separator)).collect();
+        choices.after_separators.retain(|next| useful.contains(next));
         choices
     }
 
@@ -102,6 +115,18 @@ impl Choices {
         }
         if self.letters >= FREE_LETTERS { by_any_letter.max(by_best_step) } else { by_best_step }
     }
+}
+
+/// `starts`, and every state that follows one of them.
+fn reachable(choices: &BTreeMap<StateID, Choices>, starts: impl Iterator<Item = StateID>) -> BTreeSet<StateID> {
+    let mut reached = BTreeSet::new();
+    let mut pending: Vec<StateID> = starts.collect();
+    while let Some(state) = pending.pop() {
+        if reached.insert(state) {
+            pending.extend(choices[&state].steps.keys());
+        }
+    }
+    reached
 }
 
 /// Takes one of `bytes` from each state. Both maps count the ways to reach a state.
@@ -170,6 +195,8 @@ mod tests {
             "((AS|ON|TO|CAST|DROP|EVENT|FAMILY|GRANT|INTO|LABEL|ROLE|SYSTEM|USER|VIEW) ?)+",
             r"[\d-]+ [\d:]+ UTC",
             "[0-9a-fA-F ]+",
+            "[A-Z]{3} [0-9]+",
+            "(GET|PUT) [a-z/]+",
             "(?u)[a-zà-ÿ]+",
         ];
         for pattern in patterns {

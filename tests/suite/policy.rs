@@ -34,6 +34,16 @@ fn content_cannot_be_approved_by_accident() {
         (r#"code: {type: pattern, pattern: "[a-z]+", why: W.}"#, 1),
         (r#"prompt: {type: pattern, pattern: "[a-z]+", max_len: 9, why: W.}"#, 1),
         (r#"code: {type: pattern, pattern: "([a-l]?[m-x]?[yz ]?)+", max_len: 200, why: W.}"#, 1),
+        (r#"code: {from: [prompt, value], type: pattern, pattern: "[a-z]+", max_len: 9, why: W.}"#, 1),
+        (r#"role: {from: [message, role], type: pattern, pattern: "[a-z]+", max_len: 9, why: W.}"#, 0),
+        (
+            r#"code: {type: pattern, pattern: "[a-z]{1,2}", max_len: 2, list: {max_items: 99, separator: " "}, why: W.}"#,
+            1,
+        ),
+        (
+            r#"code: {type: pattern, pattern: "[a-z]{1,2}", max_len: 2, list: {max_items: 99, separator: ","}, why: W.}"#,
+            0,
+        ),
         ("client_token: {type: uuid, why: W.}", 1),
         ("password: {type: int, why: W.}", 1),
         ("api_key: {type: sha256, why: W.}", 1),
@@ -54,6 +64,7 @@ fn content_cannot_be_approved_by_accident() {
 fn a_change_needs_approval_and_diff_says_whether_it_widens() {
     let changes = [
         ("shop.yaml", "namespace: shop", "namespace: 'shop*'", "widens"),
+        ("shop.yaml", "till/till.log", "till/till.log, rotated: ['old/till.log.1']", "widens"),
         ("shop.yaml", "retention_days: 90", "retention_days: 91", "widens"),
         ("shop.yaml", "retention_days: 90", "retention_days: 90, lock: governance", "widens"),
         ("shop.yaml", "container: api", "container: api, pod: 'api-*'", "narrows"),
