@@ -1,6 +1,6 @@
 //! The model's own account of what each source printed, and of which lines the agent may have had no chance to keep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -44,6 +44,13 @@ pub struct Account {
     pub doubts: BTreeMap<String, Timestamp>,
     /// The same, for what becomes a reason if the agent ends before it is next at rest.
     pending_doubts: BTreeMap<String, Timestamp>,
+    /// Pods that may have come and gone with no agent to see them, while another pod's folder came or went too. The
+    /// node is then just as it would be without them.
+    pub traceless_pods: BTreeSet<String>,
+    /// The pods whose folders were made, and those whose folders were deleted, since the agent was last at rest.
+    pub made_pods: BTreeSet<String>,
+    pub deleted_pods: BTreeSet<String>,
+    has_exited_since_rest: bool,
 }
 
 impl Account {
@@ -87,6 +94,12 @@ impl Account {
                 line.fate = Fate::Committed;
             }
         }
+        let made = std::mem::take(&mut self.made_pods);
+        let deleted = std::mem::take(&mut self.deleted_pods);
+        if std::mem::take(&mut self.has_exited_since_rest) && made.union(&deleted).count() > 1 {
+            self.traceless_pods.extend(made.intersection(&deleted).cloned());
+        }
+
         let lines = &self.lines;
         self.pending_doubts
             .retain(|source, _| lines.iter().any(|line| line.source == *source && line.fate == Fate::AtRisk));
@@ -94,6 +107,7 @@ impl Account {
 
     /// The agent's descriptors are closed.
     pub fn note_exit(&mut self) {
+        self.has_exited_since_rest = true;
         for line in self.lines.iter_mut().filter(|line| line.fate == Fate::AtRisk) {
             line.fate = Fate::Exposed;
         }

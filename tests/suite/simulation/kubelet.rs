@@ -41,6 +41,7 @@ impl World {
     pub fn kubelet_acts(&mut self) {
         if self.pods.is_empty() || (self.pods.len() < 3 && self.random.u32(..12) == 0) {
             let logs = self.node.container(&format!("p{}", self.pods_made));
+            self.account.made_pods.insert(logs.pod.clone());
             self.pods.push(Pod { logs, rotation: Rotation::Idle, unfinished: None, has_unseen: true });
             self.pods_made += 1;
         }
@@ -58,7 +59,8 @@ impl World {
             96.. if is_idle => {
                 self.finish_line(index);
                 self.deleting(index, |pod| pod.logs.delete());
-                self.pods.remove(index);
+                let pod = self.pods.remove(index);
+                self.account.deleted_pods.insert(pod.logs.pod);
             }
             _ => {}
         }

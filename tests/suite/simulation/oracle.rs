@@ -122,17 +122,17 @@ impl Oracle<'_> {
         let is_in_gap = self.gaps.iter().any(|gap| {
             source_of(gap) == line.source && time(gap, "from_time") <= Some(last) && time(gap, "to_time") >= Some(first)
         });
-        // A pod that came and went while no agent ran leaves nothing on the node. Only a silence can show it.
-        let left_no_trace =
+        // A pod that came and went while no agent ran has no name on the node. Only a silence can show it.
+        let was_never_seen =
             self.tally_of(&line.source).is_none() && self.gaps.iter().all(|gap| source_of(gap) != line.source);
-        require!(is_in_gap || left_no_trace, "at {first} was lost in silence");
+        require!(is_in_gap || was_never_seen, "at {first} was lost in silence");
 
         let mut options = CoverageOptions {
             window: Window { from: Some(first), to: Some(last) },
             tables: vec![REFUNDS.to_owned()],
             ..CoverageOptions::default()
         };
-        if left_no_trace {
+        if was_never_seen && self.world.account.traceless_pods.contains(&line.source) {
             options.tolerate = SignedDuration::ZERO;
         }
         // Not for some other reason, such as a rejection at the same time.
