@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use arrow_array::RecordBatch;
+use arrow_array::{RecordBatch, make_array};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_json::writer::{JsonArray, WriterBuilder};
 use arrow_schema::{ArrowError, DataType};
@@ -47,10 +47,15 @@ pub fn check_json(batch: &RecordBatch, json: &[u8]) -> Result<(), ArrowError> {
 
 /// Arrow shows a duration of over 292 million years as `<invalid>`, and reports no error.
 pub fn check_durations(batch: &RecordBatch) -> Result<(), ArrowError> {
-    for column in batch.columns().iter().filter(|column| matches!(column.data_type(), DataType::Duration(_))) {
-        let formatter = ArrayFormatter::try_new(column, &FormatOptions::new())?;
-        if (0..column.len()).any(|row| formatter.value(row).to_string() == "<invalid>") {
-            return Err(ArrowError::CastError("a duration is too long to show".into()));
+    let mut columns = batch.columns().to_vec();
+    while let Some(column) = columns.pop() {
+        if column.data_type().is_nested() || matches!(column.data_type(), DataType::Dictionary(..)) {
+            columns.extend(column.to_data().child_data().iter().cloned().map(make_array));
+        } else if matches!(column.data_type(), DataType::Duration(_)) {
+            let formatter = ArrayFormatter::try_new(&column, &FormatOptions::new())?;
+            if (0..column.len()).any(|row| formatter.value(row).to_string() == "<invalid>") {
+                return Err(ArrowError::CastError("a duration is too long to show".into()));
+            }
         }
     }
     Ok(())

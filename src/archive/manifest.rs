@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{CLOCK_SLACK, is_plausible};
+use crate::clock::{CLOCK_SLACK, Window, is_plausible};
 use crate::digest::Digest;
 use crate::policy::LockMode;
 use crate::policy::signers::Approval;
@@ -163,6 +163,15 @@ impl Object {
 }
 
 impl Rows {
+    /// When they were received, and when their events happened if that is known.
+    pub fn times(&self) -> impl Iterator<Item = TimeRange> {
+        std::iter::once(TimeRange(self.first, self.last)).chain(self.events)
+    }
+
+    pub fn overlaps(&self, window: Window) -> bool {
+        self.times().any(|TimeRange(from, to)| window.overlaps(Some(from), to))
+    }
+
     pub fn folder(&self) -> String {
         format!("tables/{}/sink_day={}/", self.table, self.day)
     }

@@ -129,7 +129,7 @@ impl Hold {
     /// By when its rows were received, or by when their events happened.
     pub fn covers(&self, object: &Object) -> bool {
         let Some(rows) = object.rows.as_ref().filter(|rows| self.covers_table(&rows.table)) else { return false };
-        self.overlaps(rows.first, rows.last) || rows.events.is_some_and(|events| self.overlaps(events.0, events.1))
+        rows.times().any(|TimeRange(from, to)| self.overlaps(from, to))
     }
 
     /// Whether it keeps a manifest, for the rows that it names or the time that it reports on.

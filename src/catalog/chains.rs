@@ -2,7 +2,7 @@
 //!
 //! `verify` adds each manifest. The other readers add an index's spans in place of the manifests that it covers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -105,16 +105,16 @@ impl Chains {
     }
 
     /// An acknowledgement quiets a finding, and what it was about is still missing.
-    pub fn lost_manifests(&self, ledger: &Ledger) -> Vec<LostManifests> {
+    pub fn lost_manifests(&self, ledger: &Ledger, unproven_writers: &BTreeSet<String>) -> Vec<LostManifests> {
         let mut lost = Vec::new();
         for place in &ledger.acknowledged_places {
             let spans = self.by_writer.get(&place.writer).map_or(&[][..], |chain| &chain.spans);
             let is_there = spans.iter().any(|span| (span.first..=span.last).contains(&place.sequence));
-            // An untrusted file among no trusted writer's manifests is a stranger's.
-            let is_a_strangers = place.problem == Problem::Untrusted && spans.is_empty();
+            let may_be_a_writers = !spans.is_empty() || unproven_writers.contains(&place.writer);
+            let is_stray = place.problem == Problem::Untrusted && !may_be_a_writers;
             let is_a_loss = matches!(place.problem, Problem::Missing | Problem::BrokenChain | Problem::Untrusted);
             let has_expired = ledger.has_expired(&place.writer, place.sequence);
-            if !is_a_loss || is_there || is_a_strangers || has_expired {
+            if !is_a_loss || is_there || is_stray || has_expired {
                 continue;
             }
 

@@ -71,6 +71,8 @@ pub(super) struct Contents {
     /// By path.
     pub manifests: BTreeMap<String, Signed<Manifest>>,
     pub findings: Vec<Finding>,
+    /// The writers with a manifest that may be true, but that these keys or this release can't vouch for.
+    pub unproven_writers: BTreeSet<String>,
 }
 
 impl Contents {
@@ -86,7 +88,8 @@ impl Contents {
         let mut days = archive.folders("manifests/").await?;
         days.retain(|day| day != MAINTAINER);
 
-        let mut contents = Self { indexes, manifests: BTreeMap::new(), findings: Vec::new() };
+        let mut contents =
+            Self { indexes, manifests: BTreeMap::new(), findings: Vec::new(), unproven_writers: BTreeSet::new() };
         loop {
             let folders = contents.unindexed_folders(archive, ledger, &days).await?;
             contents.read(archive, ledger, archive.list_all(folders).await?).await?;
@@ -201,7 +204,12 @@ impl Contents {
                     self.manifests.insert(path, manifest);
                 }
                 Err(Distrust::Absent) if has_expired => {}
-                Err(distrust) => self.findings.push(Finding::new(Problem::Untrusted, &path, distrust)),
+                Err(distrust) => {
+                    if matches!(distrust, Distrust::UnknownKey | Distrust::Retired | Distrust::Format) {
+                        self.unproven_writers.extend(place_of(&path).map(|(_, writer, _)| writer.to_owned()));
+                    }
+                    self.findings.push(Finding::new(Problem::Untrusted, &path, distrust));
+                }
             }
         }
         Ok(())

@@ -98,7 +98,7 @@ impl Catalog {
         findings.extend(contents.findings);
 
         let mut catalog = Self {
-            lost_manifests: chains.lost_manifests(&ledger),
+            lost_manifests: chains.lost_manifests(&ledger, &contents.unproven_writers),
             now: archive.now(),
             archive,
             ledger,

@@ -254,8 +254,7 @@ impl Timeline {
             catalog.unfinished.iter().map(|(node, rows)| (node.as_str(), HoleReason::UnfinishedUpload, rows));
         let lost = catalog.lost.iter().map(|rows| (EVERY_NODE, HoleReason::AcknowledgedLoss, rows));
         for (node, reason, rows) in unfinished.chain(lost) {
-            let received = TimeRange(rows.first, rows.last);
-            let TimeRange(from, to) = rows.events.map_or(received, |events| events.union(received));
+            let TimeRange(from, to) = rows.times().fold(TimeRange(rows.first, rows.last), TimeRange::union);
             self.gaps.push(Hole::new(node, reason, Some(from), to).of_table(&rows.table));
         }
         self.gaps.extend(lost_manifests::gaps(catalog));

@@ -48,6 +48,16 @@ fn is_late(earlier: &Report, later: &Report) -> bool {
         && earlier.deadline().is_some_and(|deadline| first_sealed > deadline)
 }
 
+fn reason_for_break(last: &Report, next: &Report) -> HoleReason {
+    if next.missed_a_pod {
+        HoleReason::MissedPod
+    } else if last.kind == Kind::Stop {
+        HoleReason::Restart
+    } else {
+        HoleReason::Crash
+    }
+}
+
 impl<'a> Watch<'a> {
     pub fn first(&self) -> &'a Report {
         self.reports[0]
@@ -74,11 +84,10 @@ impl<'a> Watch<'a> {
         let mut last = self.first();
         for report in &self.reports {
             if report.since > last.sealed {
-                let reason = match last.kind {
-                    _ if self.had_wrong_clock && report.kind != Kind::Start => HoleReason::WrongClock,
-                    _ if report.missed_a_pod => HoleReason::MissedPod,
-                    Kind::Stop => HoleReason::Restart,
-                    _ => HoleReason::Crash,
+                let reason = if self.had_wrong_clock && report.kind != Kind::Start {
+                    HoleReason::WrongClock
+                } else {
+                    reason_for_break(last, report)
                 };
                 let silence = self.silence(reason, Some(last.sealed), report.since, &[last, report]);
                 // Only a start may follow a break. Otherwise reports are missing.
@@ -175,13 +184,7 @@ impl<'a> Watch<'a> {
 
     /// The silence until another writer took over. That one knows nothing of what this one had left unread or unsent.
     pub fn silence_until(&self, next: &Self) -> Hole {
-        let reason = if next.first().missed_a_pod {
-            HoleReason::MissedPod
-        } else if self.has_stopped() {
-            HoleReason::Restart
-        } else {
-            HoleReason::Crash
-        };
+        let reason = reason_for_break(self.last, next.first());
         let silence = self.silence(reason, read_through(self.last), next.first().since, &[self.last, next.first()]);
         let is_found_again =
             open_sources(self.last).all(|tally| tally.unread == 0 && lists(next.first(), &tally.origin));

@@ -257,7 +257,8 @@ impl Run<'_> {
             .rejections
             .retain(|row| row["schema"].as_str().is_none_or(|schema| tables.contains(&table_name(schema))));
         // Last, so that it knows of every object that was read.
-        evidence.completeness = self.session.completeness(scopes);
+        let completeness = self.session.exact_completeness(scopes).await;
+        evidence.completeness = completeness.map_err(|error| self.recipe.document.problem(&[], error.to_string()))?;
         Ok(())
     }
 }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::error::Result;
-use datafusion::functions::core::expr_fn::{coalesce, greatest, least};
+use datafusion::functions::core::expr_fn::{coalesce, greatest, least, nullif};
 use datafusion::functions::string::expr_fn::split_part;
 use datafusion::functions_aggregate::expr_fn::{count, max, min};
 use datafusion::functions_window::expr_fn::row_number;
@@ -31,6 +31,26 @@ struct Identity {
     is_snapshot: bool,
 }
 
+/// Which rows count, of several that share a key.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Repeats {
+    AllCount,
+    FirstOfEqualRows,
+    LatestOf(Vec<String>),
+}
+
+impl Identity {
+    fn repeats(self) -> Repeats {
+        if self.unique.is_empty() {
+            Repeats::AllCount
+        } else if self.is_snapshot {
+            Repeats::LatestOf(self.unique)
+        } else {
+            Repeats::FirstOfEqualRows
+        }
+    }
+}
+
 /// The digests of the policies that have each identity.
 fn identities(catalog: &Catalog, table: &str) -> BTreeMap<Identity, Vec<String>> {
     let mut identities = BTreeMap::<_, Vec<_>>::new();
@@ -45,21 +65,28 @@ fn identities(catalog: &Catalog, table: &str) -> BTreeMap<Identity, Vec<String>>
 
 /// The rows as a query sees them. `schema` has the fields of every policy.
 pub(super) fn without_duplicates(rows: DataFrame, schema: &Schema, catalog: &Catalog) -> Result<DataFrame> {
-    let identities = identities(catalog, &schema.table());
+    let mut groups = BTreeMap::<Repeats, Vec<String>>::new();
+    for (identity, policies) in identities(catalog, &schema.table()) {
+        groups.entry(identity.repeats()).or_default().extend(policies);
+    }
     // Of a snapshot's copies the latest counts, since it shows that the state still stood then.
-    let has_snapshots = identities.keys().any(|identity| identity.is_snapshot);
+    let has_snapshots = groups.keys().any(|repeats| matches!(repeats, Repeats::LatestOf(_)));
     let lines = without_repeated_lines(rows, schema, has_snapshots, &catalog.reports)?;
 
     let mut parts = Vec::new();
-    for (place, (identity, policies)) in identities.iter().enumerate() {
+    for (place, (repeats, policies)) in groups.iter().enumerate() {
         let mut part = lines.clone();
         if place > 0 {
             part = part.filter(is_among("sink_policy", policies))?;
-        } else if identities.len() > 1 {
+        } else if groups.len() > 1 {
             // The first part also takes any row whose policy is not known.
-            part = part.filter(!is_among("sink_policy", identities.values().skip(1).flatten()))?;
+            part = part.filter(!is_among("sink_policy", groups.values().skip(1).flatten()))?;
         }
-        parts.push(without_repeated_keys(part, schema, identity)?);
+        parts.push(match repeats {
+            Repeats::AllCount => part,
+            Repeats::FirstOfEqualRows => first_of_equal_rows(part, schema)?,
+            Repeats::LatestOf(key) => first_by(part, key.iter().map(ident).collect(), order(true), lit(false))?,
+        });
     }
 
     let mut parts = parts.into_iter();
@@ -75,35 +102,60 @@ pub(super) fn conflicts(
     catalog: &Catalog,
     window: Window,
 ) -> Result<Option<DataFrame>> {
-    let mut all: Option<DataFrame> = None;
+    let mut identities = Vec::from_iter(identities(catalog, &schema.table()));
+    identities.retain(|(identity, _)| !identity.unique.is_empty() && !identity.is_snapshot);
+
+    let mut parts = Vec::new();
+    for (place, (identity, policies)) in identities.iter().enumerate() {
+        let own_rows = rows.clone().filter(is_among("sink_policy", policies))?;
+        parts.push(shared_keys(
+            own_rows,
+            schema,
+            identity.unique.iter(),
+            window,
+            lit(false),
+            ident("sink_rows").gt(lit(1)),
+        )?);
+
+        // Where the key has changed, two rows claim one identity if they do by both keys.
+        for (other, its_policies) in &identities[..place] {
+            let key: BTreeSet<_> = identity.unique.iter().chain(&other.unique).collect();
+            let both = rows.clone().filter(is_among("sink_policy", policies.iter().chain(its_policies)))?;
+            let is_own = is_among("sink_policy", policies);
+            let has_both = ident("sink_marked").gt(lit(0)).and(ident("sink_marked").lt(ident("sink_rows")));
+            parts.push(shared_keys(both, schema, key.into_iter(), window, is_own, has_both)?);
+        }
+    }
+
+    let mut parts = parts.into_iter();
+    parts.next().map(|first| parts.try_fold(first, DataFrame::union)).transpose()
+}
+
+/// The keys whose rows reach into the window and pass `test`. That can use `sink_rows`, and `sink_marked` for how many
+/// of them `mark` holds for.
+fn shared_keys<'a>(
+    rows: DataFrame,
+    schema: &Schema,
+    key: impl Iterator<Item = &'a String>,
+    window: Window,
+    mark: Expr,
+    mut test: Expr,
+) -> Result<DataFrame> {
     let event_times = schema.event_time_fields().filter(|field| field.list.is_none()).map(|field| field.name.as_str());
     let times: Vec<_> = event_times.chain(["sink_time"]).map(ident).collect();
-    for (identity, policies) in identities(catalog, &schema.table()) {
-        if identity.unique.is_empty() || identity.is_snapshot {
-            continue;
-        }
-        let key = identity.unique.iter().map(ident).collect();
-        let totals = vec![
-            count(lit(1)).alias("sink_rows"),
-            min(least(times.clone())).alias("sink_first"),
-            max(greatest(times.clone())).alias("sink_last"),
-        ];
-        let mut is_conflict = ident("sink_rows").gt(lit(1));
-        if let Some(from) = window.from {
-            is_conflict = is_conflict.and(ident("sink_last").gt_eq(time_literal(from)));
-        }
-        if let Some(to) = window.to {
-            is_conflict = is_conflict.and(ident("sink_first").lt_eq(time_literal(to)));
-        }
-
-        let keys = rows.clone().filter(is_among("sink_policy", &policies))?.aggregate(key, totals)?;
-        let found = keys.filter(is_conflict)?.select([ident("sink_rows")])?;
-        all = Some(match all {
-            Some(earlier) => earlier.union(found)?,
-            None => found,
-        });
+    let totals = vec![
+        count(lit(1)).alias("sink_rows"),
+        count(nullif(mark, lit(false))).alias("sink_marked"),
+        min(least(times.clone())).alias("sink_first"),
+        max(greatest(times)).alias("sink_last"),
+    ];
+    if let Some(from) = window.from {
+        test = test.and(ident("sink_last").gt_eq(time_literal(from)));
     }
-    Ok(all)
+    if let Some(to) = window.to {
+        test = test.and(ident("sink_first").lt_eq(time_literal(to)));
+    }
+    rows.aggregate(key.map(ident).collect(), totals)?.filter(test)?.select([ident("sink_rows")])
 }
 
 /// Of a snapshot's rows the latest counts, and of any other's the first.
@@ -112,16 +164,9 @@ fn order(is_snapshot: bool) -> Vec<SortExpr> {
 }
 
 /// A record that comes again with other values is no copy, so both are shown.
-fn without_repeated_keys(rows: DataFrame, schema: &Schema, identity: &Identity) -> Result<DataFrame> {
-    if identity.unique.is_empty() {
-        return Ok(rows);
-    }
-    let key = if identity.is_snapshot {
-        identity.unique.iter().map(ident).collect()
-    } else {
-        schema.fields.iter().map(|field| ident(&field.name)).collect()
-    };
-    first_by(rows, key, order(identity.is_snapshot), lit(false))
+fn first_of_equal_rows(rows: DataFrame, schema: &Schema) -> Result<DataFrame> {
+    let values = schema.fields.iter().map(|field| ident(&field.name)).collect();
+    first_by(rows, values, order(false), lit(false))
 }
 
 fn without_repeated_lines(

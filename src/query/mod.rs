@@ -4,6 +4,7 @@ mod duplicates;
 mod functions;
 mod memory;
 mod objects;
+mod overflow;
 mod print;
 mod scan;
 mod statement;
@@ -32,7 +33,7 @@ pub use self::views::{COLUMNS, PERSONAL, TABLES};
 use crate::admit::PseudonymKey;
 use crate::archive::manifest::{Object, Rows};
 use crate::catalog::{Catalog, Finding, Ledger, Problem};
-use crate::completeness::{Completeness, Question, Scope};
+use crate::completeness::{Completeness, Hole, Question, Scope};
 use crate::policy::Schema;
 use crate::store::StoreError;
 
@@ -129,6 +130,7 @@ impl Session {
         config = config.with_target_partitions(partitions);
         let runtime = memory::runtime(options.memory)?;
         let context = SessionContext::new_with_config_rt(config, runtime);
+        context.add_analyzer_rule(Arc::new(overflow::RefuseOverflow));
         let tables = crate::catalog::tables(&catalog.policies_by_age());
         let has_pseudonyms = tables.values().flat_map(|schema| &schema.fields).any(|field| field.pseudonym);
         functions::all(options.pseudonyms, has_pseudonyms)
@@ -161,16 +163,28 @@ impl Session {
         let mut completeness = Completeness::of(self.catalog(), &Question::about(scopes.clone()));
         completeness.findings = self.findings();
         for rows in &self.source.seen().expired {
-            let is_asked_for = |scope: &Scope| {
-                let has_events = rows.events.is_some_and(|events| scope.window.overlaps(Some(events.0), events.1));
-                let has_rows = has_events || scope.window.overlaps(Some(rows.first), rows.last);
-                scope.table.as_ref() == Some(&rows.table) && has_rows
-            };
+            let is_asked_for = |scope: &Scope| scope.table.as_ref() == Some(&rows.table) && rows.overlaps(scope.window);
             if scopes.iter().any(is_asked_for) {
                 completeness.note_expired(&rows.table, rows.last.min(self.catalog().now));
             }
         }
         completeness
+    }
+
+    /// As [`Self::completeness`], but it reads a day's manifests where its index has merged rejections from both
+    /// sides of a window's edge.
+    pub async fn exact_completeness(&self, scopes: Vec<Scope>) -> Result<Completeness, StoreError> {
+        let mut completeness = self.completeness(scopes.clone());
+        let edges: Vec<_> = scopes.iter().flat_map(|scope| [scope.window.from, scope.window.to]).flatten().collect();
+        let spans_an_edge = |hole: &Hole| edges.iter().any(|edge| hole.from < Some(*edge) && *edge < hole.to);
+        if completeness.rejected.iter().any(spans_an_edge) && self.catalog().ledger.committed().next().is_some() {
+            let catalog = Catalog::read(self.catalog().archive.clone(), &edges).await?;
+            let exact = Completeness::of(&catalog, &Question::about(scopes));
+            if exact.findings.is_empty() {
+                completeness.rejected = exact.rejected;
+            }
+        }
+        Ok(completeness)
     }
 
     /// By table, how many `unique` keys in the scope have rows that differ in their values.
@@ -212,6 +226,9 @@ impl Session {
             None if name == COLUMNS => self.context.read_batch(views::columns(&self.tables)?)?,
             None if name == PERSONAL => {
                 Box::pin(self.plan(&views::personal(&self.tables, self.source.cites), &Parameters::new())).await?.0
+            }
+            None if self.catalog().ledger.has_expired_rows_of(name) => {
+                return plan_err!("every row of {name} has expired, and so has each policy that described it");
             }
             None => {
                 let known = self.tables.keys().chain(&self.kept).map(String::as_str).chain([TABLES, COLUMNS, PERSONAL]);

@@ -8,9 +8,10 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Expr, SelectItem, Value, VisitMut, VisitorMut, visit_expressions_mut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 
-use super::unsupported::fault_in;
+use super::unsupported::{fault_in, fault_in_brackets};
 
 /// A value, and the SQL type that it is cast to. With no type, it takes that of what it is compared with.
 #[derive(Clone)]
@@ -60,7 +61,11 @@ impl VisitorMut for NameParameters {
 
 /// `aggregates` says whether a function of that name is one.
 pub fn parse(sql: &str, parameters: &Parameters, aggregates: &dyn Fn(&str) -> bool) -> Result<Statement> {
-    let mut statements = Parser::parse_sql(&GenericDialect, sql)?;
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
+    if let Some(fault) = fault_in_brackets(&tokens) {
+        return plan_err!("{fault}");
+    }
+    let mut statements = Parser::new(&GenericDialect).with_tokens_with_locations(tokens).parse_statements()?;
     let (Some(mut statement), None) = (statements.pop(), statements.pop()) else {
         return plan_err!("give exactly one SQL statement");
     };

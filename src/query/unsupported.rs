@@ -9,10 +9,51 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArgumentClause, FunctionArguments, GroupByExpr, Query, Select, SelectItem, Statement,
     TableFactor, Visit, Visitor,
 };
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 /// Planning recurses through expressions, and through the tables and selects that are joined or united.
 const MAX_DEPTH: usize = 1000;
 const MAX_RELATIONS: usize = 1000;
+/// Parsing recurses through brackets, and those of a type are not counted by the parser's own limit.
+const MAX_NESTING: usize = 100;
+
+/// To be asked before parsing.
+pub(super) fn fault_in_brackets(tokens: &[TokenWithSpan]) -> Option<String> {
+    let mut depth: usize = 0;
+    let mut angle_brackets: usize = 0;
+    let mut tokens =
+        tokens.iter().map(|spanned| &spanned.token).filter(|token| !matches!(token, Token::Whitespace(_))).peekable();
+    // Each pair in `int[][]` nests the type once more.
+    let mut square_pairs = 0;
+
+    while let Some(token) = tokens.next() {
+        match (token, tokens.peek()) {
+            (Token::RBracket, Some(Token::LBracket)) => {
+                depth = depth.saturating_sub(1);
+                square_pairs += 1;
+            }
+            (Token::RBracket, _) => {
+                depth = depth.saturating_sub(1);
+                square_pairs = 0;
+            }
+            (Token::LParen | Token::LBracket, _) => depth += 1,
+            (Token::RParen, _) => depth = depth.saturating_sub(1),
+            (Token::Word(word), Some(Token::Lt))
+                if matches!(word.keyword, Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP) =>
+            {
+                angle_brackets += 1;
+            }
+            (Token::Gt, _) => angle_brackets = angle_brackets.saturating_sub(1),
+            (Token::ShiftRight, _) => angle_brackets = angle_brackets.saturating_sub(2),
+            _ => {}
+        }
+        if depth + angle_brackets + square_pairs > MAX_NESTING {
+            return Some(format!("brackets are nested over {MAX_NESTING} deep; name the inner parts with WITH"));
+        }
+    }
+    None
+}
 
 /// What is wrong with the statement, if anything. `aggregates` says whether a function of that name is one.
 pub(super) fn fault_in(statement: &Statement, aggregates: &dyn Fn(&str) -> bool) -> Option<String> {
@@ -49,11 +90,19 @@ impl Checker<'_> {
             _ => (false, &[][..]),
         };
         let is_windowed = function.over.is_some();
-        let is_aggregate = (self.aggregates)(&function.name.to_string().replace('"', "").to_lowercase());
+        let name = function.name.to_string().replace('"', "").to_lowercase();
+        let is_aggregate = (self.aggregates)(&name);
         let is_scalar = !is_aggregate && !is_windowed;
         let has_null_treatment = function.null_treatment.is_some()
             || clauses.iter().any(|clause| matches!(clause, FunctionArgumentClause::IgnoreOrRespectNulls(_)));
+        // These take a type as text, which has a parser of its own.
+        let names_a_type = matches!(name.as_str(), "arrow_cast" | "arrow_try_cast");
+        let last_argument = match &function.args {
+            FunctionArguments::List(list) if names_a_type => list.args.last().map(ToString::to_string),
+            _ => None,
+        };
         refuse([
+            ("A type with so many parts", last_argument.is_some_and(|text| text.matches('(').count() > MAX_NESTING)),
             ("A second list of arguments", function.parameters != FunctionArguments::None),
             ("A subquery as a function's arguments", matches!(function.args, FunctionArguments::Subquery(_))),
             ("DISTINCT outside an aggregate", is_distinct && !is_aggregate),

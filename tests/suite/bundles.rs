@@ -152,3 +152,48 @@ fn no_output_carries_a_terminal_escape_from_a_users_text() {
         .json();
     assert_eq!(rows, json!([{"description": TEXT}]));
 }
+
+#[test]
+fn rows_that_differ_under_two_versions_of_a_unique_key_are_reported() {
+    let site = site();
+    let mut pod = site.container("b");
+    pod.print(login(1));
+    site.run("run shop.yaml --once").exits(0);
+    site.edit("schemas/shop.login.v1.yaml", "unique: [n]", "unique: [n, ok]");
+    site.edit("schemas/shop.login.v1.yaml", "type: bool,", "type: bool, required: true,");
+    site.edit("schemas/shop.login.v1.yaml", "fields:", "fields:\n  tries: {type: int, why: How many it took.}");
+    site.run("schema approve shop.yaml").exits(0);
+    let count = || site.feed("query --format csv", "select count(*) as logins from shop_login_v1").exits(0);
+
+    pod.print(login(1));
+    site.run("run shop.yaml --once").exits(0);
+    assert!(!count().says("logins\n1\n").err.contains("differ"));
+    pod.print(login(1).replace("true", r#"true,"tries":2"#));
+    site.run("run shop.yaml --once").exits(0);
+    count().says("logins\n2\n").says("for 1 key");
+}
+
+#[test]
+fn compaction_does_not_spread_two_rejections_over_the_time_between_them() {
+    let site = site();
+    let mut pod = site.container("b");
+    let mut times = Vec::new();
+    let agent = site.spawn("run shop.yaml --flush-interval 100ms");
+    for rejections in 1..=2 {
+        let time = jiff::Timestamp::now();
+        pod.write(format!("{time} stdout F {}\n", refund(9).replace("\"n\":9", "\"n\":\"x\"")));
+        site.wait_for(|| site.rows(crate::rig::REJECTIONS).len() == rejections);
+        times.push(time);
+    }
+    assert_eq!(agent.stop(), Some(0));
+
+    let moment = std::time::Duration::from_millis(1);
+    let window = format!("select timestamp '{}', timestamp '{}'", times[0] + moment, times[1] - moment);
+    site.write("recipes/refunds.yaml", format!("{RECIPE}window: {window}\n"));
+    site.run(BUNDLE).exits(0);
+    site.run("keygen upkeep --role maintainer").exits(0);
+    let keys = "--key keys/signing.pub,upkeep/signing.pub";
+    site.run(&format!("compact --through 2100-01-01 --signing-key upkeep/signing.key {keys}")).exits(0);
+    assert!(!site.files("archive/rollups").is_empty());
+    site.run(&format!("{BUNDLE} {keys}")).exits(0);
+}

@@ -298,6 +298,12 @@ fn no_query_aborts_the_process() {
     query(union(200_000)).exits(2).says("1000 selects");
     query(format!("select 1 from range(1){}", ", range(1)".repeat(4000))).exits(2).says("1000 selects");
     query(format!("select {}1{}", "(".repeat(5000), ")".repeat(5000))).exits(2);
+    let nested = |open: &str, close: &str, depth| format!("{}int{}", open.repeat(depth), close.repeat(depth));
+    for (open, close) in [("array<", "> "), ("struct<a ", "> "), ("", "[]"), ("", "[1]"), ("nullable(", ")")] {
+        query(format!("select cast(null as {})", nested(open, close, 20_000))).exits(2).says("nested");
+    }
+    query(format!("select cast(null as {}) is null", nested("", "[]", 90))).exits(0);
+    query(format!("select arrow_cast(null, '{}')", nested("List(", ")", 20_000))).exits(2).says("many parts");
     query("select array_resize([1], 100000000000000, 0)".into()).exits(2);
     query("select repeat('a', 100000000000)".into()).exits(2);
 }
@@ -306,11 +312,57 @@ fn no_query_aborts_the_process() {
 fn a_value_that_cannot_be_shown_is_an_error_in_every_format() {
     let site = site();
     let endless = "to_timestamp_seconds(9000000000000000000) - to_timestamp_seconds(0)";
-    for value in ["to_timestamp_seconds(1798879130000000)", "[to_timestamp_seconds(1798879130000000)]", endless] {
+    let far = "to_timestamp_seconds(1798879130000000)";
+    for value in [far, &format!("[{far}]"), endless, &format!("[struct({endless})]")] {
         for format in ["table", "csv", "json", "jsonl"] {
             let ran = site.feed(&format!("query --format {format}"), format!("select {value} as at")).exits(2);
             assert!(!ran.out.contains("ERROR"), "{}", ran.out);
         }
     }
     site.feed("query --format json", "select 'ERROR: only text' as t").exits(0).says("only text");
+}
+
+#[test]
+fn integers_never_wrap_around() {
+    let mut node = Node::new();
+    node.container("a").refunds(1..4);
+    node.once();
+    let large = "(select n, 9223372036854775807 - n as large from shop_refund_v1)";
+    let site = site();
+    for result in [
+        "sum(large)",
+        "sum(distinct large)",
+        "sum(large) over (order by n)",
+        "large + large",
+        "large * 2",
+        "-large - 9",
+        "-(-large - n - 1)",
+    ] {
+        site.feed("query", format!("select {result} from {large}")).exits(2);
+    }
+
+    let totals = "select sum(n) / count(*), sum(distinct n * 2) filter (where n > 1), sum(n) + 1 from shop_refund_v1";
+    assert_eq!(node.query(totals), json!([[2, 10, 7]]));
+    let running =
+        "select sum(n) over (order by n rows 1 preceding) as s from shop_refund_v1 order by n + 0 limit 1 + 2";
+    assert_eq!(node.query(running), json!([[1], [3], [5]]));
+    let groups =
+        "select n % 2 + 1 as odd, sum(n) from shop_refund_v1 group by rollup (n % 2 + 1) having sum(n) > 2 order by 2";
+    assert_eq!(node.query(groups), json!([[2, 4], [null, 6]]));
+    let steps = "with recursive t as (select 1 as i union all select i + 1 from t where i < 4) select sum(i) from t";
+    assert_eq!(node.query(steps), json!([[10]]));
+    let inner = "select n from shop_refund_v1 a where n + 1 = (select sum(b.n) + 1 from shop_refund_v1 b where b.n = a.n) and n - 1 in (select n + 1 from shop_refund_v1)";
+    assert_eq!(node.query(inner), json!([[3]]));
+}
+
+#[test]
+fn a_table_whose_policies_have_all_expired_is_said_to_have_expired() {
+    let mut node = Node::new();
+    node.container("a").refunds(0..2);
+    node.once();
+    node.days_pass(100);
+    node.expire(true);
+    let session = node.session();
+    let planned = crate::rig::block_on(session.plan(NUMBERS, &Default::default()));
+    assert!(planned.err().unwrap().to_string().contains("every row of shop_refund_v1 has expired"));
 }

@@ -196,6 +196,17 @@ fn an_acknowledged_stray_manifest_is_no_loss() {
 }
 
 #[test]
+fn an_acknowledged_chain_under_an_unknown_key_is_a_gap() {
+    let node = two_nodes();
+    let mut other = node.neighbour("node-3");
+    other.use_unknown_key();
+    other.container("c").refunds(20..22);
+    other.once();
+    node.acknowledge_everything();
+    assert!(node.problems().is_empty() && node.answer(COUNT).1.leaves_signed_rows_out() && !node.coverage().ok);
+}
+
+#[test]
 fn an_expiry_record_hides_no_manifest_that_has_not_expired() {
     let node = two_nodes();
     let writer = node.manifest(&manifests_of(&node, "node-2")[0]).writer;
