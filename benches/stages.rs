@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use auditsink::admit::{Admitter, RawLine, Scan};
-use auditsink::archive::encode;
+use auditsink::format::encode;
 use auditsink::policy::Pipeline;
 use auditsink::provenance::{LogId, Origin, Place};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
@@ -15,36 +15,57 @@ const LINES: usize = 20_000;
 
 /// The schema's own example, with identifiers that vary as they do in use.
 fn records(pipeline: &Pipeline) -> Vec<String> {
-    let (mut record, mut random): (Value, _) =
-        (serde_json::from_str(&pipeline.files[SCHEMA].1.admit[0]).unwrap(), fastrand::Rng::with_seed(1));
+    let (mut record, mut random): (Value, _) = (
+        serde_json::from_str(&pipeline.files[SCHEMA].1.admit[0]).unwrap(),
+        fastrand::Rng::with_seed(1),
+    );
     let line = |_| {
         for key in ["matrix_event_id", "reply_event_id"] {
-            record[key] = json!(format!("${}", (0..43).map(|_| random.alphanumeric()).collect::<String>()));
+            record[key] = json!(format!(
+                "${}",
+                (0..43).map(|_| random.alphanumeric()).collect::<String>()
+            ));
         }
-        (record["sender_mxid"], record["duration_ms"]) =
-            (json!(format!("@user{}:corp.example", random.u32(..500))), json!(random.u32(..9000)));
+        (record["sender_mxid"], record["duration_ms"]) = (
+            json!(format!("@user{}:corp.example", random.u32(..500))),
+            json!(random.u32(..9000)),
+        );
         record.to_string()
     };
     (0..LINES).map(line).collect()
 }
 
 fn stages(criterion: &mut Criterion) {
-    let pipeline = Pipeline::load(concat!(env!("CARGO_MANIFEST_DIR"), "/pipelines/fgentic.yaml").as_ref()).unwrap();
+    let pipeline =
+        Pipeline::load(concat!(env!("CARGO_MANIFEST_DIR"), "/pipelines/fgentic.yaml").as_ref())
+            .unwrap();
     let mut admitter = Admitter::new(&pipeline.policy, &pipeline.settings, None).unwrap();
-    let (gate, log) =
-        (admitter.gate(&pipeline.policy.sources[0].admit), Arc::new(LogId { origin: Origin::Node, file: None }));
+    let (gate, log) = (
+        admitter.gate(&pipeline.policy.sources[0].admit),
+        Arc::new(LogId {
+            origin: Origin::Node,
+            file: None,
+        }),
+    );
     let (records, mut group) = (records(&pipeline), criterion.benchmark_group("stages"));
     group.throughput(Throughput::Elements(LINES as u64));
 
     let line =
-        json!({"level": "INFO", "msg": "sync done", "took": "12ms", "detail": "word ".repeat(30)}).to_string() + "\n";
+        json!({"level": "INFO", "msg": "sync done", "took": "12ms", "detail": "word ".repeat(30)})
+            .to_string()
+            + "\n";
     let noise = line.repeat(LINES);
     group.bench_function("scan", |bencher| {
         bencher.iter(|| {
             let (mut scan, buffer) = (Scan::default(), RawLine::new(black_box(noise.as_bytes())));
             (0..LINES)
                 .filter(|index| {
-                    admitter.may_matter(gate, &mut scan, buffer, index * line.len()..(index + 1) * line.len())
+                    admitter.may_matter(
+                        gate,
+                        &mut scan,
+                        buffer,
+                        index * line.len()..(index + 1) * line.len(),
+                    )
                 })
                 .count()
         })
@@ -54,7 +75,11 @@ fn stages(criterion: &mut Criterion) {
             admitter.admit(
                 gate,
                 RawLine::new(record.as_bytes()),
-                Place { log: &log, offset, time: Default::default() },
+                Place {
+                    log: &log,
+                    offset,
+                    time: Default::default(),
+                },
             );
         }
         admitter.take().remove(0)

@@ -32,7 +32,10 @@ pub struct SystemClock;
 
 impl Clock for SystemClock {
     fn now(&self) -> Now {
-        Now { wall: Timestamp::now(), steady: Instant::now() }
+        Now {
+            wall: Timestamp::now(),
+            steady: Instant::now(),
+        }
     }
 }
 
@@ -52,7 +55,12 @@ pub fn days(count: u32) -> SignedDuration {
 
 /// Stops at the ends of the calendar, which only a wrong clock reaches.
 pub fn after(time: Timestamp, duration: SignedDuration) -> Timestamp {
-    time.checked_add(duration).unwrap_or(if duration.is_negative() { Timestamp::MIN } else { Timestamp::MAX })
+    time.checked_add(duration)
+        .unwrap_or(if duration.is_negative() {
+            Timestamp::MIN
+        } else {
+            Timestamp::MAX
+        })
 }
 
 pub fn parse_duration(text: &str) -> Result<SignedDuration, String> {
@@ -68,5 +76,8 @@ pub fn parse(text: &str) -> Result<Timestamp, String> {
         .parse()
         .or_else(|_| format!("{text}T00:00:00Z").parse())
         .or_else(|_| parse_duration(text).map(|ago| after(Timestamp::now(), -ago)));
-    time.map_err(|_| "give a time such as 2026-09-08T14:00:00Z, a day (its start, in UTC), or an age such as 7d".into())
+    time.map_err(|_| {
+        "give a time such as 2026-09-08T14:00:00Z, a day (its start, in UTC), or an age such as 7d"
+            .into()
+    })
 }

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use crate::archive::manifest::{Report, TimeRange};
 use crate::catalog::Catalog;
 use crate::clock::Window;
-use crate::completeness::{Completeness, DEFAULT_TOLERANCE, EVERY_NODE, Hole, Question, Scope, Verdict};
+use crate::completeness::{
+    Completeness, DEFAULT_TOLERANCE, EVERY_NODE, Hole, Question, Scope, Verdict,
+};
+use crate::format::manifest::{Report, TimeRange};
 use crate::provenance::{Origin, Tally};
 
 #[derive(Clone)]
@@ -78,12 +80,25 @@ pub struct Table {
 
 impl CoverageOptions {
     fn question(&self) -> Question {
-        let mut scopes: Vec<_> =
-            self.tables.iter().map(|table| Scope { table: Some(table.clone()), window: self.window }).collect();
+        let mut scopes: Vec<_> = self
+            .tables
+            .iter()
+            .map(|table| Scope {
+                table: Some(table.clone()),
+                window: self.window,
+            })
+            .collect();
         if scopes.is_empty() {
-            scopes.push(Scope { table: None, window: self.window });
+            scopes.push(Scope {
+                table: None,
+                window: self.window,
+            });
         }
-        Question { scopes, tolerate: self.tolerate, expected_nodes: self.expected_nodes.clone() }
+        Question {
+            scopes,
+            tolerate: self.tolerate,
+            expected_nodes: self.expected_nodes.clone(),
+        }
     }
 }
 
@@ -92,9 +107,22 @@ impl Coverage {
         let window = options.window;
         let completeness = Completeness::of(catalog, &options.question());
         let expired_through = catalog.ledger.reports_expired_through(window);
-        let to = window.to.or(completeness.period.map(|period| period.1)).unwrap_or(catalog.now);
-        let from = window.from.or(completeness.period.map(|period| period.0).max(expired_through)).unwrap_or(to);
-        let to = if window.to.is_none() { to.max(from) } else { to };
+        let to = window
+            .to
+            .or(completeness.period.map(|period| period.1))
+            .unwrap_or(catalog.now);
+        let from = window
+            .from
+            .or(completeness
+                .period
+                .map(|period| period.0)
+                .max(expired_through))
+            .unwrap_or(to);
+        let to = if window.to.is_none() {
+            to.max(from)
+        } else {
+            to
+        };
 
         let nodes = nodes(catalog, &completeness, options, TimeRange(from, to));
         let mut tables = BTreeMap::<String, Table>::new();
@@ -105,7 +133,12 @@ impl Coverage {
                 table.withheld += tally.withheld.get(name).unwrap_or(&0);
             }
         }
-        for name in catalog.ledger.expiries.iter().flat_map(|record| record.expiry.tables.keys()) {
+        for name in catalog
+            .ledger
+            .expiries
+            .iter()
+            .flat_map(|record| record.expiry.tables.keys())
+        {
             tables.entry(name.clone()).or_default();
         }
         for (name, table) in &mut tables {
@@ -113,17 +146,38 @@ impl Coverage {
         }
 
         let ok = completeness.verdict() == Verdict::Whole;
-        Self { ok, from: from.min(to), to, expired_through, nodes, tables, completeness }
+        Self {
+            ok,
+            from: from.min(to),
+            to,
+            expired_through,
+            nodes,
+            tables,
+            completeness,
+        }
     }
 }
 
 /// Each node that has a report or a silence in the window.
-fn nodes(catalog: &Catalog, completeness: &Completeness, options: &CoverageOptions, period: TimeRange) -> Vec<Node> {
+fn nodes(
+    catalog: &Catalog,
+    completeness: &Completeness,
+    options: &CoverageOptions,
+    period: TimeRange,
+) -> Vec<Node> {
     let mut by_node = BTreeMap::<&str, (Vec<&Report>, Vec<&Hole>)>::new();
-    for report in catalog.reports.iter().filter(|report| options.window.overlaps(Some(report.since), report.sealed)) {
+    for report in catalog
+        .reports
+        .iter()
+        .filter(|report| options.window.overlaps(Some(report.since), report.sealed))
+    {
         by_node.entry(&report.node).or_default().0.push(report);
     }
-    for silence in completeness.silences.iter().filter(|silence| silence.node != EVERY_NODE) {
+    for silence in completeness
+        .silences
+        .iter()
+        .filter(|silence| silence.node != EVERY_NODE)
+    {
         by_node.entry(&silence.node).or_default().1.push(silence);
     }
 
@@ -131,10 +185,13 @@ fn nodes(catalog: &Catalog, completeness: &Completeness, options: &CoverageOptio
     for (node, (mut reports, silences)) in by_node {
         reports.sort_by_key(|report| (report.since, report.sealed));
         let reported = completeness.reported.get(node).into_iter().flatten();
-        let within_period = reported.map(|range| TimeRange(range.0.max(period.0), range.1.min(period.1)));
+        let within_period =
+            reported.map(|range| TimeRange(range.0.max(period.0), range.1.min(period.1)));
         nodes.push(Node {
             node: node.to_owned(),
-            watched: within_period.flat_map(|range| without_silences(range, &silences)).collect(),
+            watched: within_period
+                .flat_map(|range| without_silences(range, &silences))
+                .collect(),
             sources: sources(&reports, options.quiet_after),
         });
     }
@@ -170,9 +227,15 @@ fn sources(reports: &[&Report], quiet_after: Option<SignedDuration>) -> Vec<Sour
         }
     }
 
-    for Source { from, tally, quiet, .. } in sources.values_mut() {
-        let without_rows = tally.read_to.map(|read_to| read_to.duration_since(tally.last_row.unwrap_or(*from)));
-        *quiet = tally.open && tally.lines > 0 && quiet_after.is_some() && without_rows > quiet_after;
+    for Source {
+        from, tally, quiet, ..
+    } in sources.values_mut()
+    {
+        let without_rows = tally
+            .read_to
+            .map(|read_to| read_to.duration_since(tally.last_row.unwrap_or(*from)));
+        *quiet =
+            tally.open && tally.lines > 0 && quiet_after.is_some() && without_rows > quiet_after;
     }
     sources.into_values().collect()
 }

@@ -46,7 +46,10 @@ impl fmt::Debug for Digest {
 
 /// 64 random bits, in hex.
 pub fn random_id() -> String {
-    format!("{:016x}", getrandom::u64().expect("the system gives random bytes"))
+    format!(
+        "{:016x}",
+        getrandom::u64().expect("the system gives random bytes")
+    )
 }
 
 /// Hashes whatever is written to it.

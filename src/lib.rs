@@ -4,18 +4,19 @@
 
 pub mod admit;
 pub mod agent;
-pub mod archive;
 pub mod catalog;
 pub mod cli;
 pub mod clock;
 pub mod completeness;
 pub mod coverage;
 pub mod digest;
+pub mod display;
 pub mod doctor;
 #[cfg(feature = "query")]
 pub mod evidence;
 #[cfg(feature = "kafka")]
-pub mod kafka;
+pub mod fleet;
+pub mod format;
 pub mod maintain;
 pub mod metrics;
 pub mod pages;
@@ -25,8 +26,8 @@ pub mod provenance;
 #[cfg(feature = "query")]
 pub mod query;
 pub mod review;
-pub mod rows;
 pub mod spool;
 pub mod store;
 pub mod tail;
+mod text;
 pub mod verify;

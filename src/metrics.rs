@@ -13,7 +13,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use strum::IntoEnumIterator;
 
-use crate::admit::{Batch, Reason};
+use crate::admit::{AdmittedRows, Reason};
 use crate::provenance::GapReason;
 use crate::spool::Spool;
 use crate::tail::Backlog;
@@ -72,16 +72,22 @@ impl Metrics {
     }
 
     pub fn note_step(&self, spool: &Spool, limit: u64, is_paused: bool) {
-        self.spool_bytes.set((spool.unsealed_bytes() + spool.outbox_bytes()) as i64);
+        self.spool_bytes
+            .set((spool.unsealed_bytes() + spool.outbox_bytes()) as i64);
         self.spool_limit_bytes.set(limit as i64);
         self.paused.set(is_paused.into());
         self.note_alive();
     }
 
-    pub fn note_rows(&self, batches: &[Batch], lines: u64) {
+    pub fn note_rows(&self, batches: &[AdmittedRows], lines: u64) {
         self.lines.inc_by(lines);
-        for batch in batches.iter().filter(|batch| !batch.table().starts_with("auditsink_")) {
-            self.admitted.get_or_create(&[("table", batch.table().to_owned())]).inc_by(batch.rows().num_rows() as u64);
+        for batch in batches
+            .iter()
+            .filter(|batch| !batch.table().starts_with("auditsink_"))
+        {
+            self.admitted
+                .get_or_create(&[("table", batch.table().to_owned())])
+                .inc_by(batch.rows().num_rows() as u64);
         }
     }
 
@@ -89,12 +95,17 @@ impl Metrics {
         self.sources.set(backlog.sources as i64);
         self.unreadable_sources.set(backlog.unreadable as i64);
         self.unread_bytes.set(backlog.unread as i64);
-        self.unread_age_seconds.set(backlog.read_to.map_or(0, |time| now.duration_since(time).as_secs().max(0)));
+        self.unread_age_seconds.set(
+            backlog
+                .read_to
+                .map_or(0, |time| now.duration_since(time).as_secs().max(0)),
+        );
         self.deleted_bytes.set(backlog.deleted as i64);
     }
 
     pub fn note_manifest(&self) {
-        self.last_manifest_timestamp_seconds.set(Timestamp::now().as_second());
+        self.last_manifest_timestamp_seconds
+            .set(Timestamp::now().as_second());
     }
 
     pub fn is_behind(&self) -> bool {
@@ -102,30 +113,63 @@ impl Metrics {
     }
 
     fn silence(&self) -> Option<Duration> {
-        self.stepped_at.lock().expect("no holder panics").map(|at| at.elapsed())
+        self.stepped_at
+            .lock()
+            .expect("no holder panics")
+            .map(|at| at.elapsed())
     }
 }
 
-pub fn serve(runtime: &tokio::runtime::Handle, address: SocketAddr, metrics: Arc<Metrics>) -> std::io::Result<()> {
+pub fn serve(
+    runtime: &tokio::runtime::Handle,
+    address: SocketAddr,
+    metrics: Arc<Metrics>,
+) -> std::io::Result<()> {
     // `increase()` sees nothing in a series that is born at 1, so the first gap would raise no alert.
-    GapReason::iter().for_each(|reason| drop(metrics.gaps.get_or_create(&[("reason", reason.to_string())])));
-    Reason::iter().for_each(|reason| drop(metrics.rejected.get_or_create(&[("reason", reason.to_string())])));
+    GapReason::iter().for_each(|reason| {
+        drop(
+            metrics
+                .gaps
+                .get_or_create(&[("reason", reason.to_string())]),
+        )
+    });
+    Reason::iter().for_each(|reason| {
+        drop(
+            metrics
+                .rejected
+                .get_or_create(&[("reason", reason.to_string())]),
+        )
+    });
     metrics.note_manifest();
     let registry = Arc::new(metrics.registry());
     let expose = async move || {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &registry).expect("writing to a string can't fail");
-        ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+        prometheus_client::encoding::text::encode(&mut text, &registry)
+            .expect("writing to a string can't fail");
+        (
+            [(
+                header::CONTENT_TYPE,
+                "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            )],
+            text,
+        )
     };
     let probe = |passes: fn(Option<Duration>) -> bool| {
         let metrics = metrics.clone();
         get(async move || {
-            if passes(metrics.silence()) { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "no\n") }
+            if passes(metrics.silence()) {
+                (StatusCode::OK, "ok\n")
+            } else {
+                (StatusCode::SERVICE_UNAVAILABLE, "no\n")
+            }
         })
     };
     let routes = axum::Router::new()
         .route("/metrics", get(expose))
-        .route("/healthz", probe(|silence| silence.is_none_or(|silence| silence < LONGEST_SILENCE)))
+        .route(
+            "/healthz",
+            probe(|silence| silence.is_none_or(|silence| silence < LONGEST_SILENCE)),
+        )
         .route("/readyz", probe(|silence| silence.is_some()));
     let listener = runtime.block_on(tokio::net::TcpListener::bind(address))?;
     tracing::info!(address = %listener.local_addr()?, "serving metrics");

@@ -4,8 +4,9 @@ use std::sync::{LazyLock, Mutex};
 
 /// The threads worth using on a node: the agent should not take a large machine over.
 pub fn threads() -> usize {
-    static THREADS: LazyLock<usize> =
-        LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4)));
+    static THREADS: LazyLock<usize> = LazyLock::new(|| {
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4))
+    });
     *THREADS
 }
 
@@ -17,12 +18,21 @@ pub fn map<W: Send, T, R: Send>(
 ) -> Vec<R> {
     let items = Mutex::new(items.enumerate());
     let next = || items.lock().expect("no worker panics").next();
-    let run = |worker: &mut W| std::iter::from_fn(next).map(|(index, item)| (index, work(worker, item))).collect();
+    let run = |worker: &mut W| {
+        std::iter::from_fn(next)
+            .map(|(index, item)| (index, work(worker, item)))
+            .collect()
+    };
     let (first, others) = workers.split_first_mut().expect("there is a worker");
     let mut results: Vec<_> = std::thread::scope(|scope| {
-        let others: Vec<_> = others.iter_mut().map(|worker| scope.spawn(|| run(worker))).collect();
+        let others: Vec<_> = others
+            .iter_mut()
+            .map(|worker| scope.spawn(|| run(worker)))
+            .collect();
         let mut results: Vec<_> = run(first);
-        others.into_iter().for_each(|thread| results.extend(thread.join().expect("no worker panics")));
+        others
+            .into_iter()
+            .for_each(|thread| results.extend(thread.join().expect("no worker panics")));
         results
     });
     results.sort_unstable_by_key(|(index, _)| *index);

@@ -32,8 +32,21 @@ pub enum Origin {
 impl Origin {
     /// For a container, its whole pod.
     pub fn whole_pod(&self) -> Option<Self> {
-        let Self::Pod { namespace, pod, uid, .. } = self.clone() else { return None };
-        Some(Self::Pod { namespace, pod, uid, container: None })
+        let Self::Pod {
+            namespace,
+            pod,
+            uid,
+            ..
+        } = self.clone()
+        else {
+            return None;
+        };
+        Some(Self::Pod {
+            namespace,
+            pod,
+            uid,
+            container: None,
+        })
     }
 }
 
@@ -41,8 +54,17 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Node => f.write_str("every source"),
-            Self::Pod { namespace, pod, container, .. } => {
-                write!(f, "{namespace}/{pod}/{}", container.as_deref().unwrap_or("*"))
+            Self::Pod {
+                namespace,
+                pod,
+                container,
+                ..
+            } => {
+                write!(
+                    f,
+                    "{namespace}/{pod}/{}",
+                    container.as_deref().unwrap_or("*")
+                )
             }
             Self::File { path } => f.write_str(path),
             Self::Import { schema } => write!(f, "import of {schema}"),
@@ -70,7 +92,9 @@ pub fn day_of(time: Timestamp) -> Date {
 }
 
 /// Why records may be missing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumIter)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumIter,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum GapReason {
     /// A file, or a whole container, went away while nothing held it open.
@@ -200,9 +224,22 @@ impl Tally {
 
     /// Starts the next period, and returns the one that ended.
     pub fn next_period(&mut self) -> Self {
-        let Self { open, read_to, last_row, unread, unreadable, .. } = *self;
-        let next =
-            Self { open, read_to, last_row, unread, unreadable, ..Self::new(self.origin.clone(), self.tables.clone()) };
+        let Self {
+            open,
+            read_to,
+            last_row,
+            unread,
+            unreadable,
+            ..
+        } = *self;
+        let next = Self {
+            open,
+            read_to,
+            last_row,
+            unread,
+            unreadable,
+            ..Self::new(self.origin.clone(), self.tables.clone())
+        };
         std::mem::replace(self, next)
     }
 
@@ -215,20 +252,35 @@ impl Tally {
         self.open = later.open;
         self.unread = later.unread;
         self.unreadable = later.unreadable;
-        (self.read_to, self.last_row) = (later.read_to.or(self.read_to), later.last_row.or(self.last_row));
+        (self.read_to, self.last_row) = (
+            later.read_to.or(self.read_to),
+            later.last_row.or(self.last_row),
+        );
         self.tables.extend(later.tables.iter().cloned());
         self.tables.sort();
         self.tables.dedup();
         self.lines += later.lines;
         self.noise += later.noise;
         self.rejected += later.rejected;
-        for (ours, theirs) in [(&mut self.admitted, &later.admitted), (&mut self.withheld, &later.withheld)] {
-            theirs.iter().for_each(|(table, count)| *ours.entry(table.clone()).or_default() += count);
+        for (ours, theirs) in [
+            (&mut self.admitted, &later.admitted),
+            (&mut self.withheld, &later.withheld),
+        ] {
+            theirs
+                .iter()
+                .for_each(|(table, count)| *ours.entry(table.clone()).or_default() += count);
         }
-        later.ranges.iter().for_each(|(file, (from, to))| self.add_range(file, *from, *to));
+        later
+            .ranges
+            .iter()
+            .for_each(|(file, (from, to))| self.add_range(file, *from, *to));
         self.gaps.extend(later.gaps.iter().cloned());
         for rejected in &later.rejections {
-            match self.rejections.iter_mut().rfind(|last| last.table == rejected.table) {
+            match self
+                .rejections
+                .iter_mut()
+                .rfind(|last| last.table == rejected.table)
+            {
                 Some(last) if last.is_near(rejected.from, rejected.to) => {
                     last.widen(rejected.from, rejected.to, rejected.lines);
                 }
@@ -243,9 +295,18 @@ impl Tally {
 
         self.rejected += 1;
         let is_full = self.rejections.len() >= MOST_INTERVALS;
-        match self.rejections.iter_mut().rfind(|last| last.table.as_deref() == table) {
+        match self
+            .rejections
+            .iter_mut()
+            .rfind(|last| last.table.as_deref() == table)
+        {
             Some(last) if is_full || last.is_near(time, time) => last.widen(time, time, 1),
-            _ => self.rejections.push(Rejected { table: table.map(str::to_owned), from: time, to: time, lines: 1 }),
+            _ => self.rejections.push(Rejected {
+                table: table.map(str::to_owned),
+                from: time,
+                to: time,
+                lines: 1,
+            }),
         }
     }
 

@@ -14,7 +14,7 @@ use super::pseudonym::PseudonymKey;
 use super::strings::Strings;
 use super::value::{self, Number, TextCheck};
 use super::verdict::Fault;
-use crate::policy::{Field, Kind, List};
+use crate::policy::{Field, FieldType, List};
 
 /// A field, ready to check values.
 pub(super) struct Check {
@@ -34,9 +34,18 @@ pub(super) enum Item<'a> {
 impl Check {
     /// `None` if the field needs a pseudonym key and there is none.
     pub fn new(field: &Field, key: Option<&PseudonymKey>) -> Option<Self> {
-        let pseudonyms = if field.pseudonym { Some(key?.clone()) } else { None };
+        let pseudonyms = if field.pseudonym {
+            Some(key?.clone())
+        } else {
+            None
+        };
         let is_stored_as_written = !field.pseudonym && !field.is_list_column();
-        Some(Self { field: field.clone(), text: TextCheck::new(&field.kind), pseudonyms, is_stored_as_written })
+        Some(Self {
+            field: field.clone(),
+            text: TextCheck::new(&field.kind),
+            pseudonyms,
+            is_stored_as_written,
+        })
     }
 
     pub fn pass(&self, value: Json<'_>) -> Result<(), Fault> {
@@ -49,23 +58,39 @@ impl Check {
 
     /// The items to store for a value: one, unless the field is a list.
     pub fn items<'a>(&self, value: Json<'a>) -> Result<Vec<Item<'a>>, Fault> {
-        let Some(list) = &self.field.list else { return Ok(vec![self.item(value)?]) };
+        let Some(list) = &self.field.list else {
+            return Ok(vec![self.item(value)?]);
+        };
         let items: Vec<_> = match (value.items(), value.text(), &list.separator) {
-            (Some(items), ..) => {
-                items.take(list.max_items + 1).map(|item| self.item(item)).collect::<Result<_, _>>()?
-            }
+            (Some(items), ..) => items
+                .take(list.max_items + 1)
+                .map(|item| self.item(item))
+                .collect::<Result<_, _>>()?,
             (_, Some(text), Some(separator)) => {
                 let parts = split(&text, separator)?.take(list.max_items + 1);
-                parts.map(|part| self.text(Cow::Owned(part.into()))).collect::<Result<_, _>>()?
+                parts
+                    .map(|part| self.text(Cow::Owned(part.into())))
+                    .collect::<Result<_, _>>()?
             }
             _ => return Err(Fault::WrongType),
         };
         match list {
             _ if items.len() > list.max_items => Err(Fault::TooManyItems),
-            List { keep_joined: true, separator: Some(separator), .. } => {
-                let texts =
-                    items.iter().filter_map(|item| if let Item::Text(text) = item { Some(&**text) } else { None });
-                Ok(vec![Item::Text(texts.collect::<Vec<_>>().join(separator).into())])
+            List {
+                keep_joined: true,
+                separator: Some(separator),
+                ..
+            } => {
+                let texts = items.iter().filter_map(|item| {
+                    if let Item::Text(text) = item {
+                        Some(&**text)
+                    } else {
+                        None
+                    }
+                });
+                Ok(vec![Item::Text(
+                    texts.collect::<Vec<_>>().join(separator).into(),
+                )])
             }
             _ => Ok(items),
         }
@@ -85,7 +110,10 @@ impl Check {
             Cow::Borrowed(text) => String::from_utf8_lossy(text),
             Cow::Owned(text) => Cow::Owned(String::from_utf8_lossy(&text).into_owned()),
         };
-        Ok(Item::Text(self.pseudonyms.as_ref().map_or_else(|| passed.clone(), |key| key.pseudonym(&passed).into())))
+        Ok(Item::Text(self.pseudonyms.as_ref().map_or_else(
+            || passed.clone(),
+            |key| key.pseudonym(&passed).into(),
+        )))
     }
 }
 
@@ -111,22 +139,36 @@ pub(super) struct Column {
 impl Column {
     pub fn new(field: &Field) -> Self {
         let kind = match field.kind {
-            Kind::Bool => DataType::Boolean,
-            Kind::Float { .. } => DataType::Float64,
-            Kind::Int { .. } | Kind::Count | Kind::Duration { .. } => DataType::Int64,
-            Kind::Timestamp { .. } => DataType::Timestamp(TimeUnit::Microsecond, None),
-            Kind::Enum { .. } | Kind::Uuid | Kind::Sha256 | Kind::Ip | Kind::Pattern { .. } => DataType::Utf8,
+            FieldType::Bool => DataType::Boolean,
+            FieldType::Float { .. } => DataType::Float64,
+            FieldType::Int { .. } | FieldType::Count | FieldType::Duration { .. } => {
+                DataType::Int64
+            }
+            FieldType::Timestamp { .. } => DataType::Timestamp(TimeUnit::Microsecond, None),
+            FieldType::Enum { .. }
+            | FieldType::Uuid
+            | FieldType::Sha256
+            | FieldType::Ip
+            | FieldType::Pattern { .. } => DataType::Utf8,
         };
         let values = if kind == DataType::Utf8 {
             Values::Text(Strings::new())
         } else {
             Values::Numbers(Vec::new(), Nulls::default())
         };
-        Self { values, kind, rows: field.is_list_column().then(|| (vec![0], Nulls::default())) }
+        Self {
+            values,
+            kind,
+            rows: field.is_list_column().then(|| (vec![0], Nulls::default())),
+        }
     }
 
     pub fn size(&self) -> [usize; 3] {
-        if let Values::Text(strings) = &self.values { strings.size() } else { [self.values.len(), 0, 0] }
+        if let Values::Text(strings) = &self.values {
+            strings.size()
+        } else {
+            [self.values.len(), 0, 0]
+        }
     }
 
     /// Makes room for a little more than another column's [`Self::size`], which saves copying as it grows.
@@ -140,15 +182,27 @@ impl Column {
 
     /// A value that `has_passed` [`Check::pass`] need not be checked again.
     #[inline(always)]
-    pub fn push(&mut self, check: &Check, value: Option<Json<'_>>, has_passed: bool) -> Result<(), Fault> {
+    pub fn push(
+        &mut self,
+        check: &Check,
+        value: Option<Json<'_>>,
+        has_passed: bool,
+    ) -> Result<(), Fault> {
         let Some(value) = value else {
             self.push_null();
             return Ok(());
         };
         let outcome = match &mut self.values {
             // The usual cases, which need no allocation.
-            Values::Text(strings) if value.kind == Type::Plain && check.is_stored_as_written => strings
-                .push_if(&value.raw[1..value.raw.len() - 1], || if has_passed { Ok(()) } else { check.pass(value) }),
+            Values::Text(strings) if value.kind == Type::Plain && check.is_stored_as_written => {
+                strings.push_if(&value.raw[1..value.raw.len() - 1], || {
+                    if has_passed {
+                        Ok(())
+                    } else {
+                        check.pass(value)
+                    }
+                })
+            }
             Values::Numbers(numbers, _) if check.is_stored_as_written => {
                 value::number(&check.field.kind, value).map(|number| numbers.push(number.0))
             }
@@ -202,17 +256,34 @@ impl Column {
                 let nulls = nulls.finish(numbers.len());
                 let numbers = Int64Array::new(numbers.into(), nulls);
                 match self.kind {
-                    DataType::Boolean => Arc::new(BooleanArray::from_unary(&numbers, |bits| bits != 0)),
-                    DataType::Float64 => Arc::new(numbers.unary::<_, Float64Type>(|bits| f64::from_bits(bits as u64))),
+                    DataType::Boolean => {
+                        Arc::new(BooleanArray::from_unary(&numbers, |bits| bits != 0))
+                    }
+                    DataType::Float64 => Arc::new(
+                        numbers.unary::<_, Float64Type>(|bits| f64::from_bits(bits as u64)),
+                    ),
                     DataType::Int64 => Arc::new(numbers),
-                    _ => Arc::new(numbers.reinterpret_cast::<TimestampMicrosecondType>().with_timezone("UTC")),
+                    _ => Arc::new(
+                        numbers
+                            .reinterpret_cast::<TimestampMicrosecondType>()
+                            .with_timezone("UTC"),
+                    ),
                 }
             }
         };
-        let Some((ends, nulls)) = self.rows else { return values };
-        let (item, nulls) =
-            (arrow_schema::Field::new("element", values.data_type().clone(), true), nulls.finish(ends.len() - 1));
-        Arc::new(ListArray::new(item.into(), OffsetBuffer::new(ends.into()), values, nulls))
+        let Some((ends, nulls)) = self.rows else {
+            return values;
+        };
+        let (item, nulls) = (
+            arrow_schema::Field::new("element", values.data_type().clone(), true),
+            nulls.finish(ends.len() - 1),
+        );
+        Arc::new(ListArray::new(
+            item.into(),
+            OffsetBuffer::new(ends.into()),
+            values,
+            nulls,
+        ))
     }
 }
 

@@ -44,21 +44,31 @@ fn may_be_in(text: &[u8]) -> bool {
     // The multiplier shifts the fourth byte out.
     let slot = |four: [u8; 4]| (u32::from_le_bytes(four).wrapping_mul(0x3779_b100) >> 18) as usize;
     static STARTS: OnceLock<Box<[bool; 1 << 14]>> = OnceLock::new();
-    let starts =
-        STARTS.get_or_init(|| {
-            let shapes = regex_syntax::ParserBuilder::new()
-                .unicode(false)
-                .utf8(false)
-                .build()
-                .parse(&SHAPES.join("|"))
-                .expect("the shapes are valid");
-            let (literals, mut starts) =
-                (Extractor::new().limit_literal_len(3).extract(&shapes), Box::new([false; 1 << 14]));
-            literals.literals().expect("each shape starts with three known bytes").iter().for_each(|start| {
-                starts[slot([start.as_bytes()[0], start.as_bytes()[1], start.as_bytes()[2], 0])] = true
+    let starts = STARTS.get_or_init(|| {
+        let shapes = regex_syntax::ParserBuilder::new()
+            .unicode(false)
+            .utf8(false)
+            .build()
+            .parse(&SHAPES.join("|"))
+            .expect("the shapes are valid");
+        let (literals, mut starts) = (
+            Extractor::new().limit_literal_len(3).extract(&shapes),
+            Box::new([false; 1 << 14]),
+        );
+        literals
+            .literals()
+            .expect("each shape starts with three known bytes")
+            .iter()
+            .for_each(|start| {
+                starts[slot([
+                    start.as_bytes()[0],
+                    start.as_bytes()[1],
+                    start.as_bytes()[2],
+                    0,
+                ])] = true
             });
-            starts
-        });
+        starts
+    });
     // No shape fits in what is left after the last window.
     text.array_windows()
         .take(text.len().saturating_sub(SHORTEST - 1))
@@ -68,7 +78,10 @@ fn may_be_in(text: &[u8]) -> bool {
 pub(super) fn is_in(text: &[u8]) -> bool {
     static ANY: LazyLock<Regex> = LazyLock::new(|| {
         let syntax = syntax::Config::new().unicode(false).utf8(false);
-        Regex::builder().syntax(syntax).build(&SHAPES.join("|")).expect("the shapes are valid")
+        Regex::builder()
+            .syntax(syntax)
+            .build(&SHAPES.join("|"))
+            .expect("the shapes are valid")
     });
     if !may_be_in(text) {
         return false;
@@ -77,7 +90,11 @@ pub(super) fn is_in(text: &[u8]) -> bool {
     // record withheld. So a match that lies inside one does not count.
     let is_digit = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
     ANY.find_iter(text).any(|found| {
-        let before = text[..found.start()].iter().rev().take_while(is_digit).count();
+        let before = text[..found.start()]
+            .iter()
+            .rev()
+            .take_while(is_digit)
+            .count();
         let after = text[found.start()..].iter().take_while(is_digit).count();
         after < found.len() || before + after != DIGEST_LEN
     })
@@ -115,7 +132,12 @@ mod tests {
     #[test]
     fn ordinary_identifiers_are_not_credentials() {
         let task = format!("task-{}", "0f".repeat(16));
-        for id in [&task, "eyJhbGciOiJFUzI1NiIsInR5cCI6IkpPU0UifQ", "https://a.example:8443/users/@bob", "sk-agent"] {
+        for id in [
+            &task,
+            "eyJhbGciOiJFUzI1NiIsInR5cCI6IkpPU0UifQ",
+            "https://a.example:8443/users/@bob",
+            "sk-agent",
+        ] {
             assert!(!is_in(id.as_bytes()), "{id}");
         }
     }
@@ -125,7 +147,9 @@ mod tests {
         let (mut random, mut bytes, mut id) = (fastrand::Rng::with_seed(1), [0; 32], [b'$'; 44]);
         for _ in 0..1_000_000 {
             random.fill(&mut bytes);
-            BASE64_URL_SAFE_NO_PAD.encode_slice(bytes, &mut id[1..]).unwrap();
+            BASE64_URL_SAFE_NO_PAD
+                .encode_slice(bytes, &mut id[1..])
+                .unwrap();
             assert!(!is_in(&id), "{}", String::from_utf8_lossy(&id));
         }
         assert!(!is_in(format!("$sk-{}", "a".repeat(40)).as_bytes()));

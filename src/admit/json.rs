@@ -54,13 +54,17 @@ impl<'a> Json<'a> {
 }
 
 pub(super) fn unescape(quoted: &[u8]) -> Option<Vec<u8>> {
-    Jiter::new(quoted).next_str().ok().map(|text| text.as_bytes().to_vec())
+    Jiter::new(quoted)
+        .next_str()
+        .ok()
+        .map(|text| text.as_bytes().to_vec())
 }
 
 /// Keyed at random for each process, since pods choose the text.
 #[inline(always)]
 pub(super) fn hash(text: &[u8]) -> u64 {
-    let mut hasher = foldhash::fast::FoldHasher::with_seed(0, foldhash::SharedSeed::global_random());
+    let mut hasher =
+        foldhash::fast::FoldHasher::with_seed(0, foldhash::SharedSeed::global_random());
     hasher.write(text);
     hasher.finish()
 }
@@ -91,7 +95,9 @@ pub(super) fn end_of_plain(line: &[u8], mut at: usize) -> Option<usize> {
     loop {
         let bytes = u8x16::from_array(*line.get(at..)?.first_chunk()?);
         let is_control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
-        let stops = (bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | is_control).to_bitmask();
+        let stops =
+            (bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\')) | is_control)
+                .to_bitmask();
         if stops != 0 {
             at += stops.trailing_zeros() as usize;
             return (line[at] == b'"').then_some(at + 1);
@@ -105,9 +111,13 @@ pub(super) fn end_of_plain(line: &[u8], mut at: usize) -> Option<usize> {
 #[inline]
 pub(super) fn skip(parser: &mut Jiter<'_>, peek: Peek) -> Result<Type, JiterError> {
     match peek {
-        Peek::String => parser
-            .known_bytes()
-            .map(|text| if memchr::memchr(b'\\', text).is_some() { Type::Escaped } else { Type::Plain }),
+        Peek::String => parser.known_bytes().map(|text| {
+            if memchr::memchr(b'\\', text).is_some() {
+                Type::Escaped
+            } else {
+                Type::Plain
+            }
+        }),
         Peek::True | Peek::False => parser.known_bool(peek).map(|_| Type::Bool),
         Peek::Null => parser.known_null().map(|()| Type::Null),
         Peek::Array => parser.known_skip(peek).map(|()| Type::Array),
@@ -121,7 +131,8 @@ pub(super) fn skip(parser: &mut Jiter<'_>, peek: Peek) -> Result<Type, JiterErro
 pub(super) fn without_lone_surrogates(line: &[u8]) -> Option<Vec<u8>> {
     static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
         let pair = r"(?i:\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})";
-        Regex::new(&format!(r"\\\\|{pair}|(?i:\\ud[89a-f][0-9a-f]{{2}})")).expect("the pattern is valid")
+        Regex::new(&format!(r"\\\\|{pair}|(?i:\\ud[89a-f][0-9a-f]{{2}})"))
+            .expect("the pattern is valid")
     });
     let mut copy = None;
     for lone in ESCAPES.find_iter(line).filter(|found| found.len() == 6) {
@@ -144,7 +155,11 @@ pub(super) fn outline(text: &[u8], mut top_key: impl FnMut(&[u8])) -> usize {
                 while text.get(at).is_some_and(|byte| *byte != b'"') {
                     at += if text[at] == b'\\' { 2 } else { 1 };
                 }
-                if depth == 1 && text.get(at + 1..).is_some_and(|rest| rest.trim_ascii_start().starts_with(b":")) {
+                if depth == 1
+                    && text
+                        .get(at + 1..)
+                        .is_some_and(|rest| rest.trim_ascii_start().starts_with(b":"))
+                {
                     top_key(&text[start..=at]);
                 }
             }

@@ -32,10 +32,10 @@ pub use self::pseudonym::{PseudonymKey, ShortKey};
 pub use self::recheck::{Recheck, columns_of};
 use self::record::Record;
 pub use self::scan::Scan;
-pub use self::table::Batch;
+pub use self::table::AdmittedRows;
 use self::table::{Stamp, Table, int};
 pub use self::value::{duration, timestamp};
-pub use self::verdict::{Fault, Reason, Rejection, Verdict};
+pub use self::verdict::{Fault, LineVerdict, Reason, Rejection};
 use crate::policy::{OnViolation, Policy, Schema, Settings};
 use crate::provenance::{Gap, GapReason, LogId, Place, Tally};
 
@@ -56,8 +56,10 @@ impl<'a> RawLine<'a> {
 
     /// Whether it is one whole JSON object, which no further byte could complete.
     pub fn is_whole_object(self) -> bool {
-        let mut parser = jiter::Jiter::new(self.0.strip_prefix(b"\xef\xbb\xbf").unwrap_or(self.0));
-        parser.peek().is_ok_and(|first| first == jiter::Peek::Object)
+        let mut parser = jiter::Jiter::new(crate::text::bytes_without_bom(self.0));
+        parser
+            .peek()
+            .is_ok_and(|first| first == jiter::Peek::Object)
             && parser.next_skip().is_ok()
             && parser.finish().is_ok()
     }
@@ -76,7 +78,7 @@ pub struct NeedsPseudonymKey {
 
 /// What was withheld or refused, and why.
 #[derive(Default)]
-pub struct Drift {
+pub struct Violations {
     /// By schema, and by a place among its fields followed by its forbidden keys.
     pub withheld: BTreeMap<(usize, usize, Fault), u64>,
     /// Undeclared keys, by schema.
@@ -125,31 +127,48 @@ pub struct Admitter {
     folds: IndexMap<(Arc<LogId>, Rejection, usize), Fold, foldhash::fast::RandomState>,
     single_rejections_left: usize,
     forbidden: Vec<usize>,
-    drift: Drift,
+    drift: Violations,
     reveals_unknown_keys: bool,
 }
 
 impl Admitter {
-    pub fn new(policy: &Policy, settings: &Settings, key: Option<&PseudonymKey>) -> Result<Self, NeedsPseudonymKey> {
-        let schemas = policy.schemas.values().cloned().chain(policy.built_in_tables());
+    pub fn new(
+        policy: &Policy,
+        settings: &Settings,
+        key: Option<&PseudonymKey>,
+    ) -> Result<Self, NeedsPseudonymKey> {
+        let schemas = policy
+            .schemas
+            .values()
+            .cloned()
+            .chain(policy.built_in_tables());
         Ok(Self {
-            schemas: schemas.map(|schema| Compiled::new(schema, key)).collect::<Result<_, _>>()?,
+            schemas: schemas
+                .map(|schema| Compiled::new(schema, key))
+                .collect::<Result<_, _>>()?,
             gates: IndexMap::new(),
-            stamp: Stamp { node: settings.node.clone(), policy: policy.digest().to_string() },
+            stamp: Stamp {
+                node: settings.node.clone(),
+                policy: policy.digest().to_string(),
+            },
             max_line: settings.max_line,
             max_depth: settings.max_depth,
             folds: IndexMap::default(),
             single_rejections_left: SINGLE_REJECTIONS,
             forbidden: Vec::new(),
-            drift: Drift::default(),
+            drift: Violations::default(),
             reveals_unknown_keys: false,
         })
     }
 
     /// For an archiver, which admits no lines but records rejections and gaps.
     pub fn for_own_rows(policy: &Policy, settings: &Settings) -> Self {
-        let bare = Policy { schemas: BTreeMap::new(), ..policy.clone() };
-        let mut admitter = Self::new(&bare, settings, None).expect("only a schema can have a pseudonym");
+        let bare = Policy {
+            schemas: BTreeMap::new(),
+            ..policy.clone()
+        };
+        let mut admitter =
+            Self::new(&bare, settings, None).expect("only a schema can have a pseudonym");
         admitter.stamp.policy = policy.digest().to_string();
         admitter
     }
@@ -166,12 +185,22 @@ impl Admitter {
 
     /// Names that the policy doesn't have are left out.
     pub fn gate(&mut self, admit: &[String]) -> GateId {
-        let position =
-            |name: &String| self.schemas[..self.schemas.len() - 2].iter().position(|each| each.schema.name == *name);
-        let entry = self.gates.entry(admit.iter().filter_map(position).collect());
+        let position = |name: &String| {
+            self.schemas[..self.schemas.len() - 2]
+                .iter()
+                .position(|each| each.schema.name == *name)
+        };
+        let entry = self
+            .gates
+            .entry(admit.iter().filter_map(position).collect());
         let id = GateId(entry.index());
         entry.or_insert_with_key(|indexes| {
-            let mut gate = Gate::new(&indexes.iter().map(|i| (*i, &self.schemas[*i].schema)).collect::<Vec<_>>());
+            let mut gate = Gate::new(
+                &indexes
+                    .iter()
+                    .map(|i| (*i, &self.schemas[*i].schema))
+                    .collect::<Vec<_>>(),
+            );
             gate.record.stranger_names = self.reveals_unknown_keys.then(Vec::new);
             gate
         });
@@ -180,13 +209,25 @@ impl Admitter {
 
     /// False only if `line`, a part of `buffer`, is surely noise.
     #[inline]
-    pub fn may_matter(&self, gate: GateId, scan: &mut Scan, buffer: RawLine<'_>, line: Range<usize>) -> bool {
+    pub fn may_matter(
+        &self,
+        gate: GateId,
+        scan: &mut Scan,
+        buffer: RawLine<'_>,
+        line: Range<usize>,
+    ) -> bool {
         line.len() > self.max_line || scan.hits(&self.gates[gate.0].needles, buffer, line)
     }
 
     /// A line of `buffer` that lies wholly between `from` and this is surely noise, unless it is too long.
     #[inline]
-    pub fn next_hit(&self, gate: GateId, scan: &mut Scan, buffer: RawLine<'_>, from: usize) -> usize {
+    pub fn next_hit(
+        &self,
+        gate: GateId,
+        scan: &mut Scan,
+        buffer: RawLine<'_>,
+        from: usize,
+    ) -> usize {
         scan.next_hit(&self.gates[gate.0].needles, buffer, from)
     }
 
@@ -205,73 +246,133 @@ impl Admitter {
     }
 
     /// Gives a line its verdict, and its row or rejection.
-    pub fn admit(&mut self, gate: GateId, line: RawLine<'_>, place: Place<'_>) -> Verdict {
+    pub fn admit(&mut self, gate: GateId, line: RawLine<'_>, place: Place<'_>) -> LineVerdict {
         if line.0.len() > self.max_line {
             return self.reject(Reason::TooLong, place);
         }
-        self.judge(gate, line.0, place).unwrap_or_else(|rejection| self.refuse(rejection, place))
+        self.judge(gate, line.0, place)
+            .unwrap_or_else(|rejection| self.refuse(rejection, place))
     }
 
     /// For a line that can't be shown whole.
-    pub fn reject(&mut self, reason: Reason, place: Place<'_>) -> Verdict {
-        self.refuse(Rejection { reason, schema: None, field: None }, place)
+    pub fn reject(&mut self, reason: Reason, place: Place<'_>) -> LineVerdict {
+        self.refuse(
+            Rejection {
+                reason,
+                schema: None,
+                field: None,
+            },
+            place,
+        )
     }
 
-    fn judge(&mut self, gate: GateId, line: &[u8], place: Place<'_>) -> Result<Verdict, Rejection> {
+    fn judge(
+        &mut self,
+        gate: GateId,
+        line: &[u8],
+        place: Place<'_>,
+    ) -> Result<LineVerdict, Rejection> {
         let gate = &mut self.gates[gate.0];
-        let mut line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
+        let mut line = crate::text::bytes_without_bom(line);
         let mut is_well_formed = gate.record.parse(line, self.max_depth);
-        let repaired = if is_well_formed { None } else { json::without_lone_surrogates(line) };
+        let repaired = if is_well_formed {
+            None
+        } else {
+            json::without_lone_surrogates(line)
+        };
         if let Some(repaired) = &repaired {
             line = repaired;
             is_well_formed = gate.record.parse(line, self.max_depth);
         }
-        let Some(rule) = gate.select(line, is_well_formed, self.max_depth)? else { return Ok(Verdict::Noise) };
+        let Some(rule) = gate.select(line, is_well_formed, self.max_depth)? else {
+            return Ok(LineVerdict::Noise);
+        };
         let (schema, record) = (rule.schema, &gate.record);
         let unknown = rule.strays(record, line, &mut self.forbidden);
         if unknown > 0 {
-            self.drift.note_unknown(schema, unknown, rule.unknown_names(record));
+            self.drift
+                .note_unknown(schema, unknown, rule.unknown_names(record));
         }
         let compiled = &mut self.schemas[schema];
         compiled.guard(rule, record, line, &self.forbidden, unknown)?;
 
         let table = compiled.open.table(&compiled.schema, place);
-        let (mut withheld, is_closed) = (Vec::new(), compiled.schema.on_violation == OnViolation::Reject);
+        let (mut withheld, is_closed) = (
+            Vec::new(),
+            compiled.schema.on_violation == OnViolation::Reject,
+        );
         let mut withhold = |name: usize, fault| {
-            *self.drift.withheld.entry((schema, name, fault)).or_default() += 1;
+            *self
+                .drift
+                .withheld
+                .entry((schema, name, fault))
+                .or_default() += 1;
             withheld.push(Item::Text(compiled.names[name].as_str().into()));
         };
-        for (index, ((column, check), key)) in
-            table.columns.iter_mut().zip(&compiled.checks).zip(&rule.fields).enumerate()
+        for (index, ((column, check), key)) in table
+            .columns
+            .iter_mut()
+            .zip(&compiled.checks)
+            .zip(&rule.fields)
+            .enumerate()
         {
-            if let Err(fault) = column.push(check, record.field(*key, line), is_closed || check.field.required) {
+            if let Err(fault) = column.push(
+                check,
+                record.field(*key, line),
+                is_closed || check.field.required,
+            ) {
                 withhold(index, fault);
             }
         }
-        self.forbidden.iter().for_each(|index| withhold(compiled.checks.len() + index, Fault::Forbidden));
+        self.forbidden
+            .iter()
+            .for_each(|index| withhold(compiled.checks.len() + index, Fault::Forbidden));
         table.end_row(place, &withheld, unknown);
-        Ok(Verdict::Admitted { schema, clean: withheld.is_empty() && unknown == 0 })
+        Ok(LineVerdict::Admitted {
+            schema,
+            clean: withheld.is_empty() && unknown == 0,
+        })
     }
 
-    fn refuse(&mut self, rejection: Rejection, place: Place<'_>) -> Verdict {
+    fn refuse(&mut self, rejection: Rejection, place: Place<'_>) -> LineVerdict {
         *self.drift.rejected.entry(rejection).or_default() += 1;
         let key = (place.log.clone(), rejection, self.single_rejections_left);
         self.single_rejections_left = self.single_rejections_left.saturating_sub(1);
-        let fold =
-            self.folds.entry(key).or_insert(Fold { first: (place.offset, place.time), last_offset: 0, count: 0 });
+        let fold = self.folds.entry(key).or_insert(Fold {
+            first: (place.offset, place.time),
+            last_offset: 0,
+            count: 0,
+        });
         (fold.last_offset, fold.count) = (place.offset, fold.count + 1);
-        Verdict::Rejected(rejection)
+        LineVerdict::Rejected(rejection)
     }
 
     /// Adds a row to the gaps table. `offset` is how far `log` had been read.
     pub fn gap(&mut self, log: &Arc<LogId>, offset: u64, gap: &Gap) {
         *self.drift.gaps.entry(gap.reason).or_default() += 1;
         let time = |time: Timestamp| int(time.as_microsecond());
-        let values = [Some(Item::Text(gap.reason.to_string().into())), gap.from.map(time), Some(time(gap.to))];
-        self.add_own_row(self.schemas.len() - 1, Place { log, offset, time: gap.to }, values);
+        let values = [
+            Some(Item::Text(gap.reason.to_string().into())),
+            gap.from.map(time),
+            Some(time(gap.to)),
+        ];
+        self.add_own_row(
+            self.schemas.len() - 1,
+            Place {
+                log,
+                offset,
+                time: gap.to,
+            },
+            values,
+        );
     }
 
-    fn add_own_row<const N: usize>(&mut self, table: usize, place: Place<'_>, values: [Option<Item<'_>>; N]) {
+    fn add_own_row<const N: usize>(
+        &mut self,
+        table: usize,
+        place: Place<'_>,
+        values: [Option<Item<'_>>; N],
+    ) {
         let compiled = &mut self.schemas[table];
         let table = compiled.open.table(&compiled.schema, place);
         for (column, value) in table.columns.iter_mut().zip(values) {
@@ -285,16 +386,21 @@ impl Admitter {
 
     /// Counts a line under its verdict.
     #[inline]
-    pub fn count(&self, verdict: Verdict, time: Timestamp, tally: &mut Tally) {
+    pub fn count(&self, verdict: LineVerdict, time: Timestamp, tally: &mut Tally) {
         tally.lines += 1;
         match verdict {
-            Verdict::Noise => tally.noise += 1,
-            Verdict::Admitted { schema, clean } => {
+            LineVerdict::Noise => tally.noise += 1,
+            LineVerdict::Admitted { schema, clean } => {
                 tally.add_row(&self.schemas[schema].table, clean);
                 tally.last_row = Some(time);
             }
-            Verdict::Rejected(rejection) => {
-                tally.add_rejection(rejection.schema.map(|schema| self.schemas[schema].table.as_str()), time);
+            LineVerdict::Rejected(rejection) => {
+                tally.add_rejection(
+                    rejection
+                        .schema
+                        .map(|schema| self.schemas[schema].table.as_str()),
+                    time,
+                );
             }
         }
     }
@@ -309,22 +415,51 @@ impl Admitter {
     }
 
     /// Every row since the last call.
-    pub fn take(&mut self) -> Vec<Batch> {
+    pub fn take(&mut self) -> Vec<AdmittedRows> {
         for ((log, rejection, _), fold) in std::mem::take(&mut self.folds) {
             let (schema, field) = self.names_in(rejection);
             let text = |text: &str| Item::Text(text.to_owned().into());
-            let (count, last) = (Some(int(fold.count as i64)), Some(int(fold.last_offset as i64)));
-            let values = [Some(text(&rejection.reason.to_string())), schema.map(text), field.map(text), count, last];
+            let (count, last) = (
+                Some(int(fold.count as i64)),
+                Some(int(fold.last_offset as i64)),
+            );
+            let values = [
+                Some(text(&rejection.reason.to_string())),
+                schema.map(text),
+                field.map(text),
+                count,
+                last,
+            ];
             self.add_own_row(
                 self.schemas.len() - 2,
-                Place { log: &log, offset: fold.first.0, time: fold.first.1 },
+                Place {
+                    log: &log,
+                    offset: fold.first.0,
+                    time: fold.first.1,
+                },
                 values,
             );
         }
         let mut batches = Vec::new();
-        for Compiled { schema, table, open, .. } in &mut self.schemas {
-            open.sizes = open.days.last().into_iter().flat_map(|(_, rows)| &rows.columns).map(Column::size).collect();
-            batches.extend(open.days.drain(..).map(|(_, rows)| rows.finish(table, &schema.fields, &self.stamp)));
+        for Compiled {
+            schema,
+            table,
+            open,
+            ..
+        } in &mut self.schemas
+        {
+            open.sizes = open
+                .days
+                .last()
+                .into_iter()
+                .flat_map(|(_, rows)| &rows.columns)
+                .map(Column::size)
+                .collect();
+            batches.extend(
+                open.days
+                    .drain(..)
+                    .map(|(_, rows)| rows.finish(table, &schema.fields, &self.stamp)),
+            );
         }
         batches
     }
@@ -335,7 +470,7 @@ impl Admitter {
     }
 
     /// What drifted since the last call.
-    pub fn take_drift(&mut self) -> Drift {
+    pub fn take_drift(&mut self) -> Violations {
         std::mem::take(&mut self.drift)
     }
 
@@ -351,31 +486,60 @@ impl Admitter {
     /// As in "a shop.refund.v1 line (missing_field: time): a required field is absent or null".
     pub fn describe(&self, rejection: Rejection) -> String {
         let (schema, field) = self.names_in(rejection);
-        let (schema, field) = (schema.map(|name| format!("{name} ")), field.map(|name| format!(": {name}")));
+        let (schema, field) = (
+            schema.map(|name| format!("{name} ")),
+            field.map(|name| format!(": {name}")),
+        );
         let (reason, why) = (rejection.reason, rejection.reason.explanation());
-        format!("a {}line ({reason}{}): {why}", schema.unwrap_or_default(), field.unwrap_or_default())
+        format!(
+            "a {}line ({reason}{}): {why}",
+            schema.unwrap_or_default(),
+            field.unwrap_or_default()
+        )
     }
 
     /// The schema and field of a rejection.
     pub fn names_in(&self, rejection: Rejection) -> (Option<&str>, Option<&str>) {
-        let field = rejection.schema.zip(rejection.field).map(|(schema, field)| self.name(schema, field));
-        (rejection.schema.map(|schema| self.schema(schema).name.as_str()), field)
+        let field = rejection
+            .schema
+            .zip(rejection.field)
+            .map(|(schema, field)| self.name(schema, field));
+        (
+            rejection
+                .schema
+                .map(|schema| self.schema(schema).name.as_str()),
+            field,
+        )
     }
 }
 
 impl Compiled {
     fn new(schema: Schema, key: Option<&PseudonymKey>) -> Result<Self, NeedsPseudonymKey> {
         let checks = schema.fields.iter().map(|field| {
-            Check::new(field, key)
-                .ok_or_else(|| NeedsPseudonymKey { schema: schema.name.clone(), field: field.name.clone() })
+            Check::new(field, key).ok_or_else(|| NeedsPseudonymKey {
+                schema: schema.name.clone(),
+                field: field.name.clone(),
+            })
         });
-        let names =
-            schema.fields.iter().map(|field| field.name.clone()).chain(schema.forbid.iter().map(|k| k.to_string()));
+        let names = schema
+            .fields
+            .iter()
+            .map(|field| field.name.clone())
+            .chain(schema.forbid.iter().map(|k| k.to_string()));
         let (checks, names) = (checks.collect::<Result<_, _>>()?, names.collect());
         let guarded = (0..schema.fields.len())
-            .filter(|index| schema.on_violation == OnViolation::Reject || schema.fields[*index].required)
+            .filter(|index| {
+                schema.on_violation == OnViolation::Reject || schema.fields[*index].required
+            })
             .collect();
-        Ok(Self { table: schema.table(), checks, guarded, names, open: Open::default(), schema })
+        Ok(Self {
+            table: schema.table(),
+            checks,
+            guarded,
+            names,
+            open: Open::default(),
+            schema,
+        })
     }
 
     /// Finds what costs the whole record, before any of it is appended.
@@ -387,17 +551,31 @@ impl Compiled {
         forbidden: &[usize],
         unknown: u32,
     ) -> Result<(), Rejection> {
-        let reject = |reason, field| Err(Rejection { reason, schema: Some(rule.schema), field });
+        let reject = |reason, field| {
+            Err(Rejection {
+                reason,
+                schema: Some(rule.schema),
+                field,
+            })
+        };
         let is_closed = self.schema.on_violation == OnViolation::Reject;
-        for (index, check) in self.guarded.iter().map(|index| (*index, &self.checks[*index])) {
+        for (index, check) in self
+            .guarded
+            .iter()
+            .map(|index| (*index, &self.checks[*index]))
+        {
             match record.field(rule.fields[index], line) {
                 None if check.field.required => return reject(Reason::MissingField, Some(index)),
-                Some(value) if check.pass(value).is_err() => return reject(Reason::InvalidField, Some(index)),
+                Some(value) if check.pass(value).is_err() => {
+                    return reject(Reason::InvalidField, Some(index));
+                }
                 _ => {}
             }
         }
         match forbidden.first() {
-            Some(index) if is_closed => reject(Reason::ForbiddenKey, Some(self.checks.len() + index)),
+            Some(index) if is_closed => {
+                reject(Reason::ForbiddenKey, Some(self.checks.len() + index))
+            }
             None if is_closed && unknown > 0 => reject(Reason::UnknownKey, None),
             _ => Ok(()),
         }
@@ -407,20 +585,28 @@ impl Compiled {
 impl Open {
     fn table(&mut self, schema: &Schema, place: Place<'_>) -> &mut Table {
         let day = place.time.as_second().div_euclid(86_400);
-        let index = self.days.iter().rposition(|(open, _)| *open == day).unwrap_or_else(|| {
-            self.days.push((day, Table::new(&schema.fields, place, std::mem::take(&mut self.sizes))));
-            self.days.len() - 1
-        });
+        let index = self
+            .days
+            .iter()
+            .rposition(|(open, _)| *open == day)
+            .unwrap_or_else(|| {
+                self.days.push((
+                    day,
+                    Table::new(&schema.fields, place, std::mem::take(&mut self.sizes)),
+                ));
+                self.days.len() - 1
+            });
         &mut self.days[index].1
     }
 }
 
-impl Drift {
+impl Violations {
     fn note_unknown(&mut self, schema: usize, count: u32, names: Vec<String>) {
         *self.unknown.entry(schema).or_default() += u64::from(count);
         for name in names {
             let key = (schema, name.chars().take(128).collect());
-            if self.unknown_names.len() < MAX_UNKNOWN_NAMES || self.unknown_names.contains_key(&key) {
+            if self.unknown_names.len() < MAX_UNKNOWN_NAMES || self.unknown_names.contains_key(&key)
+            {
                 *self.unknown_names.entry(key).or_default() += 1;
             }
         }

@@ -19,7 +19,9 @@ impl Nulls {
         (!self.0.is_empty()).then(|| {
             let mut valid = BooleanBufferBuilder::new(rows);
             valid.append_n(rows, true);
-            self.0.into_iter().for_each(|row| valid.set_bit(row as usize, false));
+            self.0
+                .into_iter()
+                .for_each(|row| valid.set_bit(row as usize, false));
             valid.finish().into()
         })
     }

@@ -23,7 +23,9 @@ pub struct ShortKey;
 impl PseudonymKey {
     /// White space around the secret is dropped, so that an editor's line ending doesn't change the key.
     pub fn new(secret: &[u8]) -> Result<Self, ShortKey> {
-        let secret = Some(secret.trim_ascii()).filter(|secret| secret.len() >= 32).ok_or(ShortKey)?;
+        let secret = Some(secret.trim_ascii())
+            .filter(|secret| secret.len() >= 32)
+            .ok_or(ShortKey)?;
         let mac = Hmac::<Sha256>::new_from_slice(secret).map_err(|_| ShortKey)?;
         // No value is empty, since `""` is stored as it is.
         let id = hex::encode(&mac.clone().finalize().into_bytes()[..4]);
@@ -34,6 +36,10 @@ impl PseudonymKey {
         if value.is_empty() {
             return String::new();
         }
-        format!("p1:{}:{}", self.id, hex::encode(&self.mac.clone().chain_update(value).finalize().into_bytes()[..16]))
+        format!(
+            "p1:{}:{}",
+            self.id,
+            hex::encode(&self.mac.clone().chain_update(value).finalize().into_bytes()[..16])
+        )
     }
 }

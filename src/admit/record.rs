@@ -86,11 +86,20 @@ impl Record {
     pub fn declare(&mut self, path: &KeyPath) -> KeyId {
         path.0.iter().fold(ROOT, |parent, name| {
             self.child(parent, name.as_bytes()).unwrap_or_else(|| {
-                let (id, mut children) = (self.keys.len(), std::mem::take(&mut self.keys[parent].children));
-                self.keys.push(Key { name: name.as_bytes().into(), parent, ..Key::default() });
+                let (id, mut children) = (
+                    self.keys.len(),
+                    std::mem::take(&mut self.keys[parent].children),
+                );
+                self.keys.push(Key {
+                    name: name.as_bytes().into(),
+                    parent,
+                    ..Key::default()
+                });
                 self.found.push(Found::default());
                 self.steps.resize_with(2 * self.keys.len(), Step::default);
-                children.insert_unique(json::hash(name.as_bytes()), id, |id| json::hash(&self.keys[*id].name));
+                children.insert_unique(json::hash(name.as_bytes()), id, |id| {
+                    json::hash(&self.keys[*id].name)
+                });
                 self.keys[parent].children = children;
                 id
             })
@@ -99,7 +108,11 @@ impl Record {
 
     #[inline]
     fn child(&self, parent: KeyId, name: &[u8]) -> Option<KeyId> {
-        self.keys[parent].children.iter_hash(json::hash(name)).copied().find(|id| same(&self.keys[*id].name, name))
+        self.keys[parent]
+            .children
+            .iter_hash(json::hash(name))
+            .copied()
+            .find(|id| same(&self.keys[*id].name, name))
     }
 
     /// Every known key's path, by its ID.
@@ -120,17 +133,27 @@ impl Record {
         self.too_deep = false;
         self.found[ROOT].strangers = 0;
         self.stranger_names.iter_mut().for_each(Vec::clear);
-        self.object(Pass { line, max_depth }, 0, ROOT, 1).is_some_and(|end| Jiter::new(&line[end..]).finish().is_ok())
+        self.object(Pass { line, max_depth }, 0, ROOT, 1)
+            .is_some_and(|end| Jiter::new(&line[end..]).finish().is_ok())
     }
 
     /// Returns where the object that starts at `at` ends.
-    fn object(&mut self, pass: Pass<'_>, mut at: usize, parent: KeyId, depth: usize) -> Option<usize> {
+    fn object(
+        &mut self,
+        pass: Pass<'_>,
+        mut at: usize,
+        parent: KeyId,
+        depth: usize,
+    ) -> Option<usize> {
         self.too_deep |= depth > pass.max_depth;
         let (line, start) = (pass.line, at);
         let mut step = Some(2 * parent);
         loop {
             let guess = step.map(|step| &self.steps[step]).filter(|step| {
-                step.key != ROOT && line[at..].get(..step.text.len()).is_some_and(|text| same(text, &step.text))
+                step.key != ROOT
+                    && line[at..]
+                        .get(..step.text.len())
+                        .is_some_and(|text| same(text, &step.text))
             });
             let key;
             (key, at) = match guess {
@@ -140,10 +163,16 @@ impl Record {
                     (None, end) => return Some(end),
                 },
             };
-            step = key.map(|key| 2 * key + 1).or(step.filter(|step| step % 2 == 1));
+            step = key
+                .map(|key| 2 * key + 1)
+                .or(step.filter(|step| step % 2 == 1));
             let is_repeat = key.is_some_and(|key| !self.open(key));
             let span = match json::end_of_plain(line, at) {
-                Some(end) => Span { kind: Type::Plain, start: at as u32, end: end as u32 },
+                Some(end) => Span {
+                    kind: Type::Plain,
+                    start: at as u32,
+                    end: end as u32,
+                },
                 None => self.value(pass, at, key, depth)?,
             };
             match key {
@@ -156,23 +185,40 @@ impl Record {
     }
 
     #[inline]
-    fn value(&mut self, pass: Pass<'_>, at: usize, key: Option<KeyId>, depth: usize) -> Option<Span> {
+    fn value(
+        &mut self,
+        pass: Pass<'_>,
+        at: usize,
+        key: Option<KeyId>,
+        depth: usize,
+    ) -> Option<Span> {
         let mut parser = Jiter::new(&pass.line[at..]);
         let peek = parser.peek().ok()?;
         let start = at + parser.current_index();
-        if let Some(key) = key.filter(|key| peek == Peek::Object && !self.keys[*key].children.is_empty()) {
+        if let Some(key) =
+            key.filter(|key| peek == Peek::Object && !self.keys[*key].children.is_empty())
+        {
             return Some(Span {
                 kind: Type::Object,
                 start: start as u32,
                 end: self.object(pass, start, key, depth + 1)? as u32,
             });
         }
-        let (kind, end) = (json::skip(&mut parser, peek).ok()?, at + parser.current_index());
+        let (kind, end) = (
+            json::skip(&mut parser, peek).ok()?,
+            at + parser.current_index(),
+        );
         let (text, room) = (&pass.line[start..end], pass.max_depth.saturating_sub(depth));
-        if matches!(kind, Type::Array | Type::Object) && memchr::memchr2_iter(b'[', b'{', text).nth(room).is_some() {
+        if matches!(kind, Type::Array | Type::Object)
+            && memchr::memchr2_iter(b'[', b'{', text).nth(room).is_some()
+        {
             self.too_deep |= json::outline(text, |_| {}) > room;
         }
-        Some(Span { kind, start: start as u32, end: end as u32 })
+        Some(Span {
+            kind,
+            start: start as u32,
+            end: end as u32,
+        })
     }
 
     /// Parses up to an object's next value, and remembers the way there as `step`. Returns the key, or `None` at the
@@ -192,13 +238,21 @@ impl Record {
         let (written, end) = match plain {
             Some(end) => (&line[at + 2..end - 1], end + 1),
             None => {
-                let length =
-                    if is_first { parser.next_object_bytes() } else { parser.next_key_bytes() }.ok()?.map(<[u8]>::len);
-                let Some(length) = length else { return Some((None, at + parser.current_index())) };
-                let written = &line[at + 1 + line[at..].iter().position(|byte| *byte == b'"')?..][..length];
-                decoded = written
-                    .contains(&b'\\')
-                    .then(|| json::unescape(&[b"\"", written, b"\""].concat()).unwrap_or(vec![0xff]));
+                let length = if is_first {
+                    parser.next_object_bytes()
+                } else {
+                    parser.next_key_bytes()
+                }
+                .ok()?
+                .map(<[u8]>::len);
+                let Some(length) = length else {
+                    return Some((None, at + parser.current_index()));
+                };
+                let written =
+                    &line[at + 1 + line[at..].iter().position(|byte| *byte == b'"')?..][..length];
+                decoded = written.contains(&b'\\').then(|| {
+                    json::unescape(&[b"\"", written, b"\""].concat()).unwrap_or(vec![0xff])
+                });
                 (written, at + parser.current_index())
             }
         };
@@ -212,8 +266,10 @@ impl Record {
         }
         let end = end + line[end..].iter().take_while(|byte| **byte == b' ').count();
         // Where the order never repeats, learning it on every line would be a waste.
-        let is_worth_learning =
-            |step: &usize| end - at <= LONGEST_STEP && (self.line.is_multiple_of(8) || self.steps[*step].key == ROOT);
+        let is_worth_learning = |step: &usize| {
+            end - at <= LONGEST_STEP
+                && (self.line.is_multiple_of(8) || self.steps[*step].key == ROOT)
+        };
         if let Some((key, step)) = key.zip(step.filter(is_worth_learning)) {
             let step = &mut self.steps[step];
             step.key = key;
@@ -243,7 +299,11 @@ impl Record {
 
     /// Every value that the key has, for judgements that must not depend on the order of a repeated key.
     pub fn all<'a>(&self, id: KeyId, line: &'a [u8]) -> impl Iterator<Item = Json<'a>> {
-        let later = self.repeats.iter().filter(move |(key, _)| *key == id).map(|(_, span)| span.of(line));
+        let later = self
+            .repeats
+            .iter()
+            .filter(move |(key, _)| *key == id)
+            .map(|(_, span)| span.of(line));
         self.get(id, line).into_iter().chain(later)
     }
 
@@ -261,13 +321,17 @@ impl Record {
     pub fn field<'a>(&self, id: KeyId, line: &'a [u8]) -> Option<Json<'a>> {
         match self.get(id, line) {
             Some(value) => (value.kind != Type::Null).then_some(value),
-            None => self.is_blocked(id).then_some(Json { kind: Type::Object, raw: b"{}" }),
+            None => self.is_blocked(id).then_some(Json {
+                kind: Type::Object,
+                raw: b"{}",
+            }),
         }
     }
 
     fn is_blocked(&self, id: KeyId) -> bool {
-        let parents =
-            std::iter::successors(Some(id), |id| Some(self.keys[*id].parent).filter(|parent| *parent != ROOT));
+        let parents = std::iter::successors(Some(id), |id| {
+            Some(self.keys[*id].parent).filter(|parent| *parent != ROOT)
+        });
         parents
             .map(|id| &self.found[id])
             .find(|key| key.line == self.line)
@@ -278,6 +342,9 @@ impl Record {
 impl Span {
     #[inline]
     fn of(self, line: &[u8]) -> Json<'_> {
-        Json { kind: self.kind, raw: &line[self.start as usize..self.end as usize] }
+        Json {
+            kind: self.kind,
+            raw: &line[self.start as usize..self.end as usize],
+        }
     }
 }

@@ -44,7 +44,11 @@ impl Strings {
             offsets: vec![0, 0],
             known: Some(HashTable::new()),
             repeats,
-            last: Known { key: 0, start: 0, end: 0 },
+            last: Known {
+                key: 0,
+                start: 0,
+                end: 0,
+            },
         }
     }
 
@@ -61,7 +65,11 @@ impl Strings {
 
     /// Appends `text` if it is empty or the column already holds it, or else if `check` passes it.
     #[inline(always)]
-    pub fn push_if(&mut self, text: &[u8], check: impl FnOnce() -> Result<(), Fault>) -> Result<(), Fault> {
+    pub fn push_if(
+        &mut self,
+        text: &[u8],
+        check: impl FnOnce() -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         if text.is_empty() {
             self.keys.push(0);
             return Ok(());
@@ -74,7 +82,11 @@ impl Strings {
     }
 
     #[inline]
-    fn find_or_add(&mut self, text: &[u8], check: impl FnOnce() -> Result<(), Fault>) -> Result<Known, Fault> {
+    fn find_or_add(
+        &mut self,
+        text: &[u8],
+        check: impl FnOnce() -> Result<(), Fault>,
+    ) -> Result<Known, Fault> {
         let bytes = &mut self.bytes;
         let mut hash = 0;
         if let Some(known) = &self.known {
@@ -105,14 +117,20 @@ impl Strings {
 
     /// For text that needs no check: the agent's own, the policy's, or one that has passed.
     pub fn push(&mut self, text: &str) {
-        self.push_if(text.as_bytes(), || Ok(())).expect("nothing is checked");
+        self.push_if(text.as_bytes(), || Ok(()))
+            .expect("nothing is checked");
     }
 
     /// As [`Self::push`], `count` times.
     pub fn push_run(&mut self, text: Option<&str>, count: usize) {
-        let Some(text) = text else { return (0..count).for_each(|_| self.push_null()) };
+        let Some(text) = text else {
+            return (0..count).for_each(|_| self.push_null());
+        };
         self.push(text);
-        self.keys.extend(std::iter::repeat_n(self.keys[self.keys.len() - 1], count - 1));
+        self.keys.extend(std::iter::repeat_n(
+            self.keys[self.keys.len() - 1],
+            count - 1,
+        ));
     }
 
     #[inline]
@@ -133,9 +151,16 @@ impl Strings {
     }
 
     pub fn finish(self) -> ArrayRef {
-        let values = StringArray::new(OffsetBuffer::new(self.offsets.into()), self.bytes.into(), None);
+        let values = StringArray::new(
+            OffsetBuffer::new(self.offsets.into()),
+            self.bytes.into(),
+            None,
+        );
         let nulls = self.nulls.finish(self.keys.len());
-        Arc::new(DictionaryArray::new(Int32Array::new(self.keys.into(), nulls), Arc::new(values)))
+        Arc::new(DictionaryArray::new(
+            Int32Array::new(self.keys.into(), nulls),
+            Arc::new(values),
+        ))
     }
 }
 

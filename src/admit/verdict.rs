@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum LineVerdict {
     Noise,
     /// `schema` is a place among the policy's schemas. A clean row has nothing withheld and no unknown key.
     Admitted {
@@ -46,7 +46,9 @@ pub enum Reason {
 impl Reason {
     pub fn explanation(self) -> &'static str {
         match self {
-            Self::UnknownSchema => "it has a marker, but no schema of that name is admitted from this source",
+            Self::UnknownSchema => {
+                "it has a marker, but no schema of that name is admitted from this source"
+            }
             Self::Mismatch => "its marker names the schema, but another `match` key differs",
             Self::Malformed => "it is not one valid JSON object",
             Self::RepeatedKey => "a declared key appears twice",

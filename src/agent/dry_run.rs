@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{AgentError, Mandate};
+use super::{AgentConfig, AgentError};
 use crate::clock::{Clock, SystemClock};
 use crate::provenance::Tally;
 use crate::tail::{Discovery, Progress, Reader, Tail};
@@ -31,17 +31,27 @@ pub struct Drifted {
     pub count: u64,
 }
 
-pub fn dry_run(mandate: &Mandate, shows_unknown_keys: bool) -> Result<Preview, AgentError> {
+pub fn dry_run(config: &AgentConfig, shows_unknown_keys: bool) -> Result<Preview, AgentError> {
     super::run::raise_open_files();
-    let (mut admitter, bindings, now) = (mandate.admitter()?, mandate.bindings(), SystemClock.now());
+    let (mut admitter, bindings, now) = (config.admitter()?, config.bindings(), SystemClock.now());
     if shows_unknown_keys {
         admitter.reveal_unknown_keys();
     }
-    let (mut readers, mut discovery) = ([Reader::new(admitter)], Discovery::new(bindings.clone(), false));
-    let mut tail = Tail::new(bindings, None, Vec::new(), &mandate.settings).expect("there is no position to parse");
-    discovery.survey().into_iter().for_each(|sighting| tail.see(sighting, &mut readers[0], now));
+    let (mut readers, mut discovery) = (
+        [Reader::new(admitter)],
+        Discovery::new(bindings.clone(), false),
+    );
+    let mut tail = Tail::new(bindings, None, Vec::new(), &config.settings)
+        .expect("there is no position to parse");
+    discovery
+        .survey()
+        .into_iter()
+        .for_each(|sighting| tail.see(sighting, &mut readers[0], now));
     if let Some((path, error)) = discovery.faults.first_key_value() {
-        return Err(AgentError::Setup(format!("cannot read {}: {error}", path.display())));
+        return Err(AgentError::Setup(format!(
+            "cannot read {}: {error}",
+            path.display()
+        )));
     }
     let mut preview = Preview::default();
     tail.drain();
@@ -51,7 +61,11 @@ pub fn dry_run(mandate: &Mandate, shows_unknown_keys: bool) -> Result<Preview, A
             preview
                 .first_rows
                 .entry(batch.table().to_owned())
-                .or_insert_with(|| crate::rows::to_json(&batch.rows().slice(0, 1)).remove(0).into());
+                .or_insert_with(|| {
+                    crate::display::to_json(&batch.rows().slice(0, 1))
+                        .remove(0)
+                        .into()
+                });
         }
     }
     preview.sources = tail.end_period();
@@ -65,11 +79,21 @@ pub fn dry_run(mandate: &Mandate, shows_unknown_keys: bool) -> Result<Preview, A
     };
     let name = |schema| Some(admitter.schema(schema).name.as_str());
     for ((schema, field, fault), count) in drift.withheld {
-        preview.withheld.push(drifted(name(schema), Some(admitter.name(schema, field)), fault.explanation(), count));
+        preview.withheld.push(drifted(
+            name(schema),
+            Some(admitter.name(schema, field)),
+            fault.explanation(),
+            count,
+        ));
     }
     for (rejection, count) in drift.rejected {
         let (schema, field) = admitter.names_in(rejection);
-        preview.rejected.push(drifted(schema, field, rejection.reason.explanation(), count));
+        preview.rejected.push(drifted(
+            schema,
+            field,
+            rejection.reason.explanation(),
+            count,
+        ));
     }
     let why = "the schema does not declare it";
     preview.unknown_keys = match shows_unknown_keys {
@@ -78,7 +102,11 @@ pub fn dry_run(mandate: &Mandate, shows_unknown_keys: bool) -> Result<Preview, A
             .iter()
             .map(|((schema, key), count)| drifted(name(*schema), Some(key), why, *count))
             .collect(),
-        false => drift.unknown.iter().map(|(schema, count)| drifted(name(*schema), None, why, *count)).collect(),
+        false => drift
+            .unknown
+            .iter()
+            .map(|(schema, count)| drifted(name(*schema), None, why, *count))
+            .collect(),
     };
     Ok(preview)
 }

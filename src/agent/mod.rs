@@ -15,16 +15,16 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 
 use self::drift::DriftLog;
-use crate::admit::{Admitter, Batch, NeedsPseudonymKey, PseudonymKey};
-use crate::archive::keys::KeyError;
-use crate::archive::manifest::{Kind, Pause, PauseCause, Report};
+use crate::admit::{AdmittedRows, Admitter, NeedsPseudonymKey, PseudonymKey};
 use crate::clock::{Now, after};
+use crate::format::keys::KeyError;
+use crate::format::manifest::{ManifestKind, Pause, PauseCause, Report};
 use crate::metrics::Metrics;
 use crate::policy::{Approved, Settings};
 use crate::provenance::{GapReason, Origin, Position};
-use crate::spool::{LastGood, Limit, Period, Spool, SpoolError};
+use crate::spool::{LastGood, MaxObjectBytes, OpenReport, Spool, SpoolError};
 use crate::store::StoreError;
-use crate::tail::{Bindings, PodFolders, Progress, Reader, Sighting, Tail, WatcherDied};
+use crate::tail::{Bindings, DiscoveryEvent, PodFolders, Progress, Reader, Tail, WatcherDied};
 
 /// Rows are committed this long after the last commit at the latest, unless a backlog is being read.
 pub const TICK: Duration = Duration::from_millis(250);
@@ -60,19 +60,25 @@ pub enum AgentError {
 
 /// What an agent enforces, and how it runs.
 #[derive(Clone, PartialEq)]
-pub struct Mandate {
+pub struct AgentConfig {
     pub approved: Approved,
     pub settings: Settings,
     pub pseudonyms: Option<PseudonymKey>,
 }
 
-impl Mandate {
+impl AgentConfig {
     pub fn admitter(&self) -> Result<Admitter, NeedsPseudonymKey> {
-        Admitter::new(&self.approved.policy, &self.settings, self.pseudonyms.as_ref())
+        Admitter::new(
+            &self.approved.policy,
+            &self.settings,
+            self.pseudonyms.as_ref(),
+        )
     }
 
     fn readers(&self) -> Result<Vec<Reader>, NeedsPseudonymKey> {
-        (0..self.settings.threads).map(|_| self.admitter().map(Reader::new)).collect()
+        (0..self.settings.threads)
+            .map(|_| self.admitter().map(Reader::new))
+            .collect()
     }
 
     pub fn bindings(&self) -> Arc<Bindings> {
@@ -84,7 +90,7 @@ impl Mandate {
     }
 
     /// An empty report. The uploader fills in the writer.
-    pub fn report(&self, kind: Kind, now: Timestamp) -> Report {
+    pub fn report(&self, kind: ManifestKind, now: Timestamp) -> Report {
         Report {
             kind,
             writer: String::new(),
@@ -104,15 +110,15 @@ impl Mandate {
 }
 
 pub struct Agent {
-    mandate: Mandate,
+    config: AgentConfig,
     bindings: Arc<Bindings>,
     tail: Tail,
     readers: Vec<Reader>,
     spool: Arc<Spool>,
-    limit: Limit,
+    limit: MaxObjectBytes,
     metrics: Arc<Metrics>,
     drift: DriftLog,
-    period: Period,
+    period: OpenReport,
     /// Only between two steps of a backlog.
     sealing: Option<Seal>,
     /// Sources were found or lost since the last commit, which a restart must know to tell what it missed.
@@ -127,36 +133,68 @@ pub struct Agent {
 
 /// A period that has ended, and is not yet durable.
 struct Seal {
-    kind: Option<Kind>,
+    kind: Option<ManifestKind>,
     report: Report,
-    batches: Vec<Batch>,
+    batches: Vec<AdmittedRows>,
     positions: Vec<Position>,
-    next: Period,
+    next: OpenReport,
 }
 
 impl Seal {
-    fn commit(self, spool: &Spool, limit: Limit) -> Result<(), SpoolError> {
+    fn commit(self, spool: &Spool, limit: MaxObjectBytes) -> Result<(), SpoolError> {
         spool.commit(|change| {
             change.set_positions(&self.positions)?;
             change.set_period(&self.next)?;
-            let kind = |objects| self.kind.unwrap_or(if objects > 0 { Kind::Data } else { Kind::Heartbeat });
-            change.seal(self.batches, limit, |objects| Report { kind: kind(objects), ..self.report })
+            let kind = |objects| {
+                self.kind.unwrap_or(if objects > 0 {
+                    ManifestKind::Data
+                } else {
+                    ManifestKind::Heartbeat
+                })
+            };
+            change.seal(self.batches, limit, |objects| Report {
+                kind: kind(objects),
+                ..self.report
+            })
         })
     }
 }
 
 /// Seals what a crash left, under the policy that admitted it. Returns what the last run followed.
-fn recover(spool: &Spool, settings: &Settings, limit: Limit) -> Result<Option<Arc<Bindings>>, SpoolError> {
-    let Some(Period { report, is_closed, pod_folders }) = spool.period()? else { return Ok(None) };
+fn recover(
+    spool: &Spool,
+    settings: &Settings,
+    limit: MaxObjectBytes,
+) -> Result<Option<Arc<Bindings>>, SpoolError> {
+    let Some(OpenReport {
+        report,
+        is_closed,
+        pod_folders,
+    }) = spool.period()?
+    else {
+        return Ok(None);
+    };
     let earlier = Arc::new(Bindings::new(&spool.policy(report.policy)?, settings));
     if !is_closed {
         let mut positions = spool.positions()?;
-        let sources = positions.iter_mut().map(|position: &mut Position| position.tally.next_period());
-        let sources = sources.filter(|tally| tally.open || !tally.is_blank()).collect();
+        let sources = positions
+            .iter_mut()
+            .map(|position: &mut Position| position.tally.next_period());
+        let sources = sources
+            .filter(|tally| tally.open || !tally.is_blank())
+            .collect();
         spool.commit(|change| {
             change.set_positions(&positions)?;
-            change.set_period(&Period { report: report.clone(), is_closed: true, pod_folders })?;
-            change.seal(Vec::new(), limit, |_| Report { kind: Kind::Data, sources, ..report })
+            change.set_period(&OpenReport {
+                report: report.clone(),
+                is_closed: true,
+                pod_folders,
+            })?;
+            change.seal(Vec::new(), limit, |_| Report {
+                kind: ManifestKind::Data,
+                sources,
+                ..report
+            })
         })?;
     }
     Ok(Some(earlier))
@@ -165,19 +203,28 @@ fn recover(spool: &Spool, settings: &Settings, limit: Limit) -> Result<Option<Ar
 impl Agent {
     /// Discovery must be given [`Self::bindings`]. Its first survey goes to [`Self::see`] before [`Self::start`].
     pub fn new(
-        mandate: Mandate,
+        config: AgentConfig,
         spool: Arc<Spool>,
-        limit: Limit,
+        limit: MaxObjectBytes,
         metrics: Arc<Metrics>,
         now: Now,
     ) -> Result<Self, AgentError> {
-        let (readers, bindings) = (mandate.readers()?, mandate.bindings());
-        let earlier = recover(&spool, &mandate.settings, limit)?;
-        let tail = Tail::new(bindings.clone(), earlier, spool.positions()?, &mandate.settings);
+        let (readers, bindings) = (config.readers()?, config.bindings());
+        let earlier = recover(&spool, &config.settings, limit)?;
+        let tail = Tail::new(
+            bindings.clone(),
+            earlier,
+            spool.positions()?,
+            &config.settings,
+        );
         let pod_folders = spool.period()?.and_then(|period| period.pod_folders);
         Ok(Self {
             tail: tail.map_err(|_| SpoolError::Damaged)?,
-            period: Period { report: mandate.report(Kind::Start, now.wall), is_closed: false, pod_folders },
+            period: OpenReport {
+                report: config.report(ManifestKind::Start, now.wall),
+                is_closed: false,
+                pod_folders,
+            },
             drift: DriftLog::default(),
             sealing: None,
             has_news: false,
@@ -186,7 +233,7 @@ impl Agent {
             committed_at: now.steady,
             measured_at: now.steady,
             sealed_at: now.steady,
-            mandate,
+            config,
             bindings,
             readers,
             spool,
@@ -201,32 +248,43 @@ impl Agent {
 
     pub fn start(&mut self, state_was_damaged: bool, now: Now) -> Result<(), SpoolError> {
         if state_was_damaged {
-            self.tail.gap(&Origin::Node, GapReason::StateDamaged, &mut self.readers[0], now);
+            self.tail.gap(
+                &Origin::Node,
+                GapReason::StateDamaged,
+                &mut self.readers[0],
+                now,
+            );
         }
         if let (Some(root), Some(earlier)) = (self.bindings.pod_root(), &self.period.pod_folders) {
             // A root that can't be read is reported as that.
             self.period.report.missed_a_pod = earlier.has_unexplained_change(root).unwrap_or(false);
         }
-        self.commit_mandate()?;
-        self.seal(Some(Kind::Start), now)
+        self.commit_config()?;
+        self.seal(Some(ManifestKind::Start), now)
     }
 
-    fn commit_mandate(&self) -> Result<(), SpoolError> {
-        let Mandate { approved, settings, .. } = &self.mandate;
+    fn commit_config(&self) -> Result<(), SpoolError> {
+        let AgentConfig {
+            approved, settings, ..
+        } = &self.config;
         let policy = self.period.report.policy;
         self.spool.commit(|change| {
             change.add_policy(&approved.policy)?;
-            change.set_last_good(&LastGood { policy, approval: approved.approval.clone(), settings: settings.clone() })
+            change.set_last_good(&LastGood {
+                policy,
+                approval: approved.approval.clone(),
+                settings: settings.clone(),
+            })
         })
     }
 
-    pub fn mandate(&self) -> &Mandate {
-        &self.mandate
+    pub fn config(&self) -> &AgentConfig {
+        &self.config
     }
 
-    pub fn see(&mut self, sightings: Vec<Sighting>, now: Now) {
+    pub fn see(&mut self, sightings: Vec<DiscoveryEvent>, now: Now) {
         for sighting in sightings {
-            self.has_news |= !matches!(sighting, Sighting::Surveyed(_));
+            self.has_news |= !matches!(sighting, DiscoveryEvent::Surveyed(_));
             self.tail.see(sighting, &mut self.readers[0], now);
         }
     }
@@ -242,23 +300,26 @@ impl Agent {
         if outbox == 0 {
             return false;
         }
-        let settings = &self.mandate.settings;
+        let settings = &self.config.settings;
         let needed = 2 * settings.flush_size as u64 + BOOKKEEPING_BYTES;
-        outbox + self.spool.unsealed_bytes() >= settings.spool_size || self.spool.free_bytes() < needed
+        outbox + self.spool.unsealed_bytes() >= settings.spool_size
+            || self.spool.free_bytes() < needed
     }
 
     /// How much is sealed at once. It must fit the spool and its disk.
     fn flush_size(&self) -> usize {
-        let settings = &self.mandate.settings;
+        let settings = &self.config.settings;
         let fits_disk = (self.spool.free_bytes() / 4).max(64 << 10);
-        (settings.flush_size as u64).min(settings.spool_size).min(fits_disk) as usize
+        (settings.flush_size as u64)
+            .min(settings.spool_size)
+            .min(fits_disk) as usize
     }
 
     /// How long after the last seal the next one is due.
     fn seal_interval(&self, has_rows: bool) -> Duration {
-        let flush_interval = self.mandate.settings.flush_interval;
+        let flush_interval = self.config.settings.flush_interval;
         if !has_rows {
-            self.mandate.heartbeat()
+            self.config.heartbeat()
         } else if self.has_ending {
             flush_interval.min(SEAL_AFTER_ENDING)
         } else {
@@ -271,7 +332,14 @@ impl Agent {
         let is_paused = self.is_paused();
         let is_stalled = now.steady.duration_since(self.last_step.steady) > STALL;
         if is_paused || is_stalled {
-            self.note_pause(if is_paused { PauseCause::SpoolFull } else { PauseCause::Stalled }, now);
+            self.note_pause(
+                if is_paused {
+                    PauseCause::SpoolFull
+                } else {
+                    PauseCause::Stalled
+                },
+                now,
+            );
         }
         self.last_step = now;
         let flush_size = self.flush_size();
@@ -279,16 +347,31 @@ impl Agent {
         if is_paused {
             self.finish_seal()
         } else {
-            self.read(if self.sealing.is_some() { flush_size } else { room }, now)
+            self.read(
+                if self.sealing.is_some() {
+                    flush_size
+                } else {
+                    room
+                },
+                now,
+            )
         }?;
         let room = flush_size.saturating_sub(self.spool.unsealed_bytes() as usize);
-        let progress = if is_paused { Progress::Waiting } else { self.tail.progress() };
+        let progress = if is_paused {
+            Progress::Waiting
+        } else {
+            self.tail.progress()
+        };
         if now.steady >= self.measured_at + Duration::from_secs(1)
             && (progress != Progress::CaughtUp || self.metrics.is_behind())
         {
             self.measure(now);
         }
-        let pending = self.readers.iter().map(|reader| reader.admitter.pending_bytes()).fold(0, usize::saturating_add);
+        let pending = self
+            .readers
+            .iter()
+            .map(|reader| reader.admitter.pending_bytes())
+            .fold(0, usize::saturating_add);
         let has_rows = pending > 0 || self.spool.unsealed_bytes() > 0;
         if !is_paused && self.tail.take_endings() && has_rows {
             self.has_ending = true;
@@ -298,15 +381,20 @@ impl Agent {
         let is_due = now.steady >= self.sealed_at + interval && (has_rows || !is_paused);
         let since_commit = now.steady.duration_since(self.committed_at);
         // On a backlog, rows are better sealed straight from memory, unless they are few and slow to come.
-        let is_urgent = progress != Progress::Behind && !self.tail.is_draining() && (pending > 0 || self.has_news);
+        let is_urgent = progress != Progress::Behind
+            && !self.tail.is_draining()
+            && (pending > 0 || self.has_news);
         let is_light = pending < flush_size / 8;
         if is_due || (has_rows && pending >= room) {
             self.sealing = Some(self.end_period(None, now));
-            (progress != Progress::Behind).then(|| self.finish_seal()).transpose()?;
+            (progress != Progress::Behind)
+                .then(|| self.finish_seal())
+                .transpose()?;
         } else if is_urgent || (is_light && since_commit >= IDLE_COMMIT && self.tail.is_dirty()) {
             self.commit(now)?;
         }
-        self.metrics.note_step(&self.spool, self.mandate.settings.spool_size, is_paused);
+        self.metrics
+            .note_step(&self.spool, self.config.settings.spool_size, is_paused);
         Ok(progress)
     }
 
@@ -317,14 +405,19 @@ impl Agent {
             self.finish_seal()?;
         }
         std::thread::scope(|scope| {
-            let sealing = self.sealing.take().map(|seal| scope.spawn(|| seal.commit(&self.spool, self.limit)));
+            let sealing = self
+                .sealing
+                .take()
+                .map(|seal| scope.spawn(|| seal.commit(&self.spool, self.limit)));
             self.metrics.read_bytes.inc_by(self.tail.read(
                 &mut self.readers,
                 threads - usize::from(sealing.is_some()),
                 room,
                 now,
             ));
-            sealing.map_or(Ok(()), |thread| thread.join().expect("sealing does not panic"))
+            sealing.map_or(Ok(()), |thread| {
+                thread.join().expect("sealing does not panic")
+            })
         })
     }
 
@@ -338,20 +431,30 @@ impl Agent {
         let from = self.last_step.wall;
         match self.period.report.pauses.last_mut() {
             Some(last) if last.cause == cause && last.to == from => last.to = now.wall,
-            _ => self.period.report.pauses.push(Pause { cause, from, to: now.wall }),
+            _ => self.period.report.pauses.push(Pause {
+                cause,
+                from,
+                to: now.wall,
+            }),
         }
     }
 
     fn measure(&mut self, now: Now) {
-        let backlog = self.tail.measure(self.mandate.settings.max_deleted, &mut self.readers[0], now);
+        let backlog =
+            self.tail
+                .measure(self.config.settings.max_deleted, &mut self.readers[0], now);
         self.metrics.note_backlog(&backlog, now.wall);
         self.measured_at = now.steady;
     }
 
-    fn take_rows(&mut self, now: Now) -> Vec<Batch> {
-        (self.committed_at, self.has_news, self.period.report.sealed) = (now.steady, false, now.wall);
+    fn take_rows(&mut self, now: Now) -> Vec<AdmittedRows> {
+        (self.committed_at, self.has_news, self.period.report.sealed) =
+            (now.steady, false, now.wall);
         let known_folders = self.period.pod_folders.take();
-        self.period.pod_folders = self.bindings.pod_root().and_then(|root| PodFolders::read(root, known_folders).ok());
+        self.period.pod_folders = self
+            .bindings
+            .pod_root()
+            .and_then(|root| PodFolders::read(root, known_folders).ok());
 
         let mut batches = Vec::new();
         for Reader { admitter, .. } in &mut self.readers {
@@ -371,52 +474,72 @@ impl Agent {
         })
     }
 
-    fn seal(&mut self, kind: Option<Kind>, now: Now) -> Result<(), SpoolError> {
+    fn seal(&mut self, kind: Option<ManifestKind>, now: Now) -> Result<(), SpoolError> {
         self.finish_seal()?;
         self.end_period(kind, now).commit(&self.spool, self.limit)
     }
 
     fn finish_seal(&mut self) -> Result<(), SpoolError> {
-        self.sealing.take().map_or(Ok(()), |seal| seal.commit(&self.spool, self.limit))
+        self.sealing
+            .take()
+            .map_or(Ok(()), |seal| seal.commit(&self.spool, self.limit))
     }
 
-    /// Ends the period with a parcel of the given kind, or else data or a heartbeat.
-    fn end_period(&mut self, kind: Option<Kind>, now: Now) -> Seal {
+    /// Ends the period with a sealed batch of the given kind, or else data or a heartbeat.
+    fn end_period(&mut self, kind: Option<ManifestKind>, now: Now) -> Seal {
         self.measure(now);
         let batches = self.take_rows(now);
-        self.readers.iter_mut().for_each(|reader| reader.admitter.end_period());
+        self.readers
+            .iter_mut()
+            .for_each(|reader| reader.admitter.end_period());
         let (sources, positions) = (self.tail.end_period(), self.tail.positions());
         self.tail.forget();
-        let is_closed = kind == Some(Kind::Stop);
-        let heartbeat = SignedDuration::try_from(self.mandate.heartbeat()).unwrap_or_default();
+        let is_closed = kind == Some(ManifestKind::Stop);
+        let heartbeat = SignedDuration::try_from(self.config.heartbeat()).unwrap_or_default();
         let next_due = (!is_closed).then(|| after(now.wall, heartbeat));
         let next = Report {
-            kind: Kind::Data,
+            kind: ManifestKind::Data,
             since: now.wall,
             pauses: Vec::new(),
             missed_a_pod: false,
             ..self.period.report.clone()
         };
-        let next = Period { report: next, is_closed, pod_folders: self.period.pod_folders.clone() };
+        let next = OpenReport {
+            report: next,
+            is_closed,
+            pod_folders: self.period.pod_folders.clone(),
+        };
         let ended = std::mem::replace(&mut self.period, next).report;
         self.sealed_at = now.steady;
         self.has_ending = false;
-        Seal { kind, report: Report { sources, next_due, ..ended }, batches, positions, next: self.period.clone() }
+        Seal {
+            kind,
+            report: Report {
+                sources,
+                next_due,
+                ..ended
+            },
+            batches,
+            positions,
+            next: self.period.clone(),
+        }
     }
 
     /// Seals what the old policy admitted, and goes on under the new. Discovery must be given the new bindings.
-    pub fn change(&mut self, mandate: Mandate, now: Now) -> Result<(), AgentError> {
-        let readers = mandate.readers()?;
+    pub fn change(&mut self, config: AgentConfig, now: Now) -> Result<(), AgentError> {
+        let readers = config.readers()?;
         self.seal(None, now)?;
-        (self.bindings, self.readers, self.drift) = (mandate.bindings(), readers, DriftLog::default());
-        (self.period.report, self.mandate) = (mandate.report(Kind::Data, now.wall), mandate);
-        self.tail.rebind(self.bindings.clone(), &self.mandate.settings);
-        Ok(self.commit_mandate()?)
+        (self.bindings, self.readers, self.drift) =
+            (config.bindings(), readers, DriftLog::default());
+        (self.period.report, self.config) = (config.report(ManifestKind::Data, now.wall), config);
+        self.tail
+            .rebind(self.bindings.clone(), &self.config.settings);
+        Ok(self.commit_config()?)
     }
 
     /// The stop names no objects, so that it confirms every one before it.
     pub fn stop(mut self, now: Now) -> Result<(), SpoolError> {
         self.seal(None, now)?;
-        self.seal(Some(Kind::Stop), now)
+        self.seal(Some(ManifestKind::Stop), now)
     }
 }

@@ -4,14 +4,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::Mandate;
+use super::AgentConfig;
 use crate::metrics::Metrics;
 use crate::policy::Settings;
 
 const CHECK_EVERY: Duration = Duration::from_secs(4);
 
-/// A mandate, and every file that it was read from.
-pub type Loaded = (Mandate, Vec<PathBuf>);
+/// A configuration, and every file that it was read from.
+pub type Loaded = (AgentConfig, Vec<PathBuf>);
 pub type Load = Box<dyn Fn() -> Result<Loaded, String>>;
 
 pub struct Reload {
@@ -24,13 +24,21 @@ pub struct Reload {
 }
 
 fn stamps(paths: &[PathBuf]) -> Vec<Option<(u64, i64, i64)>> {
-    let stamp = |path: &PathBuf| path.metadata().ok().map(|about| (about.ino(), about.ctime(), about.ctime_nsec()));
+    let stamp = |path: &PathBuf| {
+        path.metadata()
+            .ok()
+            .map(|about| (about.ino(), about.ctime(), about.ctime_nsec()))
+    };
     paths.iter().map(stamp).collect()
 }
 
 /// Puts back the settings that a process takes only at its start, and names those that had changed.
 fn keep_starting_settings(new: &mut Settings, running: &Settings) -> Vec<&'static str> {
-    fn keep<T: Clone + PartialEq>(name: &'static str, new: &mut T, running: &T) -> Option<&'static str> {
+    fn keep<T: Clone + PartialEq>(
+        name: &'static str,
+        new: &mut T,
+        running: &T,
+    ) -> Option<&'static str> {
         (std::mem::replace(new, running.clone()) != *running).then_some(name)
     }
     let changed = [
@@ -46,19 +54,28 @@ fn keep_starting_settings(new: &mut Settings, running: &Settings) -> Vec<&'stati
 impl Reload {
     pub fn new(load: Load, inputs: Vec<PathBuf>) -> Self {
         // No stamps yet, so that a change since the first load is not missed.
-        Self { load, stamps: Vec::new(), inputs, checked_at: Instant::now(), is_refused: false }
+        Self {
+            load,
+            stamps: Vec::new(),
+            inputs,
+            checked_at: Instant::now(),
+            is_refused: false,
+        }
     }
 
     /// Says that the files on disk can't be used.
     pub fn refuse(&mut self, error: &str, metrics: &Metrics) {
-        tracing::error!(error, "refused the changed policy; the last good one stays in force");
+        tracing::error!(
+            error,
+            "refused the changed policy; the last good one stays in force"
+        );
         metrics.policy_refused.set(1);
         self.is_refused = true;
     }
 
-    /// The mandate to go on under, if it differs from `current`. Whatever can't be applied is logged, and raises a
+    /// The configuration to go on under, if it differs from `current`. Whatever can't be applied is logged, and raises a
     /// metric.
-    pub fn check(&mut self, current: &Mandate, metrics: &Metrics) -> Option<Mandate> {
+    pub fn check(&mut self, current: &AgentConfig, metrics: &Metrics) -> Option<AgentConfig> {
         if self.checked_at.elapsed() < CHECK_EVERY {
             return None;
         }
@@ -69,7 +86,7 @@ impl Reload {
             return None;
         }
 
-        let (mut mandate, inputs) = match (self.load)() {
+        let (mut config, inputs) = match (self.load)() {
             Ok(loaded) => loaded,
             Err(error) => {
                 if has_changed {
@@ -82,7 +99,7 @@ impl Reload {
         self.is_refused = false;
         metrics.policy_refused.set(0);
 
-        let waiting = keep_starting_settings(&mut mandate.settings, &current.settings);
+        let waiting = keep_starting_settings(&mut config.settings, &current.settings);
         metrics.restart_needed.set((!waiting.is_empty()).into());
         if !waiting.is_empty() {
             tracing::error!(
@@ -90,10 +107,10 @@ impl Reload {
                 "these changed settings are not in force; restart to apply them"
             );
         }
-        if mandate == *current {
+        if config == *current {
             return None;
         }
-        tracing::info!(policy = %mandate.approved.policy.digest(), "the changed policy is in force");
-        Some(mandate)
+        tracing::info!(policy = %config.approved.policy.digest(), "the changed policy is in force");
+        Some(config)
     }
 }

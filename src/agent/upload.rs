@@ -1,4 +1,4 @@
-//! Empties the outbox, oldest parcel first, on a thread of its own: tailing never waits for the store.
+//! Empties the outbox, oldest sealed batch first, on a thread of its own: tailing never waits for the store.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -14,10 +14,10 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::AgentError;
-use crate::archive::chain::{Chain, Link, Parcel};
-use crate::archive::keys::{Role, Signer};
 use crate::clock::{Clock, days};
 use crate::digest::Digest;
+use crate::format::chain::{Chain, SealedBatch, SignedManifest};
+use crate::format::keys::{Role, Signer};
 use crate::metrics::Metrics;
 use crate::policy::{LockMode, Policy};
 use crate::spool::Spool;
@@ -27,11 +27,17 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const PARALLEL_OBJECTS: usize = 4;
 
-/// Where parcels go: an archive, or Kafka.
+/// Where sealed batches go: an archive, or Kafka.
 #[async_trait]
-pub trait Outlet: Send {
-    /// Stores the outbox's oldest parcel and removes it. If it fails, it can be called again.
-    async fn deliver(&mut self, spool: &Spool, id: u64, parcel: Parcel, link: Option<Link>) -> Result<(), AgentError>;
+pub trait Delivery: Send {
+    /// Stores the outbox's oldest sealed batch and removes it. If it fails, it can be called again.
+    async fn deliver(
+        &mut self,
+        spool: &Spool,
+        id: u64,
+        sealed_batch: SealedBatch,
+        link: Option<SignedManifest>,
+    ) -> Result<(), AgentError>;
 }
 
 /// Reads its key again for each use, so that a rotated Secret takes effect without a restart.
@@ -43,7 +49,10 @@ pub struct KeyFile {
 
 impl KeyFile {
     pub fn read(path: PathBuf) -> Result<Self, AgentError> {
-        Ok(Self { signer: Signer::read(&path, Role::Writer)?, path })
+        Ok(Self {
+            signer: Signer::read(&path, Role::Writer)?,
+            path,
+        })
     }
 
     pub fn current(&mut self) -> &Signer {
@@ -55,7 +64,7 @@ impl KeyFile {
     }
 }
 
-pub struct ArchiveOutlet {
+pub struct ArchiveDelivery {
     store: Arc<dyn Store>,
     chain: Chain,
     key: KeyFile,
@@ -67,15 +76,34 @@ pub struct ArchiveOutlet {
     stored_policies: HashSet<String>,
 }
 
-impl ArchiveOutlet {
-    pub fn new(store: Arc<dyn Store>, chain: Chain, key: KeyFile, clock: Arc<dyn Clock>, rate: usize) -> Self {
+impl ArchiveDelivery {
+    pub fn new(
+        store: Arc<dyn Store>,
+        chain: Chain,
+        key: KeyFile,
+        clock: Arc<dyn Clock>,
+        rate: usize,
+    ) -> Self {
         let rate = (rate as u32).try_into().ok().filter(|_| store.is_remote());
         let limit = rate.map(|rate| RateLimiter::direct(Quota::per_second(rate)));
-        Self { store, chain, key, clock, limit, checked: None, policy: None, stored_policies: HashSet::new() }
+        Self {
+            store,
+            chain,
+            key,
+            clock,
+            limit,
+            checked: None,
+            policy: None,
+            stored_policies: HashSet::new(),
+        }
     }
 
     fn policy(&mut self, spool: &Spool, digest: Digest) -> Result<Arc<Policy>, AgentError> {
-        let known = self.policy.take().filter(|(known, _)| *known == digest).map(|(_, policy)| Ok(policy));
+        let known = self
+            .policy
+            .take()
+            .filter(|(known, _)| *known == digest)
+            .map(|(_, policy)| Ok(policy));
         let policy = known.unwrap_or_else(|| spool.policy(digest).map(Arc::new))?;
         Ok(self.policy.insert((digest, policy)).1.clone())
     }
@@ -92,54 +120,99 @@ impl ArchiveOutlet {
             limit.until_ready().await;
         }
         // Each name holds a digest of its bytes, so one that exists is this object, stored by an earlier attempt.
-        Ok(self.store.create(path, bytes, digest, Retention { mode, until }).await.map(drop)?)
+        Ok(self
+            .store
+            .create(path, bytes, digest, Retention { mode, until })
+            .await
+            .map(drop)?)
     }
 }
 
 #[async_trait]
-impl Outlet for ArchiveOutlet {
-    async fn deliver(&mut self, spool: &Spool, id: u64, parcel: Parcel, link: Option<Link>) -> Result<(), AgentError> {
-        let policy = self.policy(spool, parcel.report.policy)?;
+impl Delivery for ArchiveDelivery {
+    async fn deliver(
+        &mut self,
+        spool: &Spool,
+        id: u64,
+        sealed_batch: SealedBatch,
+        link: Option<SignedManifest>,
+    ) -> Result<(), AgentError> {
+        let policy = self.policy(spool, sealed_batch.report.policy)?;
         // The lock that is approved now, or a refused bucket would stay refused after `lock: none` was approved.
-        let mode = match spool.period()?.filter(|period| period.report.policy != parcel.report.policy) {
+        let mode = match spool
+            .period()?
+            .filter(|period| period.report.policy != sealed_batch.report.policy)
+        {
             Some(period) => spool.policy(period.report.policy)?.lock,
             None => policy.lock,
         };
         let lock = (mode, policy.longest_retention_days());
         // After a jump of this node's clock, the skew from the last reply is stale.
-        let is_late =
-            self.clock.now().wall.duration_since(parcel.report.since).abs() > jiff::SignedDuration::from_hours(2);
+        let is_late = self
+            .clock
+            .now()
+            .wall
+            .duration_since(sealed_batch.report.since)
+            .abs()
+            > jiff::SignedDuration::from_hours(2);
         if self.checked.take() != Some(lock) || is_late {
             self.store.check_lock(mode, days(lock.1)).await?;
         }
-        let objects = parcel.objects.clone();
-        let Link { path, file, manifest } = match link {
+        let objects = sealed_batch.objects.clone();
+        let SignedManifest {
+            path,
+            file,
+            manifest,
+        } = match link {
             Some(link) => link,
             None => {
                 let mut chain = self.chain.clone();
                 let (now, skew) = (self.clock.now().wall, self.store.skew());
-                let link = chain.append(parcel, (&policy, mode), self.key.current(), now, skew);
+                let link =
+                    chain.append(sealed_batch, (&policy, mode), self.key.current(), now, skew);
                 spool.commit(|change| change.set_chain(&chain, Some(&link)))?;
                 self.chain = chain;
                 link
             }
         };
-        self.put(&path, file.clone().into(), Digest::of(file.as_bytes()), mode, manifest.expires).await?;
+        self.put(
+            &path,
+            file.clone().into(),
+            Digest::of(file.as_bytes()),
+            mode,
+            manifest.expires,
+        )
+        .await?;
         for object in &manifest.policies {
             if !self.stored_policies.contains(&object.path) {
-                self.put(&object.path, policy.canonical().into(), object.sha256, mode, object.expires).await?;
+                self.put(
+                    &object.path,
+                    policy.canonical().into(),
+                    object.sha256,
+                    mode,
+                    object.expires,
+                )
+                .await?;
                 self.stored_policies.insert(object.path.clone());
             }
         }
-        let outlet = &*self;
+        let delivery = &*self;
         let uploads = futures::stream::iter(0..objects.len()).map(Ok);
         let upload = async |index: usize| {
             let object = &manifest.objects[index];
-            outlet
-                .put(&object.path, spool.object(id, index, &objects[index])?, object.sha256, mode, object.expires)
+            delivery
+                .put(
+                    &object.path,
+                    spool.object(id, index, &objects[index])?,
+                    object.sha256,
+                    mode,
+                    object.expires,
+                )
                 .await
         };
-        uploads.try_for_each_concurrent(PARALLEL_OBJECTS, &upload).await?;
+        uploads
+            .try_for_each_concurrent(PARALLEL_OBJECTS, &upload)
+            .await?;
         self.checked = Some(lock);
         Ok(spool.remove(id, None)?)
     }
@@ -167,24 +240,35 @@ impl Uploader {
     pub fn new(
         runtime: tokio::runtime::Handle,
         spool: Arc<Spool>,
-        mut outlet: Box<dyn Outlet>,
+        mut delivery: Box<dyn Delivery>,
         metrics: Arc<Metrics>,
         wake: impl Fn() + Send + 'static,
     ) -> Self {
         let (bell, mut rung) = watch::channel(false);
-        let mut uploader = Self { spool: spool.clone(), bell, status: Arc::default(), begin: None, task: None };
+        let mut uploader = Self {
+            spool: spool.clone(),
+            bell,
+            status: Arc::default(),
+            begin: None,
+            task: None,
+        };
         let status = uploader.status.clone();
         let task = async move {
             let mut backoff = FIRST_RETRY;
             loop {
                 rung.mark_unchanged();
-                let outcome = match spool.next_parcel() {
-                    Ok(Some((id, parcel, link))) => outlet.deliver(&spool, id, parcel, link).await,
+                let outcome = match spool.next_sealed_batch() {
+                    Ok(Some((id, sealed_batch, link))) => {
+                        delivery.deliver(&spool, id, sealed_batch, link).await
+                    }
                     Ok(None) if rung.changed().await.is_ok() => continue,
                     Ok(None) => return,
                     Err(error) => Err(error.into()),
                 };
-                let may_retry = status.lock().expect("no holder panics").note(outcome, backoff, &metrics);
+                let may_retry = status
+                    .lock()
+                    .expect("no holder panics")
+                    .note(outcome, backoff, &metrics);
                 wake();
                 match may_retry {
                     Some(false) => return,
@@ -192,10 +276,16 @@ impl Uploader {
                     Some(true) => {
                         let is_hurried = *rung.borrow();
                         // The jitter keeps a fleet from returning all at once after an outage.
-                        let wait = backoff.mul_f64(0.5 + f64::from(getrandom::u32().unwrap_or(0) % 512) / 1024.0);
-                        let _ = tokio::time::timeout(wait, rung.wait_for(|hurry| *hurry != is_hurried)).await;
-                        backoff =
-                            (backoff * 2).min(if *rung.borrow() { Duration::from_secs(1) } else { LONGEST_RETRY });
+                        let wait = backoff
+                            .mul_f64(0.5 + f64::from(getrandom::u32().unwrap_or(0) % 512) / 1024.0);
+                        let _ =
+                            tokio::time::timeout(wait, rung.wait_for(|hurry| *hurry != is_hurried))
+                                .await;
+                        backoff = (backoff * 2).min(if *rung.borrow() {
+                            Duration::from_secs(1)
+                        } else {
+                            LONGEST_RETRY
+                        });
                     }
                 }
             }
@@ -209,7 +299,8 @@ impl Uploader {
         if let Some(begin) = self.begin.take() {
             self.task = Some(begin());
         }
-        self.bell.send_if_modified(|_| self.spool.outbox_bytes() > 0);
+        self.bell
+            .send_if_modified(|_| self.spool.outbox_bytes() > 0);
     }
 
     pub fn hurry(&mut self) {
@@ -224,7 +315,9 @@ impl Uploader {
         let mut status = self.status.lock().expect("no holder panics");
         match (status.fatal.take(), &status.failing) {
             (Some(error), _) => Err(error),
-            _ if has_ended => Err(AgentError::NotStored("the uploader has failed; please report this as a bug".into())),
+            _ if has_ended => Err(AgentError::NotStored(
+                "the uploader has failed; please report this as a bug".into(),
+            )),
             (_, Some((since, cause))) if patience.is_some_and(|most| since.elapsed() > most) => {
                 Err(AgentError::NotStored(cause.clone()))
             }
@@ -235,18 +328,31 @@ impl Uploader {
 
 impl Status {
     /// `None` on success, and otherwise whether to try again.
-    fn note(&mut self, outcome: Result<(), AgentError>, backoff: Duration, metrics: &Metrics) -> Option<bool> {
+    fn note(
+        &mut self,
+        outcome: Result<(), AgentError>,
+        backoff: Duration,
+        metrics: &Metrics,
+    ) -> Option<bool> {
         match outcome {
             Ok(()) => {
                 metrics.note_manifest();
-                self.failing.take().inspect(|_| tracing::info!("uploads work again"));
+                self.failing
+                    .take()
+                    .inspect(|_| tracing::info!("uploads work again"));
                 None
             }
-            Err(AgentError::Store(error @ (StoreError::Unavailable(_) | StoreError::Denied(_)))) => {
+            Err(AgentError::Store(
+                error @ (StoreError::Unavailable(_) | StoreError::Denied(_)),
+            )) => {
                 metrics.upload_errors.inc();
                 tracing::warn!(%error, retry_within = ?backoff, "upload failed; the records wait in the spool");
-                self.failing =
-                    Some((self.failing.take().map_or_else(Instant::now, |(since, _)| since), error.to_string()));
+                self.failing = Some((
+                    self.failing
+                        .take()
+                        .map_or_else(Instant::now, |(since, _)| since),
+                    error.to_string(),
+                ));
                 Some(true)
             }
             Err(error) => {

@@ -10,8 +10,8 @@ use super::finding::{Finding, Problem};
 use super::heads::{Head, Heads};
 use super::ledger::Ledger;
 use super::proofs::{ExpiredEnd, ExpiredEnds};
-use super::reader::Archive;
-use crate::archive::record::{MAINTAINER, Span};
+use super::reader::ArchiveClient;
+use crate::format::ledger_entry::{ChainSegment, MAINTAINER};
 
 #[derive(Default)]
 pub struct Chains {
@@ -37,19 +37,23 @@ pub enum ChainPart {
 #[derive(Default)]
 struct Chain {
     /// In the order in which they were added.
-    spans: Vec<Span>,
+    spans: Vec<ChainSegment>,
     /// The manifest with the highest sequence.
     tip: Option<Head>,
     has_saved_head: bool,
 }
 
 impl Chains {
-    pub fn add(&mut self, span: Span, saved: &Heads) {
+    pub fn add(&mut self, span: ChainSegment, saved: &Heads) {
         let chain = self.by_writer.entry(span.writer.clone()).or_default();
-        let end = Head { sequence: span.last, digest: span.digest };
+        let end = Head {
+            sequence: span.last,
+            digest: span.digest,
+        };
         if let Some(head) = saved.heads.get(&span.writer) {
             // An index has only the last digest of a span. Inside one, the maintainer's word stands until `verify`.
-            chain.has_saved_head |= *head == end || (span.first..span.last).contains(&head.sequence);
+            chain.has_saved_head |=
+                *head == end || (span.first..span.last).contains(&head.sequence);
         }
         if chain.tip.is_none_or(|tip| tip.sequence < end.sequence) {
             chain.tip = Some(end);
@@ -82,7 +86,12 @@ impl Chains {
     }
 
     /// Everything that is wrong with the chains, the maintainers' too. Some of it may have been acknowledged.
-    pub fn findings(&self, archive: &Archive, ledger: &Ledger, ends: &ExpiredEnds) -> Vec<Finding> {
+    pub fn findings(
+        &self,
+        archive: &ArchiveClient,
+        ledger: &Ledger,
+        ends: &ExpiredEnds,
+    ) -> Vec<Finding> {
         let mut findings = ledger.findings.clone();
         findings.extend(self.breaks(ledger).into_values().flatten());
 
@@ -92,27 +101,52 @@ impl Chains {
         }
         for (writer, head) in &archive.heads.heads {
             if !self.has_saved_head(writer, head, ledger) {
-                let detail = "this saved head is not in the archive: its chain was cut short or replaced";
-                findings.push(Finding::in_chain(Problem::Missing, writer, head.sequence, detail));
+                let detail =
+                    "this saved head is not in the archive: its chain was cut short or replaced";
+                findings.push(Finding::in_chain(
+                    Problem::Missing,
+                    writer,
+                    head.sequence,
+                    detail,
+                ));
             }
         }
         for (writer, through) in &ledger.expired {
-            if let Some(detail) = self.expiry_fault(writer, *through, ends.get(writer), archive, ledger) {
-                findings.push(Finding::in_chain(Problem::EarlyExpiry, writer, *through, detail));
+            if let Some(detail) =
+                self.expiry_fault(writer, *through, ends.get(writer), archive, ledger)
+            {
+                findings.push(Finding::in_chain(
+                    Problem::EarlyExpiry,
+                    writer,
+                    *through,
+                    detail,
+                ));
             }
         }
         findings
     }
 
     /// An acknowledgement quiets a finding, and what it was about is still missing.
-    pub fn lost_manifests(&self, ledger: &Ledger, unproven_writers: &BTreeSet<String>) -> Vec<LostManifests> {
+    pub fn lost_manifests(
+        &self,
+        ledger: &Ledger,
+        unproven_writers: &BTreeSet<String>,
+    ) -> Vec<LostManifests> {
         let mut lost = Vec::new();
         for place in &ledger.acknowledged_places {
-            let spans = self.by_writer.get(&place.writer).map_or(&[][..], |chain| &chain.spans);
-            let is_there = spans.iter().any(|span| (span.first..=span.last).contains(&place.sequence));
+            let spans = self
+                .by_writer
+                .get(&place.writer)
+                .map_or(&[][..], |chain| &chain.spans);
+            let is_there = spans
+                .iter()
+                .any(|span| (span.first..=span.last).contains(&place.sequence));
             let may_be_a_writers = !spans.is_empty() || unproven_writers.contains(&place.writer);
             let is_stray = place.problem == Problem::Untrusted && !may_be_a_writers;
-            let is_a_loss = matches!(place.problem, Problem::Missing | Problem::BrokenChain | Problem::Untrusted);
+            let is_a_loss = matches!(
+                place.problem,
+                Problem::Missing | Problem::BrokenChain | Problem::Untrusted
+            );
             let has_expired = ledger.has_expired(&place.writer, place.sequence);
             if !is_a_loss || is_there || is_stray || has_expired {
                 continue;
@@ -125,7 +159,11 @@ impl Chains {
             } else {
                 ChainPart::Middle
             };
-            lost.push(LostManifests { writer: place.writer.clone(), part, acknowledged: place.acknowledged });
+            lost.push(LostManifests {
+                writer: place.writer.clone(),
+                part,
+                acknowledged: place.acknowledged,
+            });
         }
         lost
     }
@@ -133,10 +171,16 @@ impl Chains {
     /// A head that has expired is answered for by the proof of that expiry.
     fn has_saved_head(&self, writer: &str, head: &Head, ledger: &Ledger) -> bool {
         if writer == MAINTAINER {
-            return ledger.records.iter().any(|record| record.digest == head.digest);
+            return ledger
+                .records
+                .iter()
+                .any(|record| record.digest == head.digest);
         }
         ledger.has_expired(writer, head.sequence)
-            || self.by_writer.get(writer).is_some_and(|chain| chain.has_saved_head)
+            || self
+                .by_writer
+                .get(writer)
+                .is_some_and(|chain| chain.has_saved_head)
     }
 
     /// Why the removal of a chain's start, up to `through`, can't be believed.
@@ -145,20 +189,32 @@ impl Chains {
         writer: &str,
         through: u64,
         end: Option<&ExpiredEnd>,
-        archive: &Archive,
+        archive: &ArchiveClient,
         ledger: &Ledger,
     ) -> Option<&'static str> {
-        let spans = self.by_writer.get(writer).map_or(&[][..], |chain| &chain.spans);
+        let spans = self
+            .by_writer
+            .get(writer)
+            .map_or(&[][..], |chain| &chain.spans);
         let Some(end) = end else {
             // The record is stored before its proof, and both before anything is deleted.
-            let is_still_there = spans.iter().any(|span| (span.first..=span.last).contains(&through));
-            let fault = "an expiry record removes it, without a trusted writer's word that it had expired";
+            let is_still_there = spans
+                .iter()
+                .any(|span| (span.first..=span.last).contains(&through));
+            let fault =
+                "an expiry record removes it, without a trusted writer's word that it had expired";
             return (!is_still_there).then_some(fault);
         };
 
         let digest = end.manifest.digest;
-        let next = spans.iter().find(|span| span.first.checked_sub(1) == Some(through));
-        let saved = archive.heads.heads.get(writer).filter(|head| head.sequence == through);
+        let next = spans
+            .iter()
+            .find(|span| span.first.checked_sub(1) == Some(through));
+        let saved = archive
+            .heads
+            .heads
+            .get(writer)
+            .filter(|head| head.sequence == through);
         if end.manifest.body.expires > archive.now() {
             Some("an expiry record removes it before its time")
         } else if next.is_some_and(|next| next.previous != Some(digest)) {
@@ -176,18 +232,32 @@ impl Chains {
     pub fn heads(&self, ledger: &Ledger, ends: &ExpiredEnds) -> Heads {
         let mut saved = Heads::default();
         for (writer, end) in ends {
-            saved
-                .heads
-                .insert(writer.clone(), Head { sequence: end.manifest.body.sequence, digest: end.manifest.digest });
+            saved.heads.insert(
+                writer.clone(),
+                Head {
+                    sequence: end.manifest.body.sequence,
+                    digest: end.manifest.digest,
+                },
+            );
         }
         for (writer, chain) in &self.by_writer {
             let Some(tip) = chain.tip else { continue };
-            if saved.heads.get(writer).is_none_or(|expired| expired.sequence < tip.sequence) {
+            if saved
+                .heads
+                .get(writer)
+                .is_none_or(|expired| expired.sequence < tip.sequence)
+            {
                 saved.heads.insert(writer.clone(), tip);
             }
         }
         if let Some(record) = ledger.records.last() {
-            saved.heads.insert(MAINTAINER.to_owned(), Head { sequence: record.body.sequence, digest: record.digest });
+            saved.heads.insert(
+                MAINTAINER.to_owned(),
+                Head {
+                    sequence: record.body.sequence,
+                    digest: record.digest,
+                },
+            );
         }
         saved
     }
@@ -196,20 +266,30 @@ impl Chains {
 impl Chain {
     /// `expired` is the sequence through which the chain may be gone.
     fn breaks(&self, expired: Option<u64>) -> Vec<Finding> {
-        let mut spans: Vec<&Span> = self.spans.iter().collect();
+        let mut spans: Vec<&ChainSegment> = self.spans.iter().collect();
         spans.sort_by_key(|span| span.first);
 
         let mut findings = Vec::new();
-        let mut before: Option<&Span> = None;
+        let mut before: Option<&ChainSegment> = None;
         for span in spans {
             let due = before.map_or(0, |before| before.last.saturating_add(1));
-            let kept_from = expired.map_or(0, |through| through.saturating_add(1)).max(due);
+            let kept_from = expired
+                .map_or(0, |through| through.saturating_add(1))
+                .max(due);
             if span.first > kept_from {
-                let detail = format!("manifests {kept_from} to {} of this chain are missing", span.first - 1);
+                let detail = format!(
+                    "manifests {kept_from} to {} of this chain are missing",
+                    span.first - 1
+                );
                 findings.push(Finding::break_before(span, kept_from, detail));
             } else if span.first < due {
-                findings.push(Finding::break_before(span, span.first, "two different manifests have this sequence"));
-            } else if span.first == due && before.is_some_and(|before| !before.is_followed_by(span)) {
+                findings.push(Finding::break_before(
+                    span,
+                    span.first,
+                    "two different manifests have this sequence",
+                ));
+            } else if span.first == due && before.is_some_and(|before| !before.is_followed_by(span))
+            {
                 let detail = "it does not hold the digest of the manifest before it";
                 findings.push(Finding::break_before(span, span.first, detail));
             }
@@ -224,9 +304,9 @@ mod tests {
     use super::*;
     use crate::digest::Digest;
 
-    fn span(first: u64, last: u64) -> Span {
+    fn span(first: u64, last: u64) -> ChainSegment {
         let digest_of = |sequence: u64| Digest::of(&sequence.to_le_bytes());
-        Span {
+        ChainSegment {
             writer: "a_1".into(),
             first,
             previous: first.checked_sub(1).map(digest_of),
@@ -235,8 +315,15 @@ mod tests {
         }
     }
 
-    fn broken_at(spans: Vec<Span>, expired: Option<u64>) -> Vec<String> {
-        Chain { spans, ..Chain::default() }.breaks(expired).into_iter().map(|finding| finding.path).collect()
+    fn broken_at(spans: Vec<ChainSegment>, expired: Option<u64>) -> Vec<String> {
+        Chain {
+            spans,
+            ..Chain::default()
+        }
+        .breaks(expired)
+        .into_iter()
+        .map(|finding| finding.path)
+        .collect()
     }
 
     #[test]
@@ -247,13 +334,25 @@ mod tests {
     #[test]
     fn only_the_expired_start_of_a_chain_may_be_missing() {
         assert!(broken_at(vec![span(3, 9)], Some(2)).is_empty());
-        assert_eq!(broken_at(vec![span(3, 9)], Some(1)), ["manifests/*/a_1/000000000002"]);
+        assert_eq!(
+            broken_at(vec![span(3, 9)], Some(1)),
+            ["manifests/*/a_1/000000000002"]
+        );
     }
 
     #[test]
     fn a_fork_and_a_replaced_manifest_are_breaks() {
-        assert_eq!(broken_at(vec![span(0, 4), span(4, 4)], None), ["manifests/*/a_1/000000000004"]);
-        let replaced = Span { previous: None, ..span(5, 6) };
-        assert_eq!(broken_at(vec![span(0, 4), replaced], None), ["manifests/*/a_1/000000000005"]);
+        assert_eq!(
+            broken_at(vec![span(0, 4), span(4, 4)], None),
+            ["manifests/*/a_1/000000000004"]
+        );
+        let replaced = ChainSegment {
+            previous: None,
+            ..span(5, 6)
+        };
+        assert_eq!(
+            broken_at(vec![span(0, 4), replaced], None),
+            ["manifests/*/a_1/000000000005"]
+        );
     }
 }

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use jiff::Timestamp;
 use jiff::civil::Date;
 
-use super::{Archive, Finding, Ledger, Listing, Opened, Problem};
-use crate::archive::keys::Distrust;
-use crate::archive::manifest::{Manifest, Object, TimeRange, place_of};
-use crate::archive::record::{Group, Hold, Index, IndexDraft, MAINTAINER, Plan, group_of};
-use crate::archive::signed::Signed;
+use super::{ArchiveClient, Finding, Ledger, Listing, Opened, Problem};
 use crate::digest::Digest;
+use crate::format::keys::SignatureError;
+use crate::format::ledger_entry::{
+    CompactionPlan, Group, Hold, Index, IndexDraft, MAINTAINER, group_of,
+};
+use crate::format::manifest::{Manifest, Object, TimeRange, place_of};
+use crate::format::signed::Signed;
 use crate::policy::LockMode;
 use crate::policy::signers::Approval;
 use crate::store::{Result, Version, VersionKind};
@@ -19,7 +21,7 @@ use crate::store::{Result, Version, VersionKind};
 const BATCH: usize = 2048;
 
 /// A manifest without its reports, which are most of its size.
-pub struct Link {
+pub struct ManifestSummary {
     pub manifest: Signed<Manifest>,
     /// The version that is signed.
     pub version: Option<String>,
@@ -27,7 +29,7 @@ pub struct Link {
     pub window: TimeRange,
 }
 
-impl Link {
+impl ManifestSummary {
     fn new(mut manifest: Signed<Manifest>, version: Version) -> Self {
         let body = &mut manifest.body;
         let window = body.window();
@@ -37,7 +39,11 @@ impl Link {
         }
         body.policies.shrink_to_fit();
         body.objects.shrink_to_fit();
-        Self { window, version: version.id, manifest }
+        Self {
+            window,
+            version: version.id,
+            manifest,
+        }
     }
 
     pub fn place(&self) -> (&str, u64) {
@@ -50,9 +56,9 @@ impl Link {
 pub struct Day {
     pub date: Option<Date>,
     /// In chain order.
-    pub links: Vec<Link>,
+    pub links: Vec<ManifestSummary>,
     /// By sequence, with whether it is committed.
-    pub plans: BTreeMap<u64, (Plan, bool)>,
+    pub plans: BTreeMap<u64, (CompactionPlan, bool)>,
     /// Of the committed plans.
     pub indexes: BTreeMap<u64, Index>,
     pub listing: Listing,
@@ -63,38 +69,57 @@ pub struct Day {
 }
 
 pub struct Days {
-    archive: Archive,
+    archive: ArchiveClient,
     folders: VecDeque<String>,
     /// Of `policies/` and `rollups/`, which grow with the days and not with the nodes.
     shared: Listing,
 }
 
 impl Days {
-    pub async fn of(archive: &Archive, ledger: &Ledger) -> Result<Self> {
-        let mut folders: BTreeSet<_> =
-            archive.folders("manifests/").await?.into_iter().filter(|name| name != MAINTAINER).collect();
-        let shared = archive.list_all(["policies/".into(), "rollups/".into()]).await?;
+    pub async fn of(archive: &ArchiveClient, ledger: &Ledger) -> Result<Self> {
+        let mut folders: BTreeSet<_> = archive
+            .folders("manifests/")
+            .await?
+            .into_iter()
+            .filter(|name| name != MAINTAINER)
+            .collect();
+        let shared = archive
+            .list_all(["policies/".into(), "rollups/".into()])
+            .await?;
         let plans = ledger.plans.values().filter(|(plan, _)| {
-            plan.named().any(|object| shared.contains_key(&object.path) || !ledger.excuses(object, archive.now()))
+            plan.named().any(|object| {
+                shared.contains_key(&object.path) || !ledger.expiry_explains(object, archive.now())
+            })
         });
         folders.extend(plans.map(|(plan, _)| plan.day.to_string()));
         let mut folders = Vec::from_iter(folders);
         folders.sort_by_key(|name| name.parse::<Date>().ok());
-        Ok(Self { archive: archive.clone(), folders: folders.into(), shared })
+        Ok(Self {
+            archive: archive.clone(),
+            folders: folders.into(),
+            shared,
+        })
     }
 
     /// Oldest first. It can tell what lies under any of `holds`.
     pub async fn next(&mut self, ledger: &Ledger, holds: &[Hold]) -> Result<Option<Day>> {
-        let Some(name) = self.folders.pop_front() else { return Ok(None) };
+        let Some(name) = self.folders.pop_front() else {
+            return Ok(None);
+        };
         let (archive, date) = (&self.archive, name.parse::<Date>().ok());
         let plans = ledger
             .plans
             .iter()
             .filter(|(_, (plan, _))| Some(plan.day) == date)
             .map(|(sequence, plan)| (*sequence, plan.clone()));
-        let indexes =
-            super::read_indexes(archive, ledger.committed().filter(|(_, plan)| Some(plan.day) == date), &self.shared)
-                .await?;
+        let indexes = super::read_indexes(
+            archive,
+            ledger
+                .committed()
+                .filter(|(_, plan)| Some(plan.day) == date),
+            &self.shared,
+        )
+        .await?;
         let mut day = Day {
             date,
             plans: plans.collect(),
@@ -104,11 +129,21 @@ impl Days {
         };
         day.listing.retain(|path, _| place_of(path).is_some());
         day.read_manifests(archive).await?;
-        let objects = day.links.iter().flat_map(|link| &link.manifest.body.objects);
-        let folders: BTreeSet<_> = objects.filter_map(|object| Some(object.rows.as_ref()?.folder())).collect();
+        let objects = day
+            .links
+            .iter()
+            .flat_map(|link| &link.manifest.body.objects);
+        let folders: BTreeSet<_> = objects
+            .filter_map(|object| Some(object.rows.as_ref()?.folder()))
+            .collect();
         let mut stored = archive.list_all(folders).await?;
         let versions = |object: &Object| {
-            Some((object.path.clone(), stored.remove(&object.path).or_else(|| self.shared.get(&object.path).cloned())?))
+            Some((
+                object.path.clone(),
+                stored
+                    .remove(&object.path)
+                    .or_else(|| self.shared.get(&object.path).cloned())?,
+            ))
         };
         let named: Vec<_> = day.named().filter_map(versions).collect();
         day.listing.extend(named);
@@ -118,33 +153,48 @@ impl Days {
 }
 
 impl Day {
-    async fn read_manifests(&mut self, archive: &Archive) -> Result<()> {
-        let mut drafts: Vec<_> =
-            self.indexes.iter().map(|(plan, index)| (plan, index, IndexDraft::default())).collect();
+    async fn read_manifests(&mut self, archive: &ArchiveClient) -> Result<()> {
+        let mut drafts: Vec<_> = self
+            .indexes
+            .iter()
+            .map(|(plan, index)| (plan, index, IndexDraft::default()))
+            .collect();
         let mut entries: Vec<_> = self.listing.iter().collect();
         entries.sort_by_key(|(path, _)| place_of(path));
         for entries in entries.chunks(BATCH) {
             let mut opened = archive
-                .manifests(entries.iter().map(|(path, versions)| ((*path).clone(), (*versions).clone())).collect())
+                .manifests(
+                    entries
+                        .iter()
+                        .map(|(path, versions)| ((*path).clone(), (*versions).clone()))
+                        .collect(),
+                )
                 .await?;
             opened.sort_by(|a, b| place_of(&a.path).cmp(&place_of(&b.path)));
             for Opened { path, valid } in opened {
                 match valid {
                     Ok((manifest, version)) => {
-                        let covering = drafts
-                            .iter_mut()
-                            .filter(|(_, index, _)| index.covers(&manifest.body.writer, manifest.body.sequence));
+                        let covering = drafts.iter_mut().filter(|(_, index, _)| {
+                            index.covers(&manifest.body.writer, manifest.body.sequence)
+                        });
                         covering.for_each(|(.., draft)| draft.add(&manifest));
                         for report in &manifest.body.reports {
-                            let first = self.approvals.entry((report.policy, report.approval.clone()));
+                            let first = self
+                                .approvals
+                                .entry((report.policy, report.approval.clone()));
                             first.or_insert_with(|| (path.clone(), report.since));
                         }
-                        self.links.push(Link::new(manifest, version));
+                        self.links.push(ManifestSummary::new(manifest, version));
                     }
                     // It has just expired, or its chain will show the break.
-                    Err(Distrust::Absent)
-                        if self.listing[&path].iter().all(|version| version.kind == VersionKind::Object) => {}
-                    Err(distrust) => self.findings.push(Finding::new(Problem::Untrusted, &path, distrust)),
+                    Err(SignatureError::Absent)
+                        if self.listing[&path]
+                            .iter()
+                            .all(|version| version.kind == VersionKind::Object) => {}
+                    Err(signature_error) => {
+                        self.findings
+                            .push(Finding::new(Problem::Untrusted, &path, signature_error))
+                    }
                 }
             }
         }
@@ -179,27 +229,41 @@ impl Day {
             .chain(self.plans.values().flat_map(|(plan, _)| &plan.rollups))
     }
 
-    pub fn chains(&self) -> impl Iterator<Item = &[Link]> {
+    pub fn chains(&self) -> impl Iterator<Item = &[ManifestSummary]> {
         self.links.chunk_by(|a, b| a.place().0 == b.place().0)
     }
 
     /// The manifests that an index covers and that are still there.
-    pub fn covered<'a>(&'a self, index: &'a Index) -> impl Iterator<Item = &'a Link> {
+    pub fn covered<'a>(&'a self, index: &'a Index) -> impl Iterator<Item = &'a ManifestSummary> {
         index.spans.iter().flat_map(|span| {
-            let start = self.links.partition_point(|link| link.place() < (&span.writer, span.first));
-            &self.links[start..self.links.partition_point(|link| link.place() <= (&span.writer, span.last)).max(start)]
+            let start = self
+                .links
+                .partition_point(|link| link.place() < (&span.writer, span.first));
+            &self.links[start
+                ..self
+                    .links
+                    .partition_point(|link| link.place() <= (&span.writer, span.last))
+                    .max(start)]
         })
     }
 
     /// For each group of each committed plan: the plan, its sources and its rollups.
-    pub fn groups(&self) -> impl Iterator<Item = (&Plan, [Vec<&Object>; 2])> {
+    pub fn groups(&self) -> impl Iterator<Item = (&CompactionPlan, [Vec<&Object>; 2])> {
         self.indexes.iter().flat_map(|(sequence, index)| {
-            let (plan, sources) =
-                (&self.plans[sequence].0, self.covered(index).flat_map(|link| &link.manifest.body.objects));
+            let (plan, sources) = (
+                &self.plans[sequence].0,
+                self.covered(index)
+                    .flat_map(|link| &link.manifest.body.objects),
+            );
             let mut groups = BTreeMap::<Group, [Vec<_>; 2]>::new();
-            for (side, object) in sources.map(|object| (0, object)).chain(plan.rollups.iter().map(|object| (1, object)))
+            for (side, object) in sources
+                .map(|object| (0, object))
+                .chain(plan.rollups.iter().map(|object| (1, object)))
             {
-                groups.entry(group_of(object).unwrap_or_default()).or_default()[side].push(object);
+                groups
+                    .entry(group_of(object).unwrap_or_default())
+                    .or_default()[side]
+                    .push(object);
             }
             groups.into_values().map(move |group| (plan, group))
         })
@@ -212,7 +276,11 @@ impl Day {
             .map(|(_, group)| group.concat())
             .filter(|group| group.iter().any(|object| test(object)))
             .flatten();
-        self.data().filter(|object| test(object)).chain(whole).map(|object| object.path.as_str()).collect()
+        self.data()
+            .filter(|object| test(object))
+            .chain(whole)
+            .map(|object| object.path.as_str())
+            .collect()
     }
 
     pub fn held(&self, holds: &[Hold]) -> HashSet<&str> {
@@ -222,10 +290,19 @@ impl Day {
     /// The rows that `holds` cover, and whatever is needed to trust and read them.
     pub fn under(&self, holds: &[Hold]) -> BTreeSet<&str> {
         let mut paths: BTreeSet<_> = self.held(holds).into_iter().collect();
-        for Link { manifest, window, .. } in &self.links {
+        for ManifestSummary {
+            manifest, window, ..
+        } in &self.links
+        {
             if holds.iter().any(|hold| hold.keeps(&manifest.body, *window)) {
                 paths.insert(&manifest.path);
-                paths.extend(manifest.body.policies.iter().map(|policy| policy.path.as_str()));
+                paths.extend(
+                    manifest
+                        .body
+                        .policies
+                        .iter()
+                        .map(|policy| policy.path.as_str()),
+                );
             }
         }
         paths
@@ -234,12 +311,21 @@ impl Day {
     /// The paths that were stored under a lock. A rollup counts if any of the day's manifests does.
     pub fn locked(&self) -> HashSet<&str> {
         let mut paths = HashSet::new();
-        for Link { manifest, .. } in self.links.iter().filter(|link| link.manifest.body.lock != LockMode::None) {
+        for ManifestSummary { manifest, .. } in self
+            .links
+            .iter()
+            .filter(|link| link.manifest.body.lock != LockMode::None)
+        {
             paths.insert(manifest.path.as_str());
             paths.extend(manifest.body.named().map(|object| object.path.as_str()));
         }
         if !paths.is_empty() {
-            paths.extend(self.plans.values().flat_map(|(plan, _)| &plan.rollups).map(|rollup| rollup.path.as_str()));
+            paths.extend(
+                self.plans
+                    .values()
+                    .flat_map(|(plan, _)| &plan.rollups)
+                    .map(|rollup| rollup.path.as_str()),
+            );
         }
         paths
     }

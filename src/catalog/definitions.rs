@@ -2,16 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use crate::policy::{Field, Kind, Policy, Schema, provenance};
+use crate::policy::{Field, FieldType, Policy, Schema, provenance_columns};
 
 /// By table name: the newest schema, with the fields that only older ones had at its end. `policies` are oldest first.
 pub fn tables(policies: &[&Policy]) -> BTreeMap<String, Schema> {
     let mut tables = BTreeMap::<String, Schema>::new();
     for policy in policies.iter().rev() {
-        for schema in policy.schemas.values().cloned().chain(policy.built_in_tables()) {
-            let table = tables.entry(schema.table()).or_insert_with(|| schema.clone());
+        for schema in policy
+            .schemas
+            .values()
+            .cloned()
+            .chain(policy.built_in_tables())
+        {
+            let table = tables
+                .entry(schema.table())
+                .or_insert_with(|| schema.clone());
             for field in schema.fields {
-                match table.fields.iter_mut().find(|known| known.name == field.name) {
+                match table
+                    .fields
+                    .iter_mut()
+                    .find(|known| known.name == field.name)
+                {
                     Some(known) => add_older_version(known, &field),
                     None => table.fields.push(field),
                 }
@@ -24,10 +35,16 @@ pub fn tables(policies: &[&Policy]) -> BTreeMap<String, Schema> {
 /// A column that has had several types is read as text, which can show each row's value as it was stored.
 fn add_older_version(column: &mut Field, older: &Field) {
     if column.column_type() != older.column_type() {
-        if !(column.kind.is_text() && older.kind.is_text() && column.is_list_column() == older.is_list_column()) {
+        if !(column.kind.is_text()
+            && older.kind.is_text()
+            && column.is_list_column() == older.is_list_column())
+        {
             column.list = None;
         }
-        column.kind = Kind::Pattern { pattern: ".*".into(), max_len: usize::MAX };
+        column.kind = FieldType::Pattern {
+            pattern: ".*".into(),
+            max_len: usize::MAX,
+        };
     }
     column.personal |= older.personal;
     column.pseudonym |= older.pseudonym;
@@ -64,11 +81,11 @@ impl Engine {
 
     fn column_type(self, field: &Field) -> String {
         let item = match (&field.kind, self) {
-            (Kind::Bool, _) => "boolean",
-            (Kind::Int { .. } | Kind::Count | Kind::Duration { .. }, _) => "bigint",
-            (Kind::Float { .. }, _) => "double",
-            (Kind::Timestamp { .. }, Self::Duckdb) => "timestamptz",
-            (Kind::Timestamp { .. }, _) => "timestamp",
+            (FieldType::Bool, _) => "boolean",
+            (FieldType::Int { .. } | FieldType::Count | FieldType::Duration { .. }, _) => "bigint",
+            (FieldType::Float { .. }, _) => "double",
+            (FieldType::Timestamp { .. }, Self::Duckdb) => "timestamptz",
+            (FieldType::Timestamp { .. }, _) => "timestamp",
             _ if self.is_hive_like() => "string",
             _ => "varchar",
         };
@@ -82,21 +99,46 @@ impl Engine {
 
     /// `root` is the archive's URL or absolute path.
     pub fn define(self, schema: &Schema, root: &str, has_rows: bool) -> String {
-        let (table, added) = (schema.table(), provenance());
+        let (table, added) = (schema.table(), provenance_columns());
         let (name, folder) = (self.name(&table), format!("{root}/tables/{table}"));
         let columns = |describe: &dyn Fn(&Field) -> String| {
-            schema.fields.iter().chain(&added).map(describe).collect::<Vec<_>>().join(",\n  ")
+            schema
+                .fields
+                .iter()
+                .chain(&added)
+                .map(describe)
+                .collect::<Vec<_>>()
+                .join(",\n  ")
         };
         // Hive keeps 255 characters of a comment.
-        let comment = |field: &Field| self.text(&field.why.replace('\n', " ").chars().take(255).collect::<String>());
+        let comment = |field: &Field| {
+            self.text(
+                &field
+                    .why
+                    .replace('\n', " ")
+                    .chars()
+                    .take(255)
+                    .collect::<String>(),
+            )
+        };
         let declared = columns(&|field| {
-            format!("{} {} comment {}", self.name(&field.name), self.column_type(field), comment(field))
+            format!(
+                "{} {} comment {}",
+                self.name(&field.name),
+                self.column_type(field),
+                comment(field)
+            )
         });
         let location = self.text(&format!("{folder}/"));
         match self {
             Self::Duckdb => {
-                let empty =
-                    columns(&|field| format!("null::{} as {}", self.column_type(field), self.name(&field.name)));
+                let empty = columns(&|field| {
+                    format!(
+                        "null::{} as {}",
+                        self.column_type(field),
+                        self.name(&field.name)
+                    )
+                });
                 // A glob that matches no file is an error.
                 let files = format!(
                     "\nunion all by name\nselect * from read_parquet({}, hive_partitioning = true, union_by_name = true)",
@@ -110,7 +152,11 @@ impl Engine {
             Self::Spark => format!(
                 "create table if not exists {name} (\n  {declared},\n  sink_day date\n) using parquet partitioned by (sink_day) location {};\n{}\n",
                 location.replacen("s3://", "s3a://", 1),
-                if has_rows { format!("msck repair table {name};\n") } else { String::new() }
+                if has_rows {
+                    format!("msck repair table {name};\n")
+                } else {
+                    String::new()
+                }
             ),
             Self::Trino => format!(
                 "create table if not exists {name} (\n  {declared},\n  sink_day date\n) with (format = 'PARQUET', partitioned_by = array['sink_day'], external_location = {location});\n\

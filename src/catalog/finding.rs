@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::archive::record::Span;
+use crate::format::ledger_entry::ChainSegment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -39,24 +39,48 @@ impl fmt::Display for Problem {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&crate::rows::printable(&format!("{}: {}", self.path, self.detail)))
+        f.write_str(&crate::display::printable(&format!(
+            "{}: {}",
+            self.path, self.detail
+        )))
     }
 }
 
 impl Finding {
     pub fn new(problem: Problem, path: &str, detail: impl fmt::Display) -> Self {
-        Self { path: path.to_owned(), problem, version: None, detail: detail.to_string() }
+        Self {
+            path: path.to_owned(),
+            problem,
+            version: None,
+            detail: detail.to_string(),
+        }
     }
 
     /// Its day is not known, and `*` stands for it.
-    pub fn in_chain(problem: Problem, writer: &str, sequence: u64, detail: impl fmt::Display) -> Self {
-        Self::new(problem, &format!("manifests/*/{writer}/{sequence:012}"), detail)
+    pub fn in_chain(
+        problem: Problem,
+        writer: &str,
+        sequence: u64,
+        detail: impl fmt::Display,
+    ) -> Self {
+        Self::new(
+            problem,
+            &format!("manifests/*/{writer}/{sequence:012}"),
+            detail,
+        )
     }
 
     /// A break at `sequence`. It holds where the break ends, so that its acknowledgement doesn't excuse a longer one.
-    pub(super) fn break_before(span: &Span, sequence: u64, detail: impl fmt::Display) -> Self {
+    pub(super) fn break_before(
+        span: &ChainSegment,
+        sequence: u64,
+        detail: impl fmt::Display,
+    ) -> Self {
         let version = Some(span.first.to_string());
-        Self { version, ..Self::in_chain(Problem::BrokenChain, &span.writer, sequence, detail) }
+        Self {
+            version,
+            ..Self::in_chain(Problem::BrokenChain, &span.writer, sequence, detail)
+        }
     }
 
     pub fn is_untrusted(&self) -> bool {
@@ -67,12 +91,23 @@ impl Finding {
     pub(super) fn from_id(id: &str) -> Option<Self> {
         let mut parts = id.splitn(3, ' ');
         let problem = serde_json::from_value(parts.next()?.into()).ok()?;
-        let version = parts.next().filter(|version| *version != "-").map(str::to_owned);
-        Some(Self { version, ..Self::new(problem, parts.next()?, "") })
+        let version = parts
+            .next()
+            .filter(|version| *version != "-")
+            .map(str::to_owned);
+        Some(Self {
+            version,
+            ..Self::new(problem, parts.next()?, "")
+        })
     }
 
     /// What an acknowledgement names, so that it excuses no other problem of the same path.
     pub fn id(&self) -> String {
-        format!("{} {} {}", self.problem, self.version.as_deref().unwrap_or("-"), self.path)
+        format!(
+            "{} {} {}",
+            self.problem,
+            self.version.as_deref().unwrap_or("-"),
+            self.path
+        )
     }
 }

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::archive::manifest::place_of;
-use crate::archive::record::{MAINTAINER, Record};
-use crate::archive::signed::FORMAT;
 use crate::digest::Digest;
+use crate::format::ledger_entry::{LedgerEntry, MAINTAINER};
+use crate::format::manifest::place_of;
+use crate::format::signed::FORMAT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Head {
@@ -25,13 +25,17 @@ pub struct Heads {
 
 impl Default for Heads {
     fn default() -> Self {
-        Self { format: FORMAT, heads: BTreeMap::new() }
+        Self {
+            format: FORMAT,
+            heads: BTreeMap::new(),
+        }
     }
 }
 
 impl Heads {
     pub fn read(path: &Path) -> io::Result<Self> {
-        let heads: Self = serde_json::from_str(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?;
+        let heads: Self =
+            serde_json::from_str(crate::text::without_bom(&std::fs::read_to_string(path)?))?;
         if heads.format == FORMAT {
             Ok(heads)
         } else {
@@ -40,7 +44,8 @@ impl Heads {
     }
 
     pub fn write(&self, path: &Path) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
+        let mut file =
+            tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
         writeln!(file, "{}", serde_json::to_string_pretty(self)?)?;
         file.as_file().sync_all()?;
         Ok(file.persist(path).map(drop)?)
@@ -49,8 +54,14 @@ impl Heads {
     /// Whether the manifest at `path` is at or before its chain's head.
     pub fn reach(&self, path: &str) -> bool {
         match place_of(path) {
-            Some((_, writer, sequence)) => self.heads.get(writer).is_some_and(|head| sequence <= head.sequence),
-            None => self.heads.get(MAINTAINER).is_some_and(|head| *path <= *Record::path(head.sequence)),
+            Some((_, writer, sequence)) => self
+                .heads
+                .get(writer)
+                .is_some_and(|head| sequence <= head.sequence),
+            None => self
+                .heads
+                .get(MAINTAINER)
+                .is_some_and(|head| *path <= *LedgerEntry::path(head.sequence)),
         }
     }
 }

@@ -7,12 +7,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::finding::{Finding, Problem};
 use super::proofs::ExpiredEnds;
-use super::reader::{Archive, Listing, Opened};
-use crate::archive::keys::Role;
-use crate::archive::manifest::{Manifest, Object, place_of};
-use crate::archive::record::{Action, Expiry, FOLDER, Hold, Plan, Record};
-use crate::archive::signed::Signed;
+use super::reader::{ArchiveClient, Listing, Opened};
 use crate::clock::{CLOCK_SLACK, Window, after};
+use crate::format::keys::Role;
+use crate::format::ledger_entry::{Action, CompactionPlan, Expiry, FOLDER, Hold, LedgerEntry};
+use crate::format::manifest::{Manifest, Object, place_of};
+use crate::format::signed::Signed;
 use crate::store::{Result, Version};
 
 /// An expiry record, with the holds that bind it.
@@ -42,12 +42,12 @@ pub struct AcknowledgedPlace {
 
 #[derive(Default)]
 pub struct Ledger {
-    pub records: Vec<Signed<Record>>,
+    pub records: Vec<Signed<LedgerEntry>>,
     /// Of each record, in the same order.
     pub versions: Vec<Version>,
     pub findings: Vec<Finding>,
     /// By sequence, with whether it is committed.
-    pub plans: BTreeMap<u64, (Plan, bool)>,
+    pub plans: BTreeMap<u64, (CompactionPlan, bool)>,
     /// Those in force now.
     pub holds: Vec<Hold>,
     pub expiries: Vec<RecordedExpiry>,
@@ -63,41 +63,71 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub async fn read(archive: &Archive) -> Result<Self> {
+    pub async fn read(archive: &ArchiveClient) -> Result<Self> {
         let mut ledger = Self::default();
         ledger.refresh(archive).await.map(|()| ledger)
     }
 
     /// Whether a record has been added since.
-    pub async fn has_grown(&self, archive: &Archive) -> Result<bool> {
-        Ok(archive.list(FOLDER).await?.keys().any(|path| !self.seen.contains(path)))
+    pub async fn has_grown(&self, archive: &ArchiveClient) -> Result<bool> {
+        Ok(archive
+            .list(FOLDER)
+            .await?
+            .keys()
+            .any(|path| !self.seen.contains(path)))
     }
 
     /// Reads the records that have been added since.
-    pub async fn refresh(&mut self, archive: &Archive) -> Result<()> {
-        let listing: Listing =
-            archive.list(FOLDER).await?.into_iter().filter(|(path, _)| self.seen.insert(path.clone())).collect();
-        let opened: Vec<Opened<Record>> = archive.open_all(listing, Role::Maintainer).try_collect().await?;
+    pub async fn refresh(&mut self, archive: &ArchiveClient) -> Result<()> {
+        let listing: Listing = archive
+            .list(FOLDER)
+            .await?
+            .into_iter()
+            .filter(|(path, _)| self.seen.insert(path.clone()))
+            .collect();
+        let opened: Vec<Opened<LedgerEntry>> = archive
+            .open_all(listing, Role::Maintainer)
+            .try_collect()
+            .await?;
         for Opened { path, valid } in opened {
             match valid {
-                Ok((record, version)) if path == Record::path(record.body.sequence) => self.add(record, version),
-                Ok(_) => {
-                    self.findings.push(Finding::new(Problem::Untrusted, &path, "its path is not that of its sequence"))
+                Ok((record, version)) if path == LedgerEntry::path(record.body.sequence) => {
+                    self.add(record, version)
                 }
-                Err(distrust) => self.findings.push(Finding::new(Problem::Untrusted, &path, distrust)),
+                Ok(_) => self.findings.push(Finding::new(
+                    Problem::Untrusted,
+                    &path,
+                    "its path is not that of its sequence",
+                )),
+                Err(signature_error) => {
+                    self.findings
+                        .push(Finding::new(Problem::Untrusted, &path, signature_error))
+                }
             }
             // Anyone who can write can fill a place, and that must not stop the next hold.
-            while self.seen.contains(&Record::path(self.next)) && Record::path(self.next) <= path {
+            while self.seen.contains(&LedgerEntry::path(self.next))
+                && LedgerEntry::path(self.next) <= path
+            {
                 self.next += 1;
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, record: Signed<Record>, version: Version) {
-        let Record { sequence, previous, written, action, .. } = &record.body;
-        let is_linked =
-            previous.is_none_or(|previous| self.records.iter().rev().any(|earlier| earlier.digest == previous));
+    fn add(&mut self, record: Signed<LedgerEntry>, version: Version) {
+        let LedgerEntry {
+            sequence,
+            previous,
+            written,
+            action,
+            ..
+        } = &record.body;
+        let is_linked = previous.is_none_or(|previous| {
+            self.records
+                .iter()
+                .rev()
+                .any(|earlier| earlier.digest == previous)
+        });
         if *sequence > self.next || !is_linked {
             self.findings.push(Finding::new(
                 Problem::BrokenChain,
@@ -108,17 +138,29 @@ impl Ledger {
         self.next = self.next.max(sequence + 1);
         match action.clone() {
             Action::Plan(plan) => drop(self.plans.insert(*sequence, (plan, false))),
-            Action::Commit { plan } => self.plans.get_mut(&plan).into_iter().for_each(|plan| plan.1 = true),
+            Action::Commit { plan } => self
+                .plans
+                .get_mut(&plan)
+                .into_iter()
+                .for_each(|plan| plan.1 = true),
             Action::Expiry(expiry) => {
                 for (writer, through) in &expiry.chains {
                     let known = self.expired.entry(writer.clone()).or_default();
                     *known = (*known).max(*through);
                 }
                 let holds = self.holds.clone();
-                self.expiries.push(RecordedExpiry { expiry, written: *written, holds, overtaken_holds: Vec::new() });
+                self.expiries.push(RecordedExpiry {
+                    expiry,
+                    written: *written,
+                    holds,
+                    overtaken_holds: Vec::new(),
+                });
             }
             Action::Hold(hold) => {
-                for earlier in self.expiries.iter_mut().filter(|earlier| earlier.written > after(*written, CLOCK_SLACK))
+                for earlier in self
+                    .expiries
+                    .iter_mut()
+                    .filter(|earlier| earlier.written > after(*written, CLOCK_SLACK))
                 {
                     earlier.overtaken_holds.push(hold.clone());
                 }
@@ -129,11 +171,16 @@ impl Ledger {
                 for finding in findings.iter().filter_map(|id| Finding::from_id(id)) {
                     if let Some((_, writer, sequence)) = place_of(&finding.path) {
                         let writer = writer.to_owned();
-                        let place =
-                            AcknowledgedPlace { writer, sequence, problem: finding.problem, acknowledged: *written };
+                        let place = AcknowledgedPlace {
+                            writer,
+                            sequence,
+                            problem: finding.problem,
+                            acknowledged: *written,
+                        };
                         self.acknowledged_places.push(place);
                     }
-                    self.acknowledged.insert(finding.id(), (finding, reason.clone()));
+                    self.acknowledged
+                        .insert(finding.id(), (finding, reason.clone()));
                 }
             }
         }
@@ -141,12 +188,15 @@ impl Ledger {
         self.versions.push(version);
     }
 
-    pub fn committed(&self) -> impl Iterator<Item = (u64, &Plan)> {
-        self.plans.iter().filter(|(_, (_, is_committed))| *is_committed).map(|(sequence, (plan, _))| (*sequence, plan))
+    pub fn committed(&self) -> impl Iterator<Item = (u64, &CompactionPlan)> {
+        self.plans
+            .iter()
+            .filter(|(_, (_, is_committed))| *is_committed)
+            .map(|(sequence, (plan, _))| (*sequence, plan))
     }
 
     /// Whether a record explains the object's absence. One dated in the future explains nothing that is not yet due.
-    pub fn excuses(&self, object: &Object, now: Timestamp) -> bool {
+    pub fn expiry_explains(&self, object: &Object, now: Timestamp) -> bool {
         self.expiries.iter().any(|record| {
             object.expires <= now.min(record.written)
                 && !record.expiry.except.contains(&object.path)
@@ -158,8 +208,14 @@ impl Ledger {
     pub fn has_wholly_expired(&self, manifest: &Manifest, now: Timestamp) -> bool {
         self.has_expired(&manifest.writer, manifest.sequence)
             && manifest.expires <= now
-            && !self.holds.iter().any(|hold| hold.keeps(manifest, manifest.window()))
-            && manifest.objects.iter().all(|object| self.excuses(object, now))
+            && !self
+                .holds
+                .iter()
+                .any(|hold| hold.keeps(manifest, manifest.window()))
+            && manifest
+                .objects
+                .iter()
+                .all(|object| self.expiry_explains(object, now))
     }
 
     /// Each finding once, in order.
@@ -177,21 +233,29 @@ impl Ledger {
     }
 
     /// Whether a maintainer has acknowledged that a file of the plan is not what its sources give.
-    pub fn knows_to_be_false(&self, plan: &Plan) -> bool {
+    pub fn knows_to_be_false(&self, plan: &CompactionPlan) -> bool {
         let problems = [Problem::Changed, Problem::WrongIndex, Problem::WrongRollup];
-        plan.named().any(|object| problems.iter().any(|problem| self.acknowledges(*problem, &object.path)))
+        plan.named().any(|object| {
+            problems
+                .iter()
+                .any(|problem| self.acknowledges(*problem, &object.path))
+        })
     }
 
     /// The paths that are acknowledged to be gone or changed.
     pub fn acknowledged_losses(&self) -> impl Iterator<Item = &str> {
         let findings = self.acknowledged.values().map(|(finding, _)| finding);
-        let losses = findings.filter(|finding| matches!(finding.problem, Problem::Missing | Problem::Changed));
+        let losses = findings
+            .filter(|finding| matches!(finding.problem, Problem::Missing | Problem::Changed));
         losses.map(|finding| finding.path.as_str())
     }
 
     /// The writer and the sequence of each acknowledged break in a writer's chain.
     pub fn acknowledged_breaks(&self) -> impl Iterator<Item = (&str, u64)> {
-        let breaks = self.acknowledged_places.iter().filter(|place| place.problem == Problem::BrokenChain);
+        let breaks = self
+            .acknowledged_places
+            .iter()
+            .filter(|place| place.problem == Problem::BrokenChain);
         breaks.map(|place| (place.writer.as_str(), place.sequence))
     }
 
@@ -204,7 +268,9 @@ impl Ledger {
     }
 
     pub fn has_expired(&self, writer: &str, sequence: u64) -> bool {
-        self.expired.get(writer).is_some_and(|through| sequence <= *through)
+        self.expired
+            .get(writer)
+            .is_some_and(|through| sequence <= *through)
     }
 
     /// A maintainer may understate how far reports were removed, and the proofs are the writers' word.
@@ -226,13 +292,19 @@ impl Ledger {
 
     /// Whether expiry has removed rows of the table. Its policies may have gone with them.
     pub fn has_expired_rows_of(&self, table: &str) -> bool {
-        self.expiries.iter().any(|record| record.expiry.tables.contains_key(table))
+        self.expiries
+            .iter()
+            .any(|record| record.expiry.tables.contains_key(table))
     }
 
     /// The end of the latest report that expiry removed, if it may have removed any in the window.
     pub fn reports_expired_through(&self, window: Window) -> Option<Timestamp> {
         let removals = self.expiries.iter();
-        removals.filter_map(|record| record.removal_in(window, record.expiry.reports?, record.holds.iter())).max()
+        removals
+            .filter_map(|record| {
+                record.removal_in(window, record.expiry.reports?, record.holds.iter())
+            })
+            .max()
     }
 }
 
@@ -245,8 +317,12 @@ impl RecordedExpiry {
     pub fn goes_against_a_hold(&self, last_removed: &Manifest) -> bool {
         let window = last_removed.window();
         // Nothing shows where the removed part began, so a record that was dated ahead gets no benefit of the doubt.
-        self.all_holds().any(|hold| hold.keeps(last_removed, window))
-            || self.overtaken_holds.iter().any(|hold| hold.from <= window.1)
+        self.all_holds()
+            .any(|hold| hold.keeps(last_removed, window))
+            || self
+                .overtaken_holds
+                .iter()
+                .any(|hold| hold.from <= window.1)
     }
 
     /// `through`, unless all of the window up to then lay under `holds`.

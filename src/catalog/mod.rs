@@ -22,17 +22,17 @@ use jiff::Timestamp;
 pub use self::chains::{ChainPart, Chains, LostManifests};
 use self::contents::Contents;
 pub use self::contents::{read_indexes, usable_indexes};
-pub use self::day::{Day, Days, Link};
+pub use self::day::{Day, Days, ManifestSummary};
 pub use self::definitions::{Engine, tables};
 pub use self::finding::{Finding, Problem};
 pub use self::heads::{Head, Heads};
 pub use self::ledger::Ledger;
 pub use self::proofs::{ExpiredEnds, expired_ends};
-pub use self::reader::{Archive, Listing, Opened, Trust, candidates};
-use crate::archive::manifest::{Manifest, Object, Report, Rows};
-use crate::archive::record::Record;
-use crate::archive::signed::Signed;
+pub use self::reader::{ArchiveClient, Listing, Opened, Trust, candidates};
 use crate::digest::Digest;
+use crate::format::ledger_entry::LedgerEntry;
+use crate::format::manifest::{Manifest, Object, Report, Rows};
+use crate::format::signed::Signed;
 use crate::policy::Policy;
 use crate::store::Result;
 
@@ -47,7 +47,7 @@ pub struct Entry {
 }
 
 pub struct Catalog {
-    pub archive: Archive,
+    pub archive: ArchiveClient,
     pub ledger: Ledger,
     /// By the store's clock.
     pub now: Timestamp,
@@ -75,7 +75,7 @@ pub struct Catalog {
 
 impl Catalog {
     /// An index merges a day's reports, so those that span any of `edges` give way to their manifests.
-    pub async fn read(archive: Archive, edges: &[Timestamp]) -> Result<Self> {
+    pub async fn read(archive: ArchiveClient, edges: &[Timestamp]) -> Result<Self> {
         for _ in 0..RETRIES {
             let catalog = Self::read_once(archive.clone(), edges).await?;
             // An expiry that began meanwhile looks like tampering, and wrote its record first.
@@ -87,7 +87,7 @@ impl Catalog {
         Self::read_once(archive, edges).await
     }
 
-    async fn read_once(archive: Archive, edges: &[Timestamp]) -> Result<Self> {
+    async fn read_once(archive: ArchiveClient, edges: &[Timestamp]) -> Result<Self> {
         let mut ledger = Ledger::read(&archive).await?;
         let listing = archive.list("rollups/").await?;
         let contents = Contents::find(&archive, &ledger, &listing, edges).await?;
@@ -109,21 +109,35 @@ impl Catalog {
             lost: Vec::new(),
             untrusted: Vec::new(),
             findings: Vec::new(),
-            is_relayed: contents.manifests.values().any(|manifest| manifest.body.partition.is_some()),
+            is_relayed: contents
+                .manifests
+                .values()
+                .any(|manifest| manifest.body.partition.is_some()),
             listing,
         };
         let mut manifests: Vec<_> = contents.manifests.into_values().collect();
-        manifests.retain(|manifest| !catalog.ledger.has_wholly_expired(&manifest.body, catalog.now));
+        manifests.retain(|manifest| {
+            !catalog
+                .ledger
+                .has_wholly_expired(&manifest.body, catalog.now)
+        });
         manifests.sort_by(|a, b| a.body.place().cmp(&b.body.place()));
 
         let mut policy_copies = Vec::new();
         for (sequence, index) in contents.indexes {
             let rollups = catalog.ledger.plans[&sequence].0.rollups.iter().cloned();
-            catalog.entries.extend(rollups.map(|object| Entry { object, manifest: Record::path(sequence) }));
+            catalog.entries.extend(rollups.map(|object| Entry {
+                object,
+                manifest: LedgerEntry::path(sequence),
+            }));
             catalog.reports.extend(index.reports);
             policy_copies.extend(index.policies);
         }
-        findings.extend(catalog.read_policies(policy_copies, &manifests, &chains).await?);
+        findings.extend(
+            catalog
+                .read_policies(policy_copies, &manifests, &chains)
+                .await?,
+        );
         catalog.add_manifests(manifests, &chains).await?;
         catalog.set_lost_rows_apart().await?;
         catalog.order_reports();
@@ -143,35 +157,65 @@ impl Catalog {
         // A manifest is stored before its policy, and the next manifest confirms both.
         let mut unconfirmed = Vec::new();
         for manifest in manifests {
-            let copies = if chains.is_tip(manifest.body.place()) { &mut unconfirmed } else { &mut confirmed };
+            let copies = if chains.is_tip(manifest.body.place()) {
+                &mut unconfirmed
+            } else {
+                &mut confirmed
+            };
             copies.extend(manifest.body.policies.iter().cloned());
         }
         confirmed.sort_by(|a, b| a.path.cmp(&b.path));
         confirmed.dedup();
 
-        self.policies = self.archive.policies(&[unconfirmed.as_slice(), &confirmed].concat()).await?;
-        let gone = confirmed.iter().filter(|copy| !self.policies.contains_key(&copy.sha256));
+        self.policies = self
+            .archive
+            .policies(&[unconfirmed.as_slice(), &confirmed].concat())
+            .await?;
+        let gone = confirmed
+            .iter()
+            .filter(|copy| !self.policies.contains_key(&copy.sha256));
         let detail = "this policy is gone or changed, so its tables are unknown";
-        Ok(gone.map(|copy| Finding::new(Problem::Missing, &copy.path, detail)).collect())
+        Ok(gone
+            .map(|copy| Finding::new(Problem::Missing, &copy.path, detail))
+            .collect())
     }
 
-    async fn add_manifests(&mut self, manifests: Vec<Signed<Manifest>>, chains: &Chains) -> Result<()> {
-        let is_unconfirmed = |manifest: &Manifest| chains.is_tip(manifest.place()) && !manifest.follows_its_objects();
-        let tips = manifests.iter().filter(|manifest| is_unconfirmed(&manifest.body));
-        let paths: Vec<_> = tips.flat_map(|tip| &tip.body.objects).map(|object| object.path.clone()).collect();
+    async fn add_manifests(
+        &mut self,
+        manifests: Vec<Signed<Manifest>>,
+        chains: &Chains,
+    ) -> Result<()> {
+        let is_unconfirmed = |manifest: &Manifest| {
+            chains.is_tip(manifest.place()) && !manifest.follows_its_objects()
+        };
+        let tips = manifests
+            .iter()
+            .filter(|manifest| is_unconfirmed(&manifest.body));
+        let paths: Vec<_> = tips
+            .flat_map(|tip| &tip.body.objects)
+            .map(|object| object.path.clone())
+            .collect();
         let stored = self.archive.list_all(paths).await?;
 
         // Both sides of a fork can name one object.
         let mut named = HashSet::new();
         for Signed { path, body, .. } in manifests {
             let may_lack_objects = is_unconfirmed(&body);
-            let node = body.reports.first().map_or(&body.writer, |report| &report.node);
+            let node = body
+                .reports
+                .first()
+                .map_or(&body.writer, |report| &report.node);
             for object in body.objects {
-                let is_accounted_for = stored.contains_key(&object.path) || self.ledger.excuses(&object, self.now);
+                let is_accounted_for = stored.contains_key(&object.path)
+                    || self.ledger.expiry_explains(&object, self.now);
                 if may_lack_objects && !is_accounted_for {
-                    self.unfinished.extend(object.rows.map(|rows| (node.clone(), rows)));
+                    self.unfinished
+                        .extend(object.rows.map(|rows| (node.clone(), rows)));
                 } else if named.insert((object.path.clone(), object.sha256)) {
-                    self.entries.push(Entry { object, manifest: path.clone() });
+                    self.entries.push(Entry {
+                        object,
+                        manifest: path.clone(),
+                    });
                 }
             }
             self.reports.extend(body.reports);
@@ -186,14 +230,22 @@ impl Catalog {
             return Ok(());
         }
         for entry in std::mem::take(&mut self.entries) {
-            let Some(rows) = &entry.object.rows else { continue };
-            if lost_paths.contains(entry.object.path.as_str()) && self.archive.fetch(&entry.object).await?.is_none() {
+            let Some(rows) = &entry.object.rows else {
+                continue;
+            };
+            if lost_paths.contains(entry.object.path.as_str())
+                && self.archive.fetch(&entry.object).await?.is_none()
+            {
                 self.lost.push(rows.clone());
                 continue;
             }
             // A rollup that has lost a source still has its rows, but nothing can prove them any more.
             let is_rollup = self.listing.contains_key(&entry.object.path);
-            if is_rollup && lost_paths.iter().any(|path| path.starts_with(&rows.folder())) {
+            if is_rollup
+                && lost_paths
+                    .iter()
+                    .any(|path| path.starts_with(&rows.folder()))
+            {
                 self.lost.push(rows.clone());
             }
             self.entries.push(entry);
@@ -203,15 +255,24 @@ impl Catalog {
 
     /// Also joins the parts of a report that was too large for one Kafka message.
     fn order_reports(&mut self) {
-        self.reports.sort_by(|a, b| (&a.writer, a.since, a.sealed).cmp(&(&b.writer, b.since, b.sealed)));
-        self.reports.dedup_by(|later, earlier| earlier.join_part(later));
+        self.reports
+            .sort_by(|a, b| (&a.writer, a.since, a.sealed).cmp(&(&b.writer, b.since, b.sealed)));
+        self.reports
+            .dedup_by(|later, earlier| earlier.join_part(later));
     }
 
     /// When a policy first bound a source to the table.
     pub fn collected_since(&self, table: &str) -> Option<Timestamp> {
-        let binding = self.policies.iter().filter(|(_, policy)| policy.schema_of(table).is_some());
+        let binding = self
+            .policies
+            .iter()
+            .filter(|(_, policy)| policy.schema_of(table).is_some());
         let binding: BTreeSet<_> = binding.map(|(digest, _)| digest).collect();
-        self.reports.iter().filter(|report| binding.contains(&report.policy)).map(|report| report.since).min()
+        self.reports
+            .iter()
+            .filter(|report| binding.contains(&report.policy))
+            .map(|report| report.since)
+            .min()
     }
 
     /// Oldest first, by when each was last in force.

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::TryStreamExt;
 
 use super::ledger::Ledger;
-use super::reader::{Archive, Listing};
-use crate::archive::keys::Role;
-use crate::archive::manifest::{Manifest, place_of};
-use crate::archive::record::Proof;
-use crate::archive::signed::Signed;
+use super::reader::{ArchiveClient, Listing};
+use crate::format::keys::Role;
+use crate::format::ledger_entry::Proof;
+use crate::format::manifest::{Manifest, place_of};
+use crate::format::signed::Signed;
 use crate::store::Result;
 
 /// The last manifest that expiry has removed from a chain.
@@ -23,28 +23,53 @@ pub struct ExpiredEnd {
 pub type ExpiredEnds = BTreeMap<String, ExpiredEnd>;
 
 /// Reads only the proofs that hold some chain's latest end. `listing` has the proof files.
-pub async fn expired_ends(archive: &Archive, ledger: &Ledger, listing: &Listing) -> Result<ExpiredEnds> {
+pub async fn expired_ends(
+    archive: &ArchiveClient,
+    ledger: &Ledger,
+    listing: &Listing,
+) -> Result<ExpiredEnds> {
     let is_latest = |writer: &str, through: u64| ledger.expired.get(writer) == Some(&through);
     let mut wanted = Vec::new();
     for (place, record) in ledger.expiries.iter().enumerate() {
-        let ends_a_chain = record.expiry.chains.iter().any(|(writer, through)| is_latest(writer, *through));
+        let ends_a_chain = record
+            .expiry
+            .chains
+            .iter()
+            .any(|(writer, through)| is_latest(writer, *through));
         if let Some(proof) = record.expiry.proof.as_ref().filter(|_| ends_a_chain) {
             wanted.push((place, proof));
         }
     }
 
     let mut ends = ExpiredEnds::new();
-    let mut files = std::pin::pin!(archive.fetch_all(wanted.iter().map(|(_, proof)| *proof), listing));
+    let mut files =
+        std::pin::pin!(archive.fetch_all(wanted.iter().map(|(_, proof)| *proof), listing));
     for (record, _) in &wanted {
-        let Some(file) = files.try_next().await?.flatten() else { continue };
-        let removed: BTreeSet<_> = ledger.expiries[*record].expiry.chains.keys().map(String::as_str).collect();
+        let Some(file) = files.try_next().await?.flatten() else {
+            continue;
+        };
+        let removed: BTreeSet<_> = ledger.expiries[*record]
+            .expiry
+            .chains
+            .keys()
+            .map(String::as_str)
+            .collect();
         for (path, text) in serde_json::from_slice::<Proof>(&file).unwrap_or_default() {
-            let Some((_, writer, sequence)) = place_of(&path) else { continue };
+            let Some((_, writer, sequence)) = place_of(&path) else {
+                continue;
+            };
             if removed.contains(writer)
                 && is_latest(writer, sequence)
-                && let Ok(manifest) = archive.open_file::<Manifest>(&path, text.as_bytes(), Role::Writer)
+                && let Ok(manifest) =
+                    archive.open_file::<Manifest>(&path, text.as_bytes(), Role::Writer)
             {
-                ends.insert(writer.to_owned(), ExpiredEnd { manifest, record: *record });
+                ends.insert(
+                    writer.to_owned(),
+                    ExpiredEnd {
+                        manifest,
+                        record: *record,
+                    },
+                );
             }
         }
     }

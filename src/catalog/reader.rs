@@ -11,11 +11,11 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
 use super::heads::Heads;
-use crate::archive::keys::{Distrust, Role, TrustedKeys};
-use crate::archive::manifest::{Manifest, Object, place_of};
-use crate::archive::signed::{self, Signed};
 use crate::clock::after;
 use crate::digest::Digest;
+use crate::format::keys::{Role, SignatureError, TrustedKeys};
+use crate::format::manifest::{Manifest, Object, place_of};
+use crate::format::signed::{self, Signed};
 use crate::policy::{LockMode, Policy};
 use crate::store::{Keep, Result, Retention, Store, StoreError, Version, VersionKind};
 
@@ -30,11 +30,11 @@ pub type Listing = BTreeMap<String, Vec<Version>>;
 pub struct Opened<T> {
     pub path: String,
     /// With the version that holds it.
-    pub valid: Result<(Signed<T>, Version), Distrust>,
+    pub valid: Result<(Signed<T>, Version), SignatureError>,
 }
 
 #[derive(Clone)]
-pub struct Archive {
+pub struct ArchiveClient {
     pub store: Arc<dyn Store>,
     pub keys: Arc<TrustedKeys>,
     /// As saved by an earlier `verify`.
@@ -54,14 +54,16 @@ pub struct Trust {
 async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     for failures in 1..ATTEMPTS {
         match attempt().await {
-            Err(StoreError::Unavailable(_)) => tokio::time::sleep(Duration::from_millis(50 << failures)).await,
+            Err(StoreError::Unavailable(_)) => {
+                tokio::time::sleep(Duration::from_millis(50 << failures)).await
+            }
             outcome => return outcome,
         }
     }
     attempt().await
 }
 
-impl Archive {
+impl ArchiveClient {
     /// By the store's clock.
     pub fn now(&self) -> Timestamp {
         after(Timestamp::now(), self.store.skew())
@@ -81,17 +83,28 @@ impl Archive {
         tasks: Vec<F>,
     ) -> impl Stream<Item = Result<T>> + Send + use<T, F> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let width = if self.store.is_remote() { 32 } else { 4 * cores };
+        let width = if self.store.is_remote() {
+            32
+        } else {
+            4 * cores
+        };
         let join = |joined: Result<_, tokio::task::JoinError>| {
             joined.unwrap_or_else(|e| Err(StoreError::Setup(e.to_string())))
         };
-        futures::stream::iter(tasks).map(tokio::spawn).buffered(width).map(join).boxed()
+        futures::stream::iter(tasks)
+            .map(tokio::spawn)
+            .buffered(width)
+            .map(join)
+            .boxed()
     }
 
     pub async fn list(&self, prefix: &str) -> Result<Listing> {
         let mut listing = Listing::new();
         for version in self.list_where(prefix, Arc::new(|_| true)).await? {
-            listing.entry(version.path.clone()).or_insert_with(|| Vec::with_capacity(1)).push(version);
+            listing
+                .entry(version.path.clone())
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(version);
         }
         Ok(listing)
     }
@@ -128,14 +141,35 @@ impl Archive {
         }
     }
 
-    pub async fn create(&self, path: &str, bytes: Bytes, retention: Retention) -> Result<crate::store::Created> {
-        patiently(|| self.store.create(path, bytes.clone(), Digest::of(&bytes), retention)).await
+    pub async fn create(
+        &self,
+        path: &str,
+        bytes: Bytes,
+        retention: Retention,
+    ) -> Result<crate::store::Created> {
+        patiently(|| {
+            self.store
+                .create(path, bytes.clone(), Digest::of(&bytes), retention)
+        })
+        .await
     }
 
     /// As [`Self::create`], for bytes whose digest is known.
-    pub async fn store(&self, object: &Object, bytes: Bytes, mode: LockMode) -> Result<crate::store::Created> {
-        let retention = Retention { mode, until: object.expires };
-        patiently(|| self.store.create(&object.path, bytes.clone(), object.sha256, retention)).await
+    pub async fn store(
+        &self,
+        object: &Object,
+        bytes: Bytes,
+        mode: LockMode,
+    ) -> Result<crate::store::Created> {
+        let retention = Retention {
+            mode,
+            until: object.expires,
+        };
+        patiently(|| {
+            self.store
+                .create(&object.path, bytes.clone(), object.sha256, retention)
+        })
+        .await
     }
 
     pub async fn delete(&self, version: &Version) -> Result<()> {
@@ -147,7 +181,11 @@ impl Archive {
     }
 
     /// The version that matches the object's signed digest.
-    pub async fn find(&self, object: &Object, versions: &[Version]) -> Result<Option<(Version, Bytes)>> {
+    pub async fn find(
+        &self,
+        object: &Object,
+        versions: &[Version],
+    ) -> Result<Option<(Version, Bytes)>> {
         for version in candidates(object, versions) {
             let bytes = self.read(version, 0..object.size).await?;
             if let Some(bytes) = bytes.filter(|bytes| Digest::of(bytes) == object.sha256) {
@@ -158,7 +196,10 @@ impl Archive {
     }
 
     pub async fn fetch(&self, object: &Object) -> Result<Option<Bytes>> {
-        Ok(self.find(object, &self.versions(&object.path).await?).await?.map(|(_, bytes)| bytes))
+        Ok(self
+            .find(object, &self.versions(&object.path).await?)
+            .await?
+            .map(|(_, bytes)| bytes))
     }
 
     /// The objects' bytes, in order. They are looked for in `listing` first.
@@ -168,10 +209,17 @@ impl Archive {
         listing: &Listing,
     ) -> impl Stream<Item = Result<Option<Bytes>>> + Send + Unpin + use<I> {
         let tasks = objects.into_iter().map(|object| {
-            let (archive, object, versions) = (self.clone(), object.clone(), listing.get(&object.path).cloned());
+            let (archive, object, versions) = (
+                self.clone(),
+                object.clone(),
+                listing.get(&object.path).cloned(),
+            );
             async move {
                 match versions {
-                    Some(versions) => Ok(archive.find(&object, &versions).await?.map(|(_, bytes)| bytes)),
+                    Some(versions) => Ok(archive
+                        .find(&object, &versions)
+                        .await?
+                        .map(|(_, bytes)| bytes)),
                     None => archive.fetch(&object).await,
                 }
             }
@@ -184,7 +232,10 @@ impl Archive {
         let mut policies = BTreeMap::new();
         for copy in copies.iter().rev() {
             if !policies.contains_key(&copy.sha256) {
-                let policy = self.fetch(copy).await?.and_then(|file| serde_json::from_slice(&file).ok());
+                let policy = self
+                    .fetch(copy)
+                    .await?
+                    .and_then(|file| serde_json::from_slice(&file).ok());
                 policies.extend(policy.map(|policy| (copy.sha256, policy)));
             }
         }
@@ -192,23 +243,43 @@ impl Archive {
     }
 
     /// Every signed file is opened here, wherever its bytes were found. A retired key counts only up to saved heads.
-    pub fn open_file<T: DeserializeOwned>(&self, path: &str, file: &[u8], role: Role) -> Result<Signed<T>, Distrust> {
+    pub fn open_file<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        file: &[u8],
+        role: Role,
+    ) -> Result<Signed<T>, SignatureError> {
         let signed = signed::open(path, file, role, &self.keys)?;
         if signed.is_retired && !self.heads.reach(path) {
-            return Err(Distrust::Retired);
+            return Err(SignatureError::Retired);
         }
         Ok(signed)
     }
 
     /// Listings give the newest version first, and the oldest valid one counts.
-    async fn open<T: DeserializeOwned>(&self, path: String, versions: Vec<Version>, role: Role) -> Result<Opened<T>> {
-        let mut valid = Err(Distrust::Absent);
-        for version in versions.into_iter().rev().filter(|version| version.kind != VersionKind::DeleteMarker) {
-            let is_readable = version.kind == VersionKind::Object && version.size <= MAX_SIGNED_BYTES;
-            let Some(file) = self.read(&version, 0..if is_readable { version.size } else { 0 }).await? else {
+    async fn open<T: DeserializeOwned>(
+        &self,
+        path: String,
+        versions: Vec<Version>,
+        role: Role,
+    ) -> Result<Opened<T>> {
+        let mut valid = Err(SignatureError::Absent);
+        for version in versions
+            .into_iter()
+            .rev()
+            .filter(|version| version.kind != VersionKind::DeleteMarker)
+        {
+            let is_readable =
+                version.kind == VersionKind::Object && version.size <= MAX_SIGNED_BYTES;
+            let Some(file) = self
+                .read(&version, 0..if is_readable { version.size } else { 0 })
+                .await?
+            else {
                 continue;
             };
-            valid = self.open_file(&path, &file, role).map(|signed| (signed, version));
+            valid = self
+                .open_file(&path, &file, role)
+                .map(|signed| (signed, version));
             if valid.is_ok() {
                 break;
             }
@@ -229,10 +300,14 @@ impl Archive {
     }
 
     pub async fn manifests(&self, listing: Listing) -> Result<Vec<Opened<Manifest>>> {
-        let mut all: Vec<Opened<Manifest>> = self.open_all(listing, Role::Writer).try_collect().await?;
+        let mut all: Vec<Opened<Manifest>> =
+            self.open_all(listing, Role::Writer).try_collect().await?;
         for Opened { path, valid } in &mut all {
-            if valid.as_ref().is_ok_and(|(signed, _)| !is_in_order(path, &signed.body)) {
-                *valid = Err(Distrust::Misplaced);
+            if valid
+                .as_ref()
+                .is_ok_and(|(signed, _)| !stays_in_own_paths(path, &signed.body))
+            {
+                *valid = Err(SignatureError::Misplaced);
             }
         }
         Ok(all)
@@ -240,22 +315,36 @@ impl Archive {
 }
 
 /// A writer's key must not reach into another chain's folder, or vouch for what only a maintainer may store.
-fn is_in_order(path: &str, manifest: &Manifest) -> bool {
-    let is_under = |object: &Object, folder: &str| object.path.starts_with(folder) && !object.path.contains("/../");
-    let sequence = manifest.sequence.saturating_sub(manifest.follows_its_objects().into());
-    let is_table = |object: &Object| {
-        object
-            .rows
-            .as_ref()
-            .is_some_and(|rows| is_under(object, &format!("{}{}-{sequence:012}-", rows.folder(), manifest.writer)))
+fn stays_in_own_paths(path: &str, manifest: &Manifest) -> bool {
+    let is_under = |object: &Object, folder: &str| {
+        object.path.starts_with(folder) && !object.path.contains("/../")
     };
-    place_of(path).is_some_and(|(_, writer, sequence)| (writer, sequence) == (&manifest.writer, manifest.sequence))
-        && manifest.writer.contains('_')
+    let sequence = manifest
+        .sequence
+        .saturating_sub(manifest.follows_its_objects().into());
+    let is_table = |object: &Object| {
+        object.rows.as_ref().is_some_and(|rows| {
+            is_under(
+                object,
+                &format!("{}{}-{sequence:012}-", rows.folder(), manifest.writer),
+            )
+        })
+    };
+    place_of(path).is_some_and(|(_, writer, sequence)| {
+        (writer, sequence) == (&manifest.writer, manifest.sequence)
+    }) && manifest.writer.contains('_')
         && manifest.objects.iter().all(is_table)
-        && manifest.policies.iter().all(|policy| is_under(policy, "policies/") && policy.rows.is_none())
+        && manifest
+            .policies
+            .iter()
+            .all(|policy| is_under(policy, "policies/") && policy.rows.is_none())
 }
 
 /// The versions that could be the object, oldest first.
 pub fn candidates<'a>(object: &Object, versions: &'a [Version]) -> Vec<&'a Version> {
-    versions.iter().rev().filter(|version| version.kind == VersionKind::Object && version.size == object.size).collect()
+    versions
+        .iter()
+        .rev()
+        .filter(|version| version.kind == VersionKind::Object && version.size == object.size)
+        .collect()
 }

@@ -9,7 +9,10 @@ pub fn share_one_arena() {
 /// Keeps freed memory for the next object. Handing it back and faulting it in again takes up to a fifth of the time.
 pub fn reuse_freed_memory() {
     #[cfg(target_env = "gnu")]
-    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 128 << 20)] {
+    for (setting, bytes) in [
+        (libc::M_MMAP_THRESHOLD, 32 << 20),
+        (libc::M_TRIM_THRESHOLD, 128 << 20),
+    ] {
         set(setting, bytes);
     }
 }

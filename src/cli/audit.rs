@@ -14,7 +14,7 @@ use crate::catalog::{Catalog, Engine};
 use crate::clock::{Window, parse as time, parse_duration as duration};
 use crate::coverage::{self, CoverageOptions};
 use crate::policy::{suggest, table_name};
-use crate::verify::{self, Survey};
+use crate::verify::{self, Verification};
 
 #[derive(clap::Args)]
 pub struct Verify {
@@ -30,14 +30,27 @@ pub struct Verify {
 }
 
 pub fn describe_verified(outcome: &verify::Outcome) -> String {
-    let acknowledged = outcome.acknowledged.iter().map(|known| format!("{} ({})", known.finding, known.reason));
-    let approvals = outcome.approvals.approvals.iter().flat_map(|(policy, signers)| {
-        signers.iter().map(move |signer| format!("policy {}, by {signer}", policy.short()))
-    });
+    let acknowledged = outcome
+        .acknowledged
+        .iter()
+        .map(|known| format!("{} ({})", known.finding, known.reason));
+    let approvals = outcome
+        .approvals
+        .approvals
+        .iter()
+        .flat_map(|(policy, signers)| {
+            signers
+                .iter()
+                .map(move |signer| format!("policy {}, by {signer}", policy.short()))
+        });
     let notes = lines("approved      ", approvals)
         + &lines(
             "unsigned      ",
-            outcome.approvals.unsigned_policies.iter().map(|policy| format!("policy {}", policy.short())),
+            outcome
+                .approvals
+                .unsigned_policies
+                .iter()
+                .map(|policy| format!("policy {}", policy.short())),
         )
         + &lines("acknowledged  ", acknowledged)
         + &lines("unfinished    ", &outcome.unfinished)
@@ -45,10 +58,16 @@ pub fn describe_verified(outcome: &verify::Outcome) -> String {
     let verdict = if outcome.ok {
         "Verified".to_owned()
     } else {
-        format!("FAILED with {}. Checked", count(outcome.findings.len(), "problem"))
+        format!(
+            "FAILED with {}. Checked",
+            count(outcome.findings.len(), "problem")
+        )
     };
-    let (manifests, writers, objects) =
-        (count(outcome.manifests, "manifest"), count(outcome.writers, "writer"), count(outcome.objects, "object"));
+    let (manifests, writers, objects) = (
+        count(outcome.manifests, "manifest"),
+        count(outcome.writers, "writer"),
+        count(outcome.objects, "object"),
+    );
     let expired = if outcome.expired > 0 {
         format!(" {} expired on record.", count(outcome.expired, "object"))
     } else {
@@ -65,8 +84,10 @@ pub fn describe_verified(outcome: &verify::Outcome) -> String {
 impl Verify {
     pub async fn run(mut self) -> Outcome {
         // A scheduled job gives one file for both, and has none yet on its first run.
-        if let Some(heads) =
-            self.archive.heads.take_if(|heads| Some(&*heads) == self.save_heads.as_ref() && !heads.exists())
+        if let Some(heads) = self
+            .archive
+            .heads
+            .take_if(|heads| Some(&*heads) == self.save_heads.as_ref() && !heads.exists())
         {
             let path = heads.display();
             complain(format_args!(
@@ -74,9 +95,17 @@ impl Verify {
             ));
         }
         let reviewers = self.reviewers.read()?;
-        let survey = Survey::take(self.archive.open(None).await?, reviewers.as_ref(), &verifying()).await?;
+        let survey = Verification::take(
+            self.archive.open(None).await?,
+            reviewers.as_ref(),
+            &verifying(),
+        )
+        .await?;
         if let Some(path) = self.save_heads.filter(|_| survey.outcome.ok) {
-            survey.heads().write(&path).with_context(|| format!("cannot write {}", path.display()))?;
+            survey
+                .heads()
+                .write(&path)
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
         self.output
             .show(&survey.outcome, || describe_verified(&survey.outcome))
@@ -85,7 +114,10 @@ impl Verify {
 }
 
 /// Says on stderr what reading left out.
-pub async fn read_catalog(options: &ArchiveOptions, edges: &[Timestamp]) -> anyhow::Result<Catalog> {
+pub async fn read_catalog(
+    options: &ArchiveOptions,
+    edges: &[Timestamp],
+) -> anyhow::Result<Catalog> {
     let catalog = Catalog::read(options.open(None).await?, edges).await?;
     if let Some(first) = catalog.untrusted.first() {
         let files = count(catalog.untrusted.len(), "untrusted manifest");
@@ -125,21 +157,42 @@ pub struct Coverage {
 
 impl Coverage {
     pub async fn run(self) -> Outcome {
-        let Self { from, to, table, tolerate, quiet_after, expect_node, format, archive } = self;
+        let Self {
+            from,
+            to,
+            table,
+            tolerate,
+            quiet_after,
+            expect_node,
+            format,
+            archive,
+        } = self;
         ensure!(to.is_none() || from <= to, "--from is later than --to");
         let catalog = read_catalog(&archive, &Vec::from_iter(from.into_iter().chain(to))).await?;
-        ensure!(to.is_some() || from <= Some(catalog.now), "--from lies in the future");
+        ensure!(
+            to.is_some() || from <= Some(catalog.now),
+            "--from lies in the future"
+        );
 
         let tables: Vec<_> = table.iter().map(|name| table_name(name)).collect();
         let known = crate::catalog::tables(&catalog.policies_by_age());
-        if let Some(unknown) =
-            tables.iter().find(|table| !known.contains_key(*table) && !catalog.ledger.has_expired_rows_of(table))
+        if let Some(unknown) = tables
+            .iter()
+            .find(|table| !known.contains_key(*table) && !catalog.ledger.has_expired_rows_of(table))
         {
-            bail!("the archive has no table {unknown}{}", suggest(unknown, known.keys().map(String::as_str)));
+            bail!(
+                "the archive has no table {unknown}{}",
+                suggest(unknown, known.keys().map(String::as_str))
+            );
         }
         let window = Window { from, to };
-        let options =
-            CoverageOptions { window, tables, tolerate, quiet_after: Some(quiet_after), expected_nodes: expect_node };
+        let options = CoverageOptions {
+            window,
+            tables,
+            tolerate,
+            quiet_after: Some(quiet_after),
+            expected_nodes: expect_node,
+        };
         let coverage = coverage::Coverage::of(&catalog, &options);
         match format {
             PageFormat::Text => print(describe_coverage(&coverage))?,
@@ -151,24 +204,42 @@ impl Coverage {
 }
 
 fn describe_coverage(coverage: &coverage::Coverage) -> String {
-    let sources = || coverage.nodes.iter().flat_map(|node| node.sources.iter().map(move |source| (&node.node, source)));
-    let rows = sources().map(|(node, source)| [vec![node.clone()], tally_row(&source.tally)].concat());
+    let sources = || {
+        coverage
+            .nodes
+            .iter()
+            .flat_map(|node| node.sources.iter().map(move |source| (&node.node, source)))
+    };
+    let rows =
+        sources().map(|(node, source)| [vec![node.clone()], tally_row(&source.tally)].concat());
     let tables = coverage.tables.iter().map(|(name, table)| {
-        let expired = table.expired_through.map(|time| format!("expired through {time:.0}")).unwrap_or_default();
-        [name.clone(), table.admitted.to_string(), table.withheld.to_string(), expired]
+        let expired = table
+            .expired_through
+            .map(|time| format!("expired through {time:.0}"))
+            .unwrap_or_default();
+        [
+            name.clone(),
+            table.admitted.to_string(),
+            table.withheld.to_string(),
+            expired,
+        ]
     });
     let quiet = sources()
         .filter(|(_, source)| source.quiet)
         .map(|(node, source)| format!("{} on {node} logs, but no audit records", source.source));
     [
-        crate::rows::table(&[&["node"], &TALLY_HEADER[..]].concat(), rows) + "\n\n",
-        crate::rows::table(&["table", "admitted", "incomplete", ""], tables) + "\n\n",
+        crate::display::table(&[&["node"], &TALLY_HEADER[..]].concat(), rows) + "\n\n",
+        crate::display::table(&["table", "admitted", "incomplete", ""], tables) + "\n\n",
         lines("expired    manifests through ", coverage.expired_through),
         lines("quiet      ", quiet),
         describe_caveats(&coverage.completeness),
         format!(
             "{} from {:.0} to {:.0}.",
-            if coverage.ok { "Covered" } else { "NOT covered" },
+            if coverage.ok {
+                "Covered"
+            } else {
+                "NOT covered"
+            },
             coverage.from,
             coverage.to
         ),
@@ -190,13 +261,25 @@ impl Tables {
     pub async fn run(self) -> Outcome {
         let catalog = read_catalog(&self.archive, &[]).await?;
         let tables = crate::catalog::tables(&catalog.policies_by_age());
-        catalog.findings.iter().for_each(|finding| complain(format_args!("error: {finding}")));
+        catalog
+            .findings
+            .iter()
+            .for_each(|finding| complain(format_args!("error: {finding}")));
         let root = crate::store::identity(self.archive.url()?);
         let has_rows = |name: &str| {
-            catalog.entries.iter().any(|entry| entry.object.rows.as_ref().is_some_and(|rows| rows.table == name))
+            catalog.entries.iter().any(|entry| {
+                entry
+                    .object
+                    .rows
+                    .as_ref()
+                    .is_some_and(|rows| rows.table == name)
+            })
         };
         print(
-            tables.values().map(|table| self.engine.define(table, &root, has_rows(&table.table()))).collect::<String>(),
+            tables
+                .values()
+                .map(|table| self.engine.define(table, &root, has_rows(&table.table())))
+                .collect::<String>(),
         )?;
         if catalog.findings.is_empty() && !catalog.untrusted.is_empty() {
             return Ok(Status::Incomplete);

@@ -22,17 +22,36 @@ pub fn describe_trust(trust: &Trust) -> String {
 
 /// One line for each thing that qualifies the answer. Those in capitals take the verdict away.
 pub fn describe_caveats(completeness: &Completeness) -> String {
-    let Completeness { findings, untrusted, gaps, silences, rejected, expired, .. } = completeness;
-    let expired = expired.iter().map(|(table, through)| format!("rows of {table} through {through:.0}"));
-    let more_untrusted = untrusted.len().checked_sub(UNTRUSTED_SHOWN).filter(|more| *more > 0);
+    let Completeness {
+        findings,
+        untrusted,
+        gaps,
+        silences,
+        rejected,
+        expired,
+        ..
+    } = completeness;
+    let expired = expired
+        .iter()
+        .map(|(table, through)| format!("rows of {table} through {through:.0}"));
+    let more_untrusted = untrusted
+        .len()
+        .checked_sub(UNTRUSTED_SHOWN)
+        .filter(|more| *more > 0);
     [
-        lines("tolerated  ", silences.iter().filter(|silence| silence.tolerated)),
+        lines(
+            "tolerated  ",
+            silences.iter().filter(|silence| silence.tolerated),
+        ),
         lines("SILENCE    ", completeness.failing_silences()),
         lines("GAP        ", gaps),
         lines("REJECTED   ", rejected),
         lines("EXPIRED    ", expired),
         lines("UNTRUSTED  ", untrusted.iter().take(UNTRUSTED_SHOWN)),
-        lines("UNTRUSTED  ", more_untrusted.map(|more| format!("and {more} more; is a --key missing?"))),
+        lines(
+            "UNTRUSTED  ",
+            more_untrusted.map(|more| format!("and {more} more; is a --key missing?")),
+        ),
         lines("PROBLEM    ", findings),
     ]
     .concat()

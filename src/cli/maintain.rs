@@ -10,12 +10,12 @@ use serde_json::json;
 use super::options::{ArchiveOptions, Reviewers};
 use super::output::{Output, complain, count, lines, progress, verifying};
 use super::{Outcome, Status};
-use crate::archive::keys::{Role, Signer};
-use crate::archive::record;
 use crate::catalog::Ledger;
 use crate::clock::parse as time;
+use crate::display::table;
+use crate::format::keys::{Role, Signer};
+use crate::format::ledger_entry;
 use crate::maintain::Maintainer;
-use crate::rows::table;
 
 #[derive(clap::Args)]
 pub struct MaintainerOptions {
@@ -50,7 +50,10 @@ impl Compact {
             .options
             .open()
             .await?
-            .compact(self.through, &progress("compacting {wide_bar} day {pos} of {len}"))
+            .compact(
+                self.through,
+                &progress("compacting {wide_bar} day {pos} of {len}"),
+            )
             .await?;
         let rows = days.iter().map(|day| {
             [
@@ -69,7 +72,10 @@ impl Compact {
                     + &lines("left out  ", days.iter().flat_map(|day| &day.left_out))
             }
         };
-        self.options.output.show(&json!({"days": days}), text).map(|()| Status::Done)
+        self.options
+            .output
+            .show(&json!({"days": days}), text)
+            .map(|()| Status::Done)
     }
 }
 
@@ -84,19 +90,42 @@ pub struct Expire {
 
 impl Expire {
     pub async fn run(self) -> Outcome {
-        let expired = self.options.open().await?.expire(self.delete, &verifying()).await?;
-        let (files, held) = (count(expired.paths.len(), "file"), count(expired.held, "object"));
+        let expired = self
+            .options
+            .open()
+            .await?
+            .expire(self.delete, &verifying())
+            .await?;
+        let (files, held) = (
+            count(expired.paths.len(), "file"),
+            count(expired.held, "object"),
+        );
         let summary = match (self.delete, expired.failed.is_empty()) {
-            (false, _) => format!("Would delete {files}; add --delete to do so. Holds keep {held}."),
+            (false, _) => {
+                format!("Would delete {files}; add --delete to do so. Holds keep {held}.")
+            }
             (true, true) => format!("Deleted {files}. Holds keep {held}."),
-            (true, false) => "Stopped, since the store refused a deletion. It is safe to run again.".to_owned(),
+            (true, false) => {
+                "Stopped, since the store refused a deletion. It is safe to run again.".to_owned()
+            }
         };
-        let rows =
-            lines("expired  ", expired.rows.iter().map(|(table, rows)| format!("{} of {table}", count(rows, "row"))));
+        let rows = lines(
+            "expired  ",
+            expired
+                .rows
+                .iter()
+                .map(|(table, rows)| format!("{} of {table}", count(rows, "row"))),
+        );
         self.options.output.show(&expired, || {
-            rows + &lines("SKIPPED  ", &expired.skipped) + &lines("REFUSED  ", &expired.failed) + &summary
+            rows + &lines("SKIPPED  ", &expired.skipped)
+                + &lines("REFUSED  ", &expired.failed)
+                + &summary
         })?;
-        ensure!(expired.failed.is_empty(), "the store refused to delete {}", count(expired.failed.len(), "file"));
+        ensure!(
+            expired.failed.is_empty(),
+            "the store refused to delete {}",
+            count(expired.failed.len(), "file")
+        );
         Ok(Status::of_check(expired.skipped.is_empty()))
     }
 }
@@ -126,7 +155,9 @@ pub enum Hold {
         options: MaintainerOptions,
     },
     /// Show the holds in force
-    #[command(after_help = "Example:\n  auditsink hold list --archive s3://audit/prod --key maintainer.pub")]
+    #[command(
+        after_help = "Example:\n  auditsink hold list --archive s3://audit/prod --key maintainer.pub"
+    )]
     List {
         /// Also trust this maintainer's private key
         #[arg(long, value_name = "FILE")]
@@ -153,24 +184,56 @@ fn end_of_hold(text: &str) -> Result<Timestamp, String> {
 impl Hold {
     pub async fn run(self) -> Outcome {
         match self {
-            Self::Place { name, from, to, table, reason, options } => {
+            Self::Place {
+                name,
+                from,
+                to,
+                table,
+                reason,
+                options,
+            } => {
                 ensure!(from <= to, "--from is later than --to");
-                let hold = record::Hold {
+                let hold = ledger_entry::Hold {
                     name,
                     from,
                     to,
-                    tables: table.iter().map(|name| crate::policy::table_name(name)).collect(),
+                    tables: table
+                        .iter()
+                        .map(|name| crate::policy::table_name(name))
+                        .collect(),
                     reason,
                 };
-                let files = options.open().await?.place(hold.clone(), &progress("holding: day {pos}")).await?;
-                let text = || format!("Placed {}. It covers {} so far.", hold.name, count(files, "file"));
-                options.output.show(&json!({"hold": hold, "files": files}), text)?;
+                let files = options
+                    .open()
+                    .await?
+                    .place(hold.clone(), &progress("holding: day {pos}"))
+                    .await?;
+                let text = || {
+                    format!(
+                        "Placed {}. It covers {} so far.",
+                        hold.name,
+                        count(files, "file")
+                    )
+                };
+                options
+                    .output
+                    .show(&json!({"hold": hold, "files": files}), text)?;
             }
-            Self::List { signing_key, output, archive } => {
-                let signer = signing_key.map(|path| Signer::read(&path, Role::Maintainer)).transpose()?;
+            Self::List {
+                signing_key,
+                output,
+                archive,
+            } => {
+                let signer = signing_key
+                    .map(|path| Signer::read(&path, Role::Maintainer))
+                    .transpose()?;
                 let ledger = Ledger::read(&archive.open(signer.as_ref()).await?).await?;
                 let rows = ledger.holds.iter().map(|hold| {
-                    let tables = if hold.tables.is_empty() { "all".to_owned() } else { hold.tables.join(", ") };
+                    let tables = if hold.tables.is_empty() {
+                        "all".to_owned()
+                    } else {
+                        hold.tables.join(", ")
+                    };
                     [
                         hold.name.clone(),
                         format!("{:.0}", hold.from),
@@ -179,19 +242,32 @@ impl Hold {
                         hold.reason.clone(),
                     ]
                 });
-                output.show(&ledger.holds, || table(&["name", "from", "to", "tables", "reason"], rows))?;
-                let unread: Vec<_> =
-                    ledger.findings.iter().filter(|finding| !ledger.is_acknowledged(finding)).collect();
+                output.show(&ledger.holds, || {
+                    table(&["name", "from", "to", "tables", "reason"], rows)
+                })?;
+                let unread: Vec<_> = ledger
+                    .findings
+                    .iter()
+                    .filter(|finding| !ledger.is_acknowledged(finding))
+                    .collect();
                 unread.iter().for_each(|finding| {
-                    complain(format_args!("error: a hold may be missing from this list: {finding}"))
+                    complain(format_args!(
+                        "error: a hold may be missing from this list: {finding}"
+                    ))
                 });
                 return Ok(Status::of_check(unread.is_empty()));
             }
             Self::Release { name, options } => {
-                let files = options.open().await?.release(&name, &progress("releasing: day {pos}")).await?;
-                options.output.show(&json!({"released": name, "files": files}), || {
-                    format!("Released {name}, which frees {}.", count(files, "file"))
-                })?;
+                let files = options
+                    .open()
+                    .await?
+                    .release(&name, &progress("releasing: day {pos}"))
+                    .await?;
+                options
+                    .output
+                    .show(&json!({"released": name, "files": files}), || {
+                        format!("Released {name}, which frees {}.", count(files, "file"))
+                    })?;
             }
         }
         Ok(Status::Done)
@@ -216,7 +292,12 @@ impl Acknowledge {
     pub async fn run(self) -> Outcome {
         let reviewers = self.reviewers.read()?;
         let maintainer = self.options.open().await?;
-        let findings = maintainer.acknowledge(&self.paths, &self.reason, reviewers.as_ref(), &verifying()).await?;
-        self.options.output.show(&findings, || lines("acknowledged  ", &findings)).map(|()| Status::Done)
+        let findings = maintainer
+            .acknowledge(&self.paths, &self.reason, reviewers.as_ref(), &verifying())
+            .await?;
+        self.options
+            .output
+            .show(&findings, || lines("acknowledged  ", &findings))
+            .map(|()| Status::Done)
     }
 }

@@ -32,7 +32,11 @@ enum Status {
 
 impl Status {
     fn of_check(has_passed: bool) -> Self {
-        if has_passed { Self::Done } else { Self::Problem }
+        if has_passed {
+            Self::Done
+        } else {
+            Self::Problem
+        }
     }
 }
 
@@ -41,8 +45,10 @@ type Outcome = anyhow::Result<Status>;
 /// Keeps approved audit records from pod logs in a locked, signed Parquet archive
 #[derive(Parser)]
 #[command(name = "auditsink", version, max_term_width = 110)]
-#[command(after_help = "Start with `auditsink demo`. RUST_LOG sets how much is logged.\n\
-    Exit status: 0 done, 1 a check found a problem, 2 could not run, 3 the answer may be incomplete.")]
+#[command(
+    after_help = "Start with `auditsink demo`. RUST_LOG sets how much is logged.\n\
+    Exit status: 0 done, 1 a check found a problem, 2 could not run, 3 the answer may be incomplete."
+)]
 enum Command {
     /// Run sample pod logs through the real pipeline, into a local archive
     #[command(after_help = "Example:\n  auditsink demo /tmp/auditsink-demo")]
@@ -68,7 +74,9 @@ enum Command {
     #[command(after_help = "Example:\n  auditsink doctor shop.yaml --archive s3://audit/prod")]
     Doctor(run::Doctor),
     /// Write DIR/signing.key and DIR/signing.pub
-    #[command(after_help = "Examples:\n  auditsink keygen keys\n  auditsink keygen maintainer-keys --role maintainer")]
+    #[command(
+        after_help = "Examples:\n  auditsink keygen keys\n  auditsink keygen maintainer-keys --role maintainer"
+    )]
     Keygen(run::Keygen),
     /// Write, review and approve a policy
     #[command(
@@ -100,7 +108,9 @@ enum Command {
     )]
     Evidence(query::Evidence),
     /// Print an archive's table definitions for another SQL engine
-    #[command(after_help = "Example:\n  auditsink tables --engine athena --archive s3://audit/prod --key signing.pub")]
+    #[command(
+        after_help = "Example:\n  auditsink tables --engine athena --archive s3://audit/prod --key signing.pub"
+    )]
     Tables(audit::Tables),
     /// Write an index and rollups for each closed day, which makes queries fast
     #[command(
@@ -136,12 +146,15 @@ enum Command {
 fn with_variables(command: clap::Command) -> clap::Command {
     let with_variable = |arg: clap::Arg| match arg.get_long() {
         Some(long) => {
-            let name: &'static str = format!("AUDITSINK_{}", long.to_uppercase().replace('-', "_")).leak();
+            let name: &'static str =
+                format!("AUDITSINK_{}", long.to_uppercase().replace('-', "_")).leak();
             arg.env(name).hide_env_values(true)
         }
         None => arg,
     };
-    command.mut_args(with_variable).mut_subcommands(with_variables)
+    command
+        .mut_args(with_variable)
+        .mut_subcommands(with_variables)
 }
 
 impl Command {
@@ -189,12 +202,22 @@ fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
 #[cfg(feature = "query")]
 fn with_deep_stacks<F: Future<Output = Outcome>>(work: impl FnOnce() -> F + Send) -> Outcome {
     let always = std::sync::Arc::new(true.into());
-    signal_hook::flag::register_conditional_shutdown(signal_hook::consts::SIGABRT, COULD_NOT_RUN.into(), always)?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
+    signal_hook::flag::register_conditional_shutdown(
+        signal_hook::consts::SIGABRT,
+        COULD_NOT_RUN.into(),
+        always,
+    )?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()?;
     std::thread::scope(|scope| {
-        let thread =
-            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || runtime.block_on(work()))?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || runtime.block_on(work()))?;
+        thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 

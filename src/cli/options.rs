@@ -9,10 +9,10 @@ use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 
 use crate::admit::PseudonymKey;
-use crate::agent::Mandate;
+use crate::agent::AgentConfig;
 use crate::agent::run::{Destination, Loaded};
-use crate::archive::keys::{Signer, TrustedKeys};
-use crate::catalog::{Archive, Heads};
+use crate::catalog::{ArchiveClient, Heads};
+use crate::format::keys::{Signer, TrustedKeys};
 use crate::policy::signers::AllowedSigners;
 use crate::policy::{Approved, Pipeline, Settings, settings};
 use crate::spool::{LastGood, StateDirectory};
@@ -86,7 +86,12 @@ pub struct KafkaOptions {
     /// Go through Kafka: HOST:PORT, or several with commas
     #[arg(long = "kafka", value_name = "BROKERS")]
     brokers: Option<String>,
-    #[arg(long, value_name = "NAME", default_value = "auditsink", help = "The topic")]
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "auditsink",
+        help = "The topic"
+    )]
     kafka_topic: String,
     /// librdkafka's settings, one key=value on each line
     #[arg(long, value_name = "FILE")]
@@ -98,9 +103,14 @@ pub struct KafkaOptions {
 
 #[cfg(feature = "kafka")]
 impl KafkaOptions {
-    pub fn connection(&self) -> anyhow::Result<Option<crate::kafka::Connection>> {
+    pub fn connection(&self) -> anyhow::Result<Option<crate::fleet::Connection>> {
         let connect = |brokers| {
-            crate::kafka::Connection::new(brokers, &self.kafka_topic, self.kafka_config.as_deref(), &self.kafka_secret)
+            crate::fleet::Connection::new(
+                brokers,
+                &self.kafka_topic,
+                self.kafka_config.as_deref(),
+                &self.kafka_secret,
+            )
         };
         Ok(self.brokers.as_deref().map(connect).transpose()?)
     }
@@ -111,36 +121,58 @@ impl AgentOptions {
     pub fn load(&self, path: &Path, needs_approval: bool) -> anyhow::Result<Loaded> {
         let pipeline = Pipeline::load(path)?;
         let read_signers = |list| AllowedSigners::read_apart_from(list, &pipeline.inputs);
-        let signers = self.allowed_signers.as_deref().map(read_signers).transpose()?;
+        let signers = self
+            .allowed_signers
+            .as_deref()
+            .map(read_signers)
+            .transpose()?;
         let approved = match pipeline.approved(signers.as_ref()) {
             Err(_) if !needs_approval => {
                 pipeline.pass_review()?;
-                Approved { policy: pipeline.policy.clone(), approval: None }
+                Approved {
+                    policy: pipeline.policy.clone(),
+                    approval: None,
+                }
             }
             approved => approved?,
         };
-        let Pipeline { settings, mut inputs, .. } = pipeline;
-        let mandate = self.mandate(approved, settings)?;
+        let Pipeline {
+            settings,
+            mut inputs,
+            ..
+        } = pipeline;
+        let config = self.config(approved, settings)?;
         inputs.push(crate::policy::Lock::path_for(path));
         inputs.extend(self.allowed_signers.clone());
-        inputs.extend(mandate.settings.pseudonym_key.clone());
-        Ok((mandate, inputs))
+        inputs.extend(config.settings.pseudonym_key.clone());
+        Ok((config, inputs))
     }
 
     /// What this node's agent last ran under, if its state has that and it would still be allowed.
-    pub fn last_good(&self, path: &Path) -> anyhow::Result<Option<Mandate>> {
-        let named = self.state.clone().or_else(|| crate::policy::state_directory_of(path).ok());
+    pub fn last_good(&self, path: &Path) -> anyhow::Result<Option<AgentConfig>> {
+        let named = self
+            .state
+            .clone()
+            .or_else(|| crate::policy::state_directory_of(path).ok());
         let state = named.unwrap_or(Settings::default().state);
         if !StateDirectory::has_spool(&state) {
             return Ok(None);
         }
         let directory = StateDirectory::lock(&state)?;
         let spool = directory.open_spool()?;
-        let Some(LastGood { policy, mut approval, settings }) = spool.last_good()? else { return Ok(None) };
+        let Some(LastGood {
+            policy,
+            mut approval,
+            settings,
+        }) = spool.last_good()?
+        else {
+            return Ok(None);
+        };
         let policy = spool.policy(policy)?;
 
         if let Some(list) = &self.allowed_signers {
-            let files = Pipeline::load(path).map_or_else(|_| vec![path.to_owned()], |pipeline| pipeline.inputs);
+            let files = Pipeline::load(path)
+                .map_or_else(|_| vec![path.to_owned()], |pipeline| pipeline.inputs);
             let signers = AllowedSigners::read_apart_from(list, &files)?;
             let signatures = Vec::from_iter(approval.map(|approval| approval.signature));
             approval = signers.find_approval(&policy.canonical(), &signatures, Timestamp::now());
@@ -148,10 +180,14 @@ impl AgentOptions {
                 return Ok(None);
             }
         }
-        self.mandate(Approved { policy, approval }, Settings { state, ..settings }).map(Some)
+        self.config(
+            Approved { policy, approval },
+            Settings { state, ..settings },
+        )
+        .map(Some)
     }
 
-    fn mandate(&self, approved: Approved, mut settings: Settings) -> anyhow::Result<Mandate> {
+    fn config(&self, approved: Approved, mut settings: Settings) -> anyhow::Result<AgentConfig> {
         macro_rules! take {
             ($($plain:ident),*; $($optional:ident),*) => {
                 $(settings.$plain = self.$plain.clone().unwrap_or(settings.$plain);)*
@@ -161,21 +197,29 @@ impl AgentOptions {
         take!(pod_logs, state, node, flush_interval, flush_size, spool_size, max_line, max_depth, kubelet_max_files,
             read_rate, upload_rate, max_deleted; archive, signing_key, pseudonym_key);
         settings.resend = self.resend;
-        let pseudonyms = settings.pseudonym_key.as_deref().map(pseudonym_key).transpose()?;
-        Ok(Mandate { approved, settings, pseudonyms })
+        let pseudonyms = settings
+            .pseudonym_key
+            .as_deref()
+            .map(pseudonym_key)
+            .transpose()?;
+        Ok(AgentConfig {
+            approved,
+            settings,
+            pseudonyms,
+        })
     }
 
-    pub fn destination(&self, mandate: &Mandate) -> anyhow::Result<Destination> {
+    pub fn destination(&self, config: &AgentConfig) -> anyhow::Result<Destination> {
         #[cfg(feature = "kafka")]
         if let Some(connection) = self.kafka.connection()? {
             return Ok(connection.destination());
         }
-        archive_url(mandate).map(Destination::Archive)
+        archive_url(config).map(Destination::Archive)
     }
 }
 
-pub fn archive_url(mandate: &Mandate) -> anyhow::Result<String> {
-    mandate
+pub fn archive_url(config: &AgentConfig) -> anyhow::Result<String> {
+    config
         .settings
         .archive
         .clone()
@@ -206,20 +250,40 @@ pub struct ArchiveOptions {
 
 impl ArchiveOptions {
     pub fn url(&self) -> anyhow::Result<&str> {
-        self.archive.as_deref().filter(|url| !url.is_empty()).context("say where the archive is, with --archive URL")
+        self.archive
+            .as_deref()
+            .filter(|url| !url.is_empty())
+            .context("say where the archive is, with --archive URL")
     }
 
     /// It also trusts `signer`.
-    pub async fn open(&self, signer: Option<&Signer>) -> anyhow::Result<Archive> {
+    pub async fn open(&self, signer: Option<&Signer>) -> anyhow::Result<ArchiveClient> {
         let url = self.url()?;
-        ensure!(!self.key.is_empty() || !self.retired_key.is_empty(), "give the public key to trust, with --key FILE");
-        ensure!(url.contains("://") || Path::new(url).is_dir(), "{url} is not a directory; check --archive");
+        ensure!(
+            !self.key.is_empty() || !self.retired_key.is_empty(),
+            "give the public key to trust, with --key FILE"
+        );
+        ensure!(
+            url.contains("://") || Path::new(url).is_dir(),
+            "{url} is not a directory; check --archive"
+        );
         let mut keys = TrustedKeys::read(&self.key, &self.retired_key)?;
         signer.into_iter().for_each(|signer| keys.add(signer));
-        let read =
-            |path: &PathBuf| Heads::read(path).with_context(|| format!("{} does not hold saved heads", path.display()));
-        let heads = self.heads.as_ref().map(read).transpose()?.unwrap_or_default();
-        Ok(Archive { store: crate::store::open(url).await?, keys: Arc::new(keys), heads: Arc::new(heads) })
+        let read = |path: &PathBuf| {
+            Heads::read(path)
+                .with_context(|| format!("{} does not hold saved heads", path.display()))
+        };
+        let heads = self
+            .heads
+            .as_ref()
+            .map(read)
+            .transpose()?
+            .unwrap_or_default();
+        Ok(ArchiveClient {
+            store: crate::store::open(url).await?,
+            keys: Arc::new(keys),
+            heads: Arc::new(heads),
+        })
     }
 }
 
@@ -232,7 +296,11 @@ pub struct Reviewers {
 
 impl Reviewers {
     pub fn read(&self) -> anyhow::Result<Option<AllowedSigners>> {
-        Ok(self.allowed_signers.as_deref().map(AllowedSigners::read).transpose()?)
+        Ok(self
+            .allowed_signers
+            .as_deref()
+            .map(AllowedSigners::read)
+            .transpose()?)
     }
 }
 
@@ -246,10 +314,21 @@ pub fn pair<T: From<String>>(text: &str) -> Result<(String, T), String> {
 pub fn read_input(path: &Path) -> anyhow::Result<Vec<u8>> {
     let (name, mut bytes) = (|| path.display().to_string(), Vec::new());
     let too_large = || format!("{} is over the limit of 256 MiB; split it", name());
-    ensure!(path.metadata().map_or(0, |about| about.len()) <= MAX_INPUT_BYTES, too_large());
-    let input: Box<dyn Read> =
-        if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path).with_context(name)?) };
-    if input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes).with_context(name)? as u64 > MAX_INPUT_BYTES {
+    ensure!(
+        path.metadata().map_or(0, |about| about.len()) <= MAX_INPUT_BYTES,
+        too_large()
+    );
+    let input: Box<dyn Read> = if path == "-" {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path).with_context(name)?)
+    };
+    if input
+        .take(MAX_INPUT_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .with_context(name)? as u64
+        > MAX_INPUT_BYTES
+    {
         bail!(too_large());
     }
     Ok(bytes)

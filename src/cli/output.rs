@@ -8,7 +8,7 @@ use serde::Serialize;
 use tracing_subscriber::filter::{EnvFilter, filter_fn};
 use tracing_subscriber::prelude::*;
 
-use crate::rows::without_controls;
+use crate::display::without_controls;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -31,13 +31,25 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn show(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
-        if self.format == Format::Json { print_json(value) } else { print(text()) }
+    pub fn show(
+        &self,
+        value: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
+        if self.format == Format::Json {
+            print_json(value)
+        } else {
+            print(text())
+        }
     }
 }
 
 pub fn print(text: impl Display) -> anyhow::Result<()> {
-    match writeln!(std::io::stdout(), "{}", without_controls(text.to_string().trim_end())) {
+    match writeln!(
+        std::io::stdout(),
+        "{}",
+        without_controls(text.to_string().trim_end())
+    ) {
         // The exit status still has to say what the check found.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         outcome => Ok(outcome?),
@@ -54,14 +66,19 @@ pub fn complain(text: impl Display) {
 }
 
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error
-        .chain()
-        .any(|cause| cause.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe))
+    error.chain().any(|cause| {
+        cause
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    })
 }
 
 /// One line for each item, after a label.
 pub fn lines<T: Display>(label: &str, items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| format!("{label}{}\n", crate::rows::printable(&item.to_string()))).collect()
+    items
+        .into_iter()
+        .map(|item| format!("{label}{}\n", crate::display::printable(&item.to_string())))
+        .collect()
 }
 
 /// As in "1 row" and "2 rows".
@@ -73,7 +90,9 @@ pub fn count<N: Display>(number: N, noun: &str) -> String {
 /// Drawn only on a terminal.
 pub fn progress(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is valid");
-    ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear)
+    ProgressBar::new(0)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
 }
 
 pub fn verifying() -> ProgressBar {
@@ -99,7 +118,9 @@ pub fn start_logging(default: tracing::Level) {
     std::panic::set_hook(Box::new(|panic| {
         complain(format_args!(
             "internal error at {}; please report it",
-            panic.location().map_or("an unknown place".into(), ToString::to_string)
+            panic
+                .location()
+                .map_or("an unknown place".into(), ToString::to_string)
         ));
     }));
     // Below warnings, libraries log requests and their credentials.
@@ -108,13 +129,23 @@ pub fn start_logging(default: tracing::Level) {
         *event.level() <= tracing::Level::WARN && !event.target().starts_with("rdkafka")
     };
     let is_ours = filter_fn(move |event| event.target().starts_with("auditsink") || is_news(event));
-    let filter = EnvFilter::builder().with_default_directive(default.into()).from_env_lossy();
+    let filter = EnvFilter::builder()
+        .with_default_directive(default.into())
+        .from_env_lossy();
     let layer = tracing_subscriber::fmt::layer()
         .with_writer(|| Log)
         .with_ansi(false)
         .with_target(false)
         .log_internal_errors(false);
-    let layer = if std::io::stderr().is_terminal() { layer.boxed() } else { layer.json().flatten_event(true).boxed() };
+    let layer = if std::io::stderr().is_terminal() {
+        layer.boxed()
+    } else {
+        layer.json().flatten_event(true).boxed()
+    };
     // Not as the layer's own filters: those can drop the event that follows a library's refused one.
-    tracing_subscriber::registry().with(layer).with(filter).with(is_ours).init();
+    tracing_subscriber::registry()
+        .with(layer)
+        .with(filter)
+        .with(is_ours)
+        .init();
 }

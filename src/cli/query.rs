@@ -37,17 +37,32 @@ pub struct SessionOptions {
 
 impl SessionOptions {
     async fn open(&self, cites: bool) -> anyhow::Result<Session> {
-        let pseudonyms = self.pseudonym_key.as_deref().map(pseudonym_key).transpose()?;
+        let pseudonyms = self
+            .pseudonym_key
+            .as_deref()
+            .map(pseudonym_key)
+            .transpose()?;
         let catalog = read_catalog(&self.archive, &[]).await?;
         let memory = self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize);
-        Ok(Session::new(catalog, Options { verifies: !self.no_verify, cites, memory, pseudonyms })?)
+        Ok(Session::new(
+            catalog,
+            Options {
+                verifies: !self.no_verify,
+                cites,
+                memory,
+                pseudonyms,
+            },
+        )?)
     }
 }
 
 /// False, after saying why, if the archive is not as it was signed.
 fn is_intact(session: &Session) -> bool {
     let findings = session.findings();
-    findings.iter().take(WARNINGS).for_each(|finding| complain(format_args!("error: {finding}")));
+    findings
+        .iter()
+        .take(WARNINGS)
+        .for_each(|finding| complain(format_args!("error: {finding}")));
     if !findings.is_empty() {
         complain("The result can't be relied on. `auditsink verify` lists every problem.");
     }
@@ -74,13 +89,16 @@ pub struct Query {
 impl Query {
     /// From the flags, or from stdin where that is a pipe or a file.
     fn sql(&self) -> anyhow::Result<String> {
-        let is_piped = self.sql.as_deref().map_or(!std::io::stdin().is_terminal(), |sql| sql == "-");
+        let is_piped = self
+            .sql
+            .as_deref()
+            .map_or(!std::io::stdin().is_terminal(), |sql| sql == "-");
         let Some(path) = self.file.as_deref().or(is_piped.then_some(Path::new("-"))) else {
             return Ok(self.sql.clone().unwrap_or_default());
         };
         let text = String::from_utf8(read_input(path)?)
             .map_err(|_| anyhow!("{} is not UTF-8; save it as UTF-8", path.display()))?;
-        let text = text.trim_start_matches('\u{feff}');
+        let text = crate::text::without_bom(&text);
         ensure!(
             !text.trim().is_empty() || (self.file.is_none() && self.sql.is_none()),
             "{} holds no SQL",
@@ -101,11 +119,24 @@ impl Query {
         let parameters: Parameters = self
             .param
             .into_iter()
-            .map(|(name, value)| (name, Parameter { value: Some(value), arrow_type: None }))
+            .map(|(name, value)| {
+                (
+                    name,
+                    Parameter {
+                        value: Some(value),
+                        arrow_type: None,
+                    },
+                )
+            })
             .collect();
         let run = async {
             let rows = query::execute(session.plan(&sql, &parameters).await?.0).await?;
-            query::print(rows, self.format, std::io::BufWriter::new(std::io::stdout())).await
+            query::print(
+                rows,
+                self.format,
+                std::io::BufWriter::new(std::io::stdout()),
+            )
+            .await
         };
         let printed = run.await;
         let scopes = session.scopes();
@@ -126,13 +157,20 @@ impl Query {
         }
         let completeness = session.completeness(scopes);
         warn(&completeness);
-        Ok(if completeness.leaves_signed_rows_out() { Status::Incomplete } else { Status::Done })
+        Ok(if completeness.leaves_signed_rows_out() {
+            Status::Incomplete
+        } else {
+            Status::Done
+        })
     }
 }
 
 fn describe_conflicts(conflicts: &BTreeMap<String, usize>) -> impl Iterator<Item = String> {
     conflicts.iter().map(|(table, keys)| {
-        format!("{table} has rows that differ under the same `unique` key, for {}; all are shown", count(keys, "key"))
+        format!(
+            "{table} has rows that differ under the same `unique` key, for {}; all are shown",
+            count(keys, "key")
+        )
     })
 }
 
@@ -144,19 +182,34 @@ fn complain_of_each(warnings: impl IntoIterator<Item = String>) {
 
 /// Says where the rows that were asked for may be missing.
 fn warn(completeness: &Completeness) {
-    let gaps = completeness.gaps.iter().map(|gap| format!("rows may be missing in a gap: {gap}"));
-    let silences =
-        completeness.failing_silences().map(|silence| format!("rows may be missing in a silence: {silence}"));
-    let rejected = completeness.rejected.iter().map(|lines| format!("records may have been rejected: {lines}"));
-    for warnings in [gaps.collect::<Vec<_>>(), silences.collect(), rejected.collect()] {
+    let gaps = completeness
+        .gaps
+        .iter()
+        .map(|gap| format!("rows may be missing in a gap: {gap}"));
+    let silences = completeness
+        .failing_silences()
+        .map(|silence| format!("rows may be missing in a silence: {silence}"));
+    let rejected = completeness
+        .rejected
+        .iter()
+        .map(|lines| format!("records may have been rejected: {lines}"));
+    for warnings in [
+        gaps.collect::<Vec<_>>(),
+        silences.collect(),
+        rejected.collect(),
+    ] {
         let more = warnings.len().saturating_sub(WARNINGS);
         complain_of_each(warnings.into_iter().take(WARNINGS));
         if more > 0 {
-            complain(format_args!("warning: and {more} more, which `auditsink coverage` lists"));
+            complain(format_args!(
+                "warning: and {more} more, which `auditsink coverage` lists"
+            ));
         }
     }
     for (table, through) in &completeness.expired {
-        complain(format_args!("warning: rows of {table} through {through:.0} have expired, but for any that are held"));
+        complain(format_args!(
+            "warning: rows of {table} through {through:.0} have expired, but for any that are held"
+        ));
     }
     if completeness.verdict() != completeness::Verdict::Whole {
         complain(describe_trust(&completeness.trust));
@@ -183,10 +236,15 @@ impl Evidence {
         let pipeline = Pipeline::load(&self.pipeline)?;
         let recipes = evidence::recipes(&pipeline)?;
         let Some(name) = &self.recipe else {
-            let all = recipes.values().map(|path| Recipe::read(path)).collect::<Result<Vec<_>, _>>()?;
+            let all = recipes
+                .values()
+                .map(|path| Recipe::read(path))
+                .collect::<Result<Vec<_>, _>>()?;
             return print(
                 all.iter()
-                    .map(|recipe| format!("{}\n    {}\n", recipe.usage(), recipe.file.purpose.trim()))
+                    .map(|recipe| {
+                        format!("{}\n    {}\n", recipe.usage(), recipe.file.purpose.trim())
+                    })
                     .collect::<String>(),
             )
             .map(|()| Status::Done);
@@ -228,14 +286,19 @@ impl Evidence {
 
 fn describe(evidence: &evidence::Evidence) -> String {
     let checks = evidence.checks.iter().map(|check| {
-        let detail = check.detail.as_ref().map(|detail| lines(&" ".repeat(18), [detail])).unwrap_or_default();
+        let detail = check
+            .detail
+            .as_ref()
+            .map(|detail| lines(&" ".repeat(18), [detail]))
+            .unwrap_or_default();
         lines(&format!("{:18}", check.verdict), [check.says.trim()]) + &detail
     });
-    let sections =
-        evidence.sections.iter().map(|section| match section.not_collected.is_empty() || !section.rows.is_empty() {
+    let sections = evidence.sections.iter().map(|section| {
+        match section.not_collected.is_empty() || !section.rows.is_empty() {
             true => format!("{}: {}", section.title, count(section.rows.len(), "row")),
             false => format!("{}: not collected", section.title),
-        });
+        }
+    });
     let caveats = describe_caveats(&evidence.completeness)
         + &lines("CONFLICT   ", describe_conflicts(&evidence.conflicts))
         + &lines("not collected  ", &evidence.not_collected);
@@ -249,11 +312,24 @@ fn describe(evidence: &evidence::Evidence) -> String {
 }
 
 /// The demo's query and bundle.
-pub async fn tour(archive: &ArchiveOptions, pipeline: &Path, sql: &str, recipe: &[String]) -> Outcome {
-    let session = || SessionOptions { archive: archive.clone(), ..SessionOptions::default() };
+pub async fn tour(
+    archive: &ArchiveOptions,
+    pipeline: &Path,
+    sql: &str,
+    recipe: &[String],
+) -> Outcome {
+    let session = || SessionOptions {
+        archive: archive.clone(),
+        ..SessionOptions::default()
+    };
     print("\n== What was stored")?;
-    let query =
-        Query { sql: Some(sql.to_owned()), file: None, param: Vec::new(), format: Format::Table, session: session() };
+    let query = Query {
+        sql: Some(sql.to_owned()),
+        file: None,
+        param: Vec::new(),
+        format: Format::Table,
+        session: session(),
+    };
     let status = query.run().await?;
     if status != Status::Done {
         return Ok(status);

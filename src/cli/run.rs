@@ -10,12 +10,12 @@ use super::output::{Output, complain, count, lines, print};
 use super::{Outcome, Status};
 use crate::admit::RawLine;
 use crate::admit::import::ImportError;
-use crate::agent::Mandate;
+use crate::agent::AgentConfig;
 use crate::agent::dry_run::{Drifted, Preview, dry_run};
 use crate::agent::import::{Failure, import};
-use crate::agent::run::{Loaded, Reload, Station};
-use crate::archive::keys::{PRIVATE_FILE, PUBLIC_FILE, Role, Signer};
+use crate::agent::run::{AgentProcess, Loaded, Reload};
 use crate::doctor;
+use crate::format::keys::{PRIVATE_FILE, PUBLIC_FILE, Role, Signer};
 use crate::policy::Emitter;
 use crate::provenance::Tally;
 
@@ -41,68 +41,90 @@ pub struct Run {
 }
 
 fn reload(load: impl Fn() -> anyhow::Result<Loaded> + 'static, inputs: Vec<PathBuf>) -> Reload {
-    Reload::new(Box::new(move || load().map_err(|error| format!("{error:#}"))), inputs)
+    Reload::new(
+        Box::new(move || load().map_err(|error| format!("{error:#}"))),
+        inputs,
+    )
 }
 
 /// An approved policy that can also be enforced here.
 fn load_usable(options: &AgentOptions, pipeline: &Path) -> anyhow::Result<Loaded> {
-    let (mandate, inputs) = options.load(pipeline, true)?;
-    mandate.admitter()?;
-    Ok((mandate, inputs))
+    let (config, inputs) = options.load(pipeline, true)?;
+    config.admitter()?;
+    Ok((config, inputs))
 }
 
 impl Run {
     pub fn run(self) -> Outcome {
         super::allocator::share_one_arena();
         if self.dry_run {
-            let (mandate, _) = self.agent.load(&self.pipeline, false)?;
-            let preview = dry_run(&mandate, self.show_unknown_keys)?;
+            let (config, _) = self.agent.load(&self.pipeline, false)?;
+            let preview = dry_run(&config, self.show_unknown_keys)?;
             self.output.show(&preview, || describe(&preview))?;
         } else if self.once {
-            let (mandate, _) = load_usable(&self.agent, &self.pipeline)?;
-            self.open(&mandate)?.once(mandate)?;
+            let (config, _) = load_usable(&self.agent, &self.pipeline)?;
+            self.open(&config)?.once(config)?;
         } else {
             self.follow()?;
         }
         Ok(Status::Done)
     }
 
-    fn open(&self, mandate: &Mandate) -> anyhow::Result<Station> {
-        let station = Station::open(&mandate.settings, self.agent.destination(mandate)?)?;
+    fn open(&self, config: &AgentConfig) -> anyhow::Result<AgentProcess> {
+        let process = AgentProcess::open(&config.settings, self.agent.destination(config)?)?;
         if let Some(address) = self.listen {
-            station.listen(address)?;
+            process.listen(address)?;
         }
-        Ok(station)
+        Ok(process)
     }
 
     /// A refused policy stops no running agent, so it must not stop one that restarts either.
     fn follow(self) -> anyhow::Result<()> {
-        let (mandate, inputs, refusal) = match load_usable(&self.agent, &self.pipeline) {
-            Ok((mandate, inputs)) => (mandate, inputs, None),
+        let (config, inputs, refusal) = match load_usable(&self.agent, &self.pipeline) {
+            Ok((config, inputs)) => (config, inputs, None),
             Err(refusal) => match self.agent.last_good(&self.pipeline)? {
-                Some(mandate) => (mandate, Vec::new(), Some(refusal)),
+                Some(config) => (config, Vec::new(), Some(refusal)),
                 None => return Err(refusal),
             },
         };
-        let station = self.open(&mandate)?;
+        let process = self.open(&config)?;
         let mut reload = reload(move || load_usable(&self.agent, &self.pipeline), inputs);
         if let Some(refusal) = refusal {
-            reload.refuse(&format!("{refusal:#}"), station.metrics());
+            reload.refuse(&format!("{refusal:#}"), process.metrics());
         }
-        Ok(station.follow(mandate, reload)?)
+        Ok(process.follow(config, reload)?)
     }
 }
 
-pub const TALLY_HEADER: [&str; 6] = ["source", "lines", "noise", "admitted", "incomplete", "rejected"];
+pub const TALLY_HEADER: [&str; 6] = [
+    "source",
+    "lines",
+    "noise",
+    "admitted",
+    "incomplete",
+    "rejected",
+];
 
 pub fn tally_row(tally: &Tally) -> Vec<String> {
-    let counts =
-        [tally.lines, tally.noise, tally.admitted.values().sum(), tally.withheld.values().sum(), tally.rejected];
-    std::iter::once(tally.origin.to_string()).chain(counts.map(|count| count.to_string())).collect()
+    let counts = [
+        tally.lines,
+        tally.noise,
+        tally.admitted.values().sum(),
+        tally.withheld.values().sum(),
+        tally.rejected,
+    ];
+    std::iter::once(tally.origin.to_string())
+        .chain(counts.map(|count| count.to_string()))
+        .collect()
 }
 
 pub fn describe_drift(preview: &Preview) -> String {
-    let line = |Drifted { schema, field, why, count }: &Drifted| {
+    let line = |Drifted {
+                    schema,
+                    field,
+                    why,
+                    count,
+                }: &Drifted| {
         format!(
             "{count} x {}: {why}",
             [schema.as_deref().or(Some("a line")), field.as_deref()]
@@ -112,18 +134,33 @@ pub fn describe_drift(preview: &Preview) -> String {
                 .join(" ")
         )
     };
-    let kinds =
-        [("withheld  ", &preview.withheld), ("dropped   ", &preview.unknown_keys), ("rejected  ", &preview.rejected)];
-    kinds.map(|(label, all)| lines(label, all.iter().map(line))).concat()
+    let kinds = [
+        ("withheld  ", &preview.withheld),
+        ("dropped   ", &preview.unknown_keys),
+        ("rejected  ", &preview.rejected),
+    ];
+    kinds
+        .map(|(label, all)| lines(label, all.iter().map(line)))
+        .concat()
 }
 
 fn describe(preview: &Preview) -> String {
     if preview.sources.is_empty() {
-        return "No container or file on this node is bound by the pipeline. Nothing was written.".into();
+        return "No container or file on this node is bound by the pipeline. Nothing was written."
+            .into();
     }
-    let sources = crate::rows::table(&TALLY_HEADER, preview.sources.iter().map(tally_row));
-    let rows = lines("first row of ", preview.first_rows.iter().map(|(table, row)| format!("{table}: {row}")));
-    format!("{sources}\n\n{}\n{rows}\nNothing was written.", describe_drift(preview))
+    let sources = crate::display::table(&TALLY_HEADER, preview.sources.iter().map(tally_row));
+    let rows = lines(
+        "first row of ",
+        preview
+            .first_rows
+            .iter()
+            .map(|(table, row)| format!("{table}: {row}")),
+    );
+    format!(
+        "{sources}\n\n{}\n{rows}\nNothing was written.",
+        describe_drift(preview)
+    )
 }
 
 #[derive(clap::Args)]
@@ -147,9 +184,17 @@ pub struct Import {
 
 impl Import {
     pub fn run(self) -> Outcome {
-        let (mandate, _) = self.agent.load(&self.pipeline, !self.dry_run)?;
-        let sources = mandate.approved.policy.sources.iter().filter(|source| source.emitter == Emitter::Import);
-        let names: Vec<_> = sources.flat_map(|source| &source.admit).map(String::as_str).collect();
+        let (config, _) = self.agent.load(&self.pipeline, !self.dry_run)?;
+        let sources = config
+            .approved
+            .policy
+            .sources
+            .iter()
+            .filter(|source| source.emitter == Emitter::Import);
+        let names: Vec<_> = sources
+            .flat_map(|source| &source.admit)
+            .map(String::as_str)
+            .collect();
         ensure!(
             names.contains(&self.schema.as_str()),
             "{} admits no import of {}; add it under a source with `import: true`. It imports: [{}]",
@@ -157,9 +202,11 @@ impl Import {
             self.schema,
             names.join(", ")
         );
-        let destination = (!self.dry_run).then(|| self.agent.destination(&mandate)).transpose()?;
+        let destination = (!self.dry_run)
+            .then(|| self.agent.destination(&config))
+            .transpose()?;
         let outcome = match import(
-            &mandate,
+            &config,
             destination,
             &self.schema,
             RawLine::new(&read_input(&self.file)?),
@@ -172,7 +219,10 @@ impl Import {
             Err(error @ Failure::Input(_)) => anyhow::bail!("{}: {error}", self.file.display()),
             outcome => outcome?,
         };
-        let (rows, tally) = (count(outcome.tally.admitted.values().sum::<u64>(), "row"), &outcome.tally);
+        let (rows, tally) = (
+            count(outcome.tally.admitted.values().sum::<u64>(), "row"),
+            &outcome.tally,
+        );
         let verb = if self.dry_run {
             "Would store"
         } else if outcome.is_new {
@@ -211,7 +261,8 @@ pub struct Archiver {
 
 #[cfg(feature = "kafka")]
 fn public_key(text: &str) -> Result<[u8; 32], &'static str> {
-    hex::FromHex::from_hex(text.trim()).map_err(|_| "give the key's 64 hex digits, as the archiver logs them")
+    hex::FromHex::from_hex(text.trim())
+        .map_err(|_| "give the key's 64 hex digits, as the archiver logs them")
 }
 
 #[cfg(feature = "kafka")]
@@ -223,18 +274,36 @@ impl Archiver {
         use anyhow::Context;
 
         use crate::agent::upload::KeyFile;
-        use crate::kafka::archiver::{self, KeyFiles, Shared};
+        use crate::fleet::archiver::{self, KeyFiles, Shared};
 
-        let (mandate, inputs) = self.agent.load(&self.pipeline, true)?;
-        let connection = self.agent.kafka.connection()?.context("give the brokers, with --kafka HOST:PORT")?;
-        let own_key = || anyhow::Ok(crate::spool::StateDirectory::lock(&mandate.settings.state)?.own_key()?);
-        let mut key = KeyFile::read(mandate.settings.signing_key.clone().map_or_else(own_key, Ok)?)?;
+        let (config, inputs) = self.agent.load(&self.pipeline, true)?;
+        let connection = self
+            .agent
+            .kafka
+            .connection()?
+            .context("give the brokers, with --kafka HOST:PORT")?;
+        let own_key =
+            || anyhow::Ok(crate::spool::StateDirectory::lock(&config.settings.state)?.own_key()?);
+        let mut key = KeyFile::read(
+            config
+                .settings
+                .signing_key
+                .clone()
+                .map_or_else(own_key, Ok)?,
+        )?;
         let mut key_files = KeyFiles::new(self.key);
         let keys = key_files.read(&mut key)?;
         let runtime = tokio::runtime::Runtime::new()?;
-        let store = runtime.block_on(crate::store::open(&archive_url(&mandate)?))?;
-        let archive = crate::catalog::Archive { store, keys, heads: Arc::default() };
-        let (metrics, stop) = (Arc::<crate::metrics::Metrics>::default(), Arc::<AtomicBool>::default());
+        let store = runtime.block_on(crate::store::open(&archive_url(&config)?))?;
+        let archive = crate::catalog::ArchiveClient {
+            store,
+            keys,
+            heads: Arc::default(),
+        };
+        let (metrics, stop) = (
+            Arc::<crate::metrics::Metrics>::default(),
+            Arc::<AtomicBool>::default(),
+        );
         self.listen
             .map(|address| crate::metrics::serve(runtime.handle(), address, metrics.clone()))
             .transpose()
@@ -246,7 +315,7 @@ impl Archiver {
             archive: archive.into(),
             skipped_keys: self.skip_key,
             key: key.into(),
-            mandate: mandate.into(),
+            config: config.into(),
             metrics,
             runtime: runtime.handle().clone(),
             workers: 0.into(),
@@ -254,7 +323,12 @@ impl Archiver {
         let outcome = if self.once {
             archiver::once(shared, stop)
         } else {
-            archiver::follow(shared, reload(move || self.agent.load(&self.pipeline, true), inputs), key_files, stop)
+            archiver::follow(
+                shared,
+                reload(move || self.agent.load(&self.pipeline, true), inputs),
+                key_files,
+                stop,
+            )
         };
         // Workers that are still waiting on the store end with the process.
         std::mem::forget(runtime);
@@ -273,20 +347,36 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self) -> Outcome {
-        let (mandate, _) = self.agent.load(&self.pipeline, true)?;
+        let (config, _) = self.agent.load(&self.pipeline, true)?;
         #[cfg(feature = "kafka")]
-        let relay = self.agent.kafka.connection()?.map(|connection| connection.replicas());
+        let relay = self
+            .agent
+            .kafka
+            .connection()?
+            .map(|connection| connection.replicas());
         #[cfg(not(feature = "kafka"))]
         let relay = None;
-        relay.is_none().then(|| archive_url(&mandate)).transpose()?;
-        let checks = crate::agent::run::runtime()?.block_on(crate::doctor::examine(&mandate, relay));
-        let ok = checks.iter().all(|check| check.status != doctor::Status::Problem);
+        relay.is_none().then(|| archive_url(&config)).transpose()?;
+        let checks = crate::agent::run::runtime()?.block_on(crate::doctor::examine(&config, relay));
+        let ok = checks
+            .iter()
+            .all(|check| check.status != doctor::Status::Problem);
         let line = |check: &crate::doctor::Check| {
-            let fix = check.fix.map(|fix| format!("{:23}fix: {fix}\n", "")).unwrap_or_default();
-            format!("{:8} {:13} {}\n{fix}", check.status, check.name, crate::rows::printable(&check.detail))
+            let fix = check
+                .fix
+                .map(|fix| format!("{:23}fix: {fix}\n", ""))
+                .unwrap_or_default();
+            format!(
+                "{:8} {:13} {}\n{fix}",
+                check.status,
+                check.name,
+                crate::display::printable(&check.detail)
+            )
         };
         self.output
-            .show(&serde_json::json!({"ok": ok, "checks": checks}), || checks.iter().map(line).collect())
+            .show(&serde_json::json!({"ok": ok, "checks": checks}), || {
+                checks.iter().map(line).collect()
+            })
             .map(|()| Status::of_check(ok))
     }
 }
@@ -302,9 +392,17 @@ pub struct Keygen {
 impl Keygen {
     pub fn run(self) -> Outcome {
         let (private, public) = (self.dir.join(PRIVATE_FILE), self.dir.join(PUBLIC_FILE));
-        ensure!(!private.exists(), "{} exists, and a key is never replaced; give another folder", private.display());
+        ensure!(
+            !private.exists(),
+            "{} exists, and a key is never replaced; give another folder",
+            private.display()
+        );
         Signer::generate(self.role).write(&self.dir)?;
-        print(format_args!("Keep {} secret. Give {} to auditors.", private.display(), public.display()))
-            .map(|()| Status::Done)
+        print(format_args!(
+            "Keep {} secret. Give {} to auditors.",
+            private.display(),
+            public.display()
+        ))
+        .map(|()| Status::Done)
     }
 }

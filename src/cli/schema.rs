@@ -9,8 +9,8 @@ use super::options::{pair, read_input};
 use super::output::{Output, count, lines, print, print_json};
 use super::{Outcome, Status};
 use crate::pages::render;
-use crate::policy::{self, Change, Effect, Lock, Pipeline, Policy, Problem, signers};
-use crate::review::{examples, infer::Sample, report::Report};
+use crate::policy::{self, Diagnostic, Effect, Lock, Pipeline, Policy, PolicyChange, signers};
+use crate::review::{examples, infer::Sample, report::PolicyReport};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum DiffFormat {
@@ -70,7 +70,9 @@ pub enum Schema {
         show_values: bool,
     },
     /// Compare two policies, and exit 1 if the second keeps more
-    #[command(after_help = "Example:\n  auditsink schema diff main.lock pipelines/shop.yaml --format markdown")]
+    #[command(
+        after_help = "Example:\n  auditsink schema diff main.lock pipelines/shop.yaml --format markdown"
+    )]
     Diff {
         /// A pipeline or a lock file. Alone, a pipeline is compared with its lock
         old: PathBuf,
@@ -81,7 +83,9 @@ pub enum Schema {
         format: DiffFormat,
     },
     /// Describe every field that is kept, for a reviewer
-    #[command(after_help = "Example:\n  auditsink schema report pipelines/shop.yaml --format html > policy.html")]
+    #[command(
+        after_help = "Example:\n  auditsink schema report pipelines/shop.yaml --format html > policy.html"
+    )]
     Report {
         pipeline: PathBuf,
         /// How to print the result
@@ -89,7 +93,9 @@ pub enum Schema {
         format: ReportFormat,
     },
     /// Pin the policy in the lock file beside its pipeline
-    #[command(after_help = "Example:\n  auditsink schema approve pipelines/shop.yaml --ssh-key ~/.ssh/id_ed25519")]
+    #[command(
+        after_help = "Example:\n  auditsink schema approve pipelines/shop.yaml --ssh-key ~/.ssh/id_ed25519"
+    )]
     Approve {
         pipeline: PathBuf,
         /// Sign the approval with this SSH key
@@ -105,29 +111,53 @@ pub enum Schema {
 impl Schema {
     pub fn run(self) -> Outcome {
         match self {
-            Self::Check(target) => target.judge(|pipeline| (count(pipeline.files.len(), "schema"), pipeline.review())),
+            Self::Check(target) => {
+                target.judge(|pipeline| (count(pipeline.files.len(), "schema"), pipeline.review()))
+            }
             Self::Test(target) => target.judge(|pipeline| {
                 let (examples, problems) = examples::test(pipeline);
                 (count(examples, "example"), problems)
             }),
-            Self::Infer { name, files, conditions, schemas, show_values } => {
+            Self::Infer {
+                name,
+                files,
+                conditions,
+                schemas,
+                show_values,
+            } => {
                 let mut sample = Sample::new(conditions);
-                files
-                    .iter()
-                    .try_for_each(|file| read_input(file).map(|bytes| sample.read(&String::from_utf8_lossy(&bytes))))?;
+                files.iter().try_for_each(|file| {
+                    read_input(file).map(|bytes| sample.read(&String::from_utf8_lossy(&bytes)))
+                })?;
                 ensure!(
                     sample.records > 0,
                     "the sample holds no JSON record that matches; check --where, and that it is UTF-8"
                 );
-                let named = schemas.as_deref().map(policy::named_patterns).transpose()?.unwrap_or_default();
+                let named = schemas
+                    .as_deref()
+                    .map(policy::named_patterns)
+                    .transpose()?
+                    .unwrap_or_default();
                 print(sample.draft(&name, &named, show_values)).map(|()| Status::Done)
             }
-            Self::Diff { old, new: None, format } => diff(&Lock::path_for(&old), &old, format),
-            Self::Diff { old, new: Some(new), format } => diff(&old, &new, format),
+            Self::Diff {
+                old,
+                new: None,
+                format,
+            } => diff(&Lock::path_for(&old), &old, format),
+            Self::Diff {
+                old,
+                new: Some(new),
+                format,
+            } => diff(&old, &new, format),
             Self::Report { pipeline, format } => {
                 let loaded = Pipeline::load_any(&pipeline)?;
-                let name = pipeline.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-                let report = Report::of(name, &loaded.policy, loaded.approved(None).is_ok());
+                let name = pipeline
+                    .file_stem()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into_owned();
+                let report = PolicyReport::of(name, &loaded.policy, loaded.approved(None).is_ok());
                 match format {
                     ReportFormat::Html => print(render("policy.html", &report)?)?,
                     ReportFormat::Markdown => print(render("policy.md", &report)?)?,
@@ -147,11 +177,20 @@ impl Schema {
 }
 
 impl Target {
-    fn judge(self, judge: impl FnOnce(&Pipeline) -> (String, Vec<Problem>)) -> Outcome {
+    fn judge(self, judge: impl FnOnce(&Pipeline) -> (String, Vec<Diagnostic>)) -> Outcome {
         let (checked, problems) = judge(&Pipeline::load_any(&self.path)?);
-        let text = || format!("{}Checked {checked}: {}.", lines("", &problems), count(problems.len(), "problem"));
+        let text = || {
+            format!(
+                "{}Checked {checked}: {}.",
+                lines("", &problems),
+                count(problems.len(), "problem")
+            )
+        };
         self.output
-            .show(&json!({"ok": problems.is_empty(), "problems": problems}), text)
+            .show(
+                &json!({"ok": problems.is_empty(), "problems": problems}),
+                text,
+            )
             .map(|()| Status::of_check(problems.is_empty()))
     }
 }
@@ -161,21 +200,41 @@ fn is_lock(path: &Path) -> bool {
 }
 
 fn read_lock(path: &Path) -> anyhow::Result<Lock> {
-    Lock::read(path)?
-        .with_context(|| format!("{} does not exist; `auditsink schema approve` writes it", path.display()))
+    Lock::read(path)?.with_context(|| {
+        format!(
+            "{} does not exist; `auditsink schema approve` writes it",
+            path.display()
+        )
+    })
 }
 
 fn read_policy(path: &Path) -> anyhow::Result<Policy> {
-    Ok(if is_lock(path) { read_lock(path)?.policy } else { Pipeline::load_any(path)?.policy })
+    Ok(if is_lock(path) {
+        read_lock(path)?.policy
+    } else {
+        Pipeline::load_any(path)?.policy
+    })
 }
 
-fn describe(changes: &[Change]) -> String {
-    lines("", changes.iter().map(|change| format!("{:12} {change}", format!("{:?}", change.effect).to_lowercase())))
+fn describe(changes: &[PolicyChange]) -> String {
+    lines(
+        "",
+        changes.iter().map(|change| {
+            format!(
+                "{:12} {change}",
+                format!("{:?}", change.effect).to_lowercase()
+            )
+        }),
+    )
 }
 
 fn diff(old: &Path, new: &Path, format: DiffFormat) -> Outcome {
     let new = read_policy(new)?;
-    let changes = if is_lock(old) { read_lock(old)?.changes_to(&new) } else { policy::diff(&read_policy(old)?, &new) };
+    let changes = if is_lock(old) {
+        read_lock(old)?.changes_to(&new)
+    } else {
+        policy::diff(&read_policy(old)?, &new)
+    };
     let widens = changes.iter().any(|change| change.effect <= Effect::Widens);
     let page = json!({"widens": widens, "changes": changes});
     match format {
@@ -191,10 +250,14 @@ fn approve(path: &Path, ssh_key: Option<&Path>) -> Outcome {
     let (mut lock, changes) = Pipeline::load(path)?.approve()?;
     if let Some(key) = ssh_key {
         let signature = signers::sign(&lock.policy.canonical(), key)?;
-        lock.signatures.retain(|earlier| !signers::same_signer(earlier, &signature));
+        lock.signatures
+            .retain(|earlier| !signers::same_signer(earlier, &signature));
         lock.signatures.push(signature);
     }
-    let (path, signatures) = (Lock::path_for(path), count(lock.signatures.len(), "signature"));
+    let (path, signatures) = (
+        Lock::path_for(path),
+        count(lock.signatures.len(), "signature"),
+    );
     lock.write(&path)?;
     print(format_args!(
         "{}Approved policy {} in {}, with {signatures}.",

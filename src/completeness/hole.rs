@@ -82,7 +82,12 @@ pub struct Hole {
 
 impl Hole {
     /// For any source and table, and never tolerated.
-    pub(super) fn new(node: &str, reason: HoleReason, from: Option<Timestamp>, to: Timestamp) -> Self {
+    pub(super) fn new(
+        node: &str,
+        reason: HoleReason,
+        from: Option<Timestamp>,
+        to: Timestamp,
+    ) -> Self {
         Self {
             node: node.to_owned(),
             from,
@@ -97,17 +102,27 @@ impl Hole {
     }
 
     pub(super) fn tolerable_if(self, is_tolerable: bool) -> Self {
-        Self { is_tolerable, ..self }
+        Self {
+            is_tolerable,
+            ..self
+        }
     }
 
     pub(super) fn of_table(self, table: &str) -> Self {
-        Self { tables: BTreeSet::from([table.to_owned()]), ..self }
+        Self {
+            tables: BTreeSet::from([table.to_owned()]),
+            ..self
+        }
     }
 
     /// Narrows it to one source and the tables that are bound to that.
     pub(super) fn of_source(self, tally: &Tally) -> Self {
         let sources = BTreeSet::from([tally.origin.to_string()]);
-        Self { sources, tables: tally.tables.iter().cloned().collect(), ..self }
+        Self {
+            sources,
+            tables: tally.tables.iter().cloned().collect(),
+            ..self
+        }
     }
 
     pub fn overlaps(&self, window: Window) -> bool {
@@ -124,7 +139,8 @@ impl Hole {
     }
 
     pub(super) fn is_within(&self, length: SignedDuration) -> bool {
-        self.from.is_some_and(|from| self.to.duration_since(from) <= length)
+        self.from
+            .is_some_and(|from| self.to.duration_since(from) <= length)
     }
 }
 
@@ -135,10 +151,23 @@ impl fmt::Display for Hole {
             Some(lines) => format!("{lines} lines"),
             None => self.reason.to_string(),
         };
-        let from = self.from.map_or("an unknown time".to_owned(), |from| format!("{from:.3}"));
-        let names = if self.sources.is_empty() { &self.tables } else { &self.sources };
-        let names = if names.is_empty() { "any source".to_owned() } else { Vec::from_iter(names.clone()).join(", ") };
-        let text = format!("{what} from {from} to {:.3} on {}: {names}", self.to, self.node);
-        f.write_str(&crate::rows::printable(&text))
+        let from = self
+            .from
+            .map_or("an unknown time".to_owned(), |from| format!("{from:.3}"));
+        let names = if self.sources.is_empty() {
+            &self.tables
+        } else {
+            &self.sources
+        };
+        let names = if names.is_empty() {
+            "any source".to_owned()
+        } else {
+            Vec::from_iter(names.clone()).join(", ")
+        };
+        let text = format!(
+            "{what} from {from} to {:.3} on {}: {names}",
+            self.to, self.node
+        );
+        f.write_str(&crate::display::printable(&text))
     }
 }

@@ -6,15 +6,24 @@ use jiff::Timestamp;
 
 use super::hole::{EVERY_NODE, Hole, HoleReason};
 use super::watch::read_through;
-use crate::archive::manifest::{Kind, Report};
 use crate::catalog::{Catalog, ChainPart, LostManifests};
+use crate::format::manifest::{ManifestKind, Report};
 
 pub(super) fn gaps(catalog: &Catalog) -> BTreeSet<Hole> {
     let mut gaps = BTreeSet::new();
-    for LostManifests { writer, part, acknowledged } in &catalog.lost_manifests {
+    for LostManifests {
+        writer,
+        part,
+        acknowledged,
+    } in &catalog.lost_manifests
+    {
         // An archiver's chain holds the reports of any agent.
         let is_relay = writer.contains("_kafka-");
-        let reports: Vec<_> = catalog.reports.iter().filter(|report| is_relay || report.writer == *writer).collect();
+        let reports: Vec<_> = catalog
+            .reports
+            .iter()
+            .filter(|report| is_relay || report.writer == *writer)
+            .collect();
         match (part, reports.first().zip(reports.last())) {
             (ChainPart::Middle, _) => {
                 for pair in reports.windows(2) {
@@ -27,7 +36,11 @@ pub(super) fn gaps(catalog: &Catalog) -> BTreeSet<Hole> {
                 gaps.insert(gap(&first.node, None, first.since));
             }
             (ChainPart::End, Some((_, last))) if !is_relay => {
-                gaps.insert(gap(&last.node, start_after(last), last.sealed.max(*acknowledged)));
+                gaps.insert(gap(
+                    &last.node,
+                    start_after(last),
+                    last.sealed.max(*acknowledged),
+                ));
             }
             _ => {
                 gaps.insert(gap(EVERY_NODE, None, *acknowledged));
@@ -45,7 +58,7 @@ fn gap(node: &str, from: Option<Timestamp>, to: Timestamp) -> Hole {
 fn start_after(report: &Report) -> Option<Timestamp> {
     match report.kind {
         // A backlog or another import may follow.
-        Kind::Start | Kind::Import => None,
+        ManifestKind::Start | ManifestKind::Import => None,
         _ => read_through(report),
     }
 }

@@ -16,9 +16,9 @@ use serde::Serialize;
 
 pub use self::hole::{EVERY_NODE, Hole, HoleReason};
 use self::timeline::Timeline;
-use crate::archive::manifest::TimeRange;
 use crate::catalog::{Catalog, Finding, Trust};
 use crate::clock::Window;
+use crate::format::manifest::TimeRange;
 
 /// A restart takes a few seconds.
 pub const DEFAULT_TOLERANCE: SignedDuration = SignedDuration::from_secs(30);
@@ -42,7 +42,11 @@ pub struct Question {
 
 impl Question {
     pub fn about(scopes: Vec<Scope>) -> Self {
-        Self { scopes, tolerate: DEFAULT_TOLERANCE, expected_nodes: Vec::new() }
+        Self {
+            scopes,
+            tolerate: DEFAULT_TOLERANCE,
+            expected_nodes: Vec::new(),
+        }
     }
 }
 
@@ -89,7 +93,11 @@ impl Completeness {
         for scope in &question.scopes {
             completeness.add_scope(catalog, &timeline, question, scope);
         }
-        for holes in [&mut completeness.gaps, &mut completeness.silences, &mut completeness.rejected] {
+        for holes in [
+            &mut completeness.gaps,
+            &mut completeness.silences,
+            &mut completeness.rejected,
+        ] {
             holes.sort();
         }
         // Two scopes can meet the same hole. Within one, two equal gaps are two events.
@@ -99,9 +107,17 @@ impl Completeness {
             completeness.rejected.dedup();
         }
 
-        let running = timeline.not_yet_reported.iter().filter(|hole| hole.reason == HoleReason::NotYetReported);
-        let end = running.filter_map(|hole| hole.from).min().unwrap_or(catalog.now);
-        completeness.period = timeline.start().map(|start| TimeRange(start, end.max(start)));
+        let running = timeline
+            .not_yet_reported
+            .iter()
+            .filter(|hole| hole.reason == HoleReason::NotYetReported);
+        let end = running
+            .filter_map(|hole| hole.from)
+            .min()
+            .unwrap_or(catalog.now);
+        completeness.period = timeline
+            .start()
+            .map(|start| TimeRange(start, end.max(start)));
         completeness.reported = timeline.reported;
         completeness
     }
@@ -127,7 +143,11 @@ impl Completeness {
 
     /// Whether something that a writer may have signed for these tables and times could not be read.
     pub fn leaves_signed_rows_out(&self) -> bool {
-        !self.untrusted.is_empty() || self.gaps.iter().any(|gap| gap.reason == HoleReason::AcknowledgedLoss)
+        !self.untrusted.is_empty()
+            || self
+                .gaps
+                .iter()
+                .any(|gap| gap.reason == HoleReason::AcknowledgedLoss)
     }
 
     pub fn note_expired(&mut self, table: &str, through: Timestamp) {
@@ -135,19 +155,43 @@ impl Completeness {
         *latest = through.max(*latest);
     }
 
-    fn add_scope(&mut self, catalog: &Catalog, timeline: &Timeline, question: &Question, scope: &Scope) {
+    fn add_scope(
+        &mut self,
+        catalog: &Catalog,
+        timeline: &Timeline,
+        question: &Question,
+        scope: &Scope,
+    ) {
         let mut window = scope.window;
         let mut expired_through = catalog.ledger.reports_expired_through(window);
         if scope.table.is_none() && window.from.is_none() {
             window.from = expired_through.take();
         }
-        let touches =
-            |hole: &Hole| hole.overlaps(window) && scope.table.as_ref().is_none_or(|table| hole.affects(table));
-        self.gaps.extend(timeline.gaps.iter().filter(|gap| touches(gap)).cloned());
-        self.rejected.extend(timeline.rejected.iter().filter(|rejected| touches(rejected)).cloned());
+        let touches = |hole: &Hole| {
+            hole.overlaps(window) && scope.table.as_ref().is_none_or(|table| hole.affects(table))
+        };
+        self.gaps
+            .extend(timeline.gaps.iter().filter(|gap| touches(gap)).cloned());
+        self.rejected.extend(
+            timeline
+                .rejected
+                .iter()
+                .filter(|rejected| touches(rejected))
+                .cloned(),
+        );
 
-        let mut silences: Vec<Hole> = timeline.silences.iter().filter(|silence| touches(silence)).cloned().collect();
-        silences.extend(silences_at_the_edges(timeline, question, window, expired_through));
+        let mut silences: Vec<Hole> = timeline
+            .silences
+            .iter()
+            .filter(|silence| touches(silence))
+            .cloned()
+            .collect();
+        silences.extend(silences_at_the_edges(
+            timeline,
+            question,
+            window,
+            expired_through,
+        ));
         if let Some(table) = &scope.table {
             silences.extend(timeline.not_collected(catalog, table));
             if let Some(through) = catalog.ledger.rows_expired_through(table, window) {
@@ -159,10 +203,20 @@ impl Completeness {
         let is_reversed = window.to.is_some_and(|to| window.from > Some(to));
         if is_in_the_future || is_reversed {
             let from = window.from.unwrap_or(catalog.now);
-            silences.push(Hole::new(EVERY_NODE, HoleReason::NoSuchPeriod, Some(from), window.to.unwrap_or(from)));
+            silences.push(Hole::new(
+                EVERY_NODE,
+                HoleReason::NoSuchPeriod,
+                Some(from),
+                window.to.unwrap_or(from),
+            ));
         }
         if let Some(through) = expired_through {
-            silences.push(Hole::new(EVERY_NODE, HoleReason::ManifestsExpired, None, through));
+            silences.push(Hole::new(
+                EVERY_NODE,
+                HoleReason::ManifestsExpired,
+                None,
+                through,
+            ));
         }
 
         // None is cut to fit, so a long silence that barely touches the window is still not tolerated.
@@ -200,19 +254,36 @@ fn silences_at_the_edges(
     }
     let mut absent = Vec::from_iter(timeline.start().is_none().then_some(EVERY_NODE));
     for node in &question.expected_nodes {
-        match timeline.reported.get(node).and_then(|ranges| ranges.first()) {
+        match timeline
+            .reported
+            .get(node)
+            .and_then(|ranges| ranges.first())
+        {
             Some(first) => add_time_before(node, first.0),
             None => absent.push(node),
         }
     }
     for node in absent {
-        let from = window.from.or(timeline.start()).filter(|from| window.to.is_none_or(|to| *from < to));
+        let from = window
+            .from
+            .or(timeline.start())
+            .filter(|from| window.to.is_none_or(|to| *from < to));
         silences.push(Hole::new(node, HoleReason::NoChain, from, Timestamp::MAX));
     }
 
     if let Some(to) = window.to {
-        for pending in timeline.not_yet_reported.iter().filter(|pending| pending.from < Some(to)) {
-            silences.push(Hole { to, ..pending.clone() }.tolerable_if(window.from <= pending.from));
+        for pending in timeline
+            .not_yet_reported
+            .iter()
+            .filter(|pending| pending.from < Some(to))
+        {
+            silences.push(
+                Hole {
+                    to,
+                    ..pending.clone()
+                }
+                .tolerable_if(window.from <= pending.from),
+            );
         }
     }
     silences

@@ -10,9 +10,9 @@ use jiff::{SignedDuration, Timestamp};
 use super::hole::{EVERY_NODE, Hole, HoleReason};
 use super::lost_manifests;
 use super::watch::{FollowedTables, Watch};
-use crate::archive::manifest::{Kind, Report, TimeRange};
 use crate::catalog::Catalog;
 use crate::clock::{after, is_plausible};
+use crate::format::manifest::{ManifestKind, Report, TimeRange};
 use crate::provenance::{Origin, Tally};
 
 #[derive(Default)]
@@ -33,13 +33,17 @@ pub(super) struct Timeline {
 
 /// Whether a report's times can be believed.
 fn has_right_clock(report: &Report, now: Timestamp) -> bool {
-    report.clock_error.is_none() && is_plausible(report.since, now) && is_plausible(report.sealed, now)
+    report.clock_error.is_none()
+        && is_plausible(report.since, now)
+        && is_plausible(report.sealed, now)
 }
 
 /// What none of the ranges covers, from the start of the first onwards.
 fn uncovered(mut ranges: Vec<TimeRange>) -> Vec<TimeRange> {
     ranges.sort_by_key(|range| range.0);
-    let Some(mut covered_to) = ranges.first().map(|range| range.1) else { return Vec::new() };
+    let Some(mut covered_to) = ranges.first().map(|range| range.1) else {
+        return Vec::new();
+    };
     let mut holes = Vec::new();
     for TimeRange(from, to) in ranges {
         if from > covered_to {
@@ -56,13 +60,19 @@ fn uncovered(mut ranges: Vec<TimeRange>) -> Vec<TimeRange> {
 /// The parts of `range` that none of `others` covers.
 fn uncovered_part(range: TimeRange, others: &[TimeRange]) -> impl Iterator<Item = TimeRange> {
     let holes = uncovered([others, &[TimeRange(range.0, range.0)]].concat()).into_iter();
-    holes.map(move |hole| TimeRange(hole.0.max(range.0), hole.1.min(range.1))).filter(|part| part.0 < part.1)
+    holes
+        .map(move |hole| TimeRange(hole.0.max(range.0), hole.1.min(range.1)))
+        .filter(|part| part.0 < part.1)
 }
 
 impl Timeline {
     /// A node that is `expected` must go on being watched, even after a clean stop.
     pub fn of(catalog: &Catalog, expected: &[String]) -> Self {
-        let followed = catalog.policies.iter().map(|(digest, policy)| (*digest, policy.followed_tables())).collect();
+        let followed = catalog
+            .policies
+            .iter()
+            .map(|(digest, policy)| (*digest, policy.followed_tables()))
+            .collect();
         let mut timeline = Self::default();
         let mut watches_by_node = BTreeMap::<&str, Vec<Watch<'_>>>::new();
         for reports in catalog.reports.chunk_by(|a, b| a.writer == b.writer) {
@@ -92,7 +102,12 @@ impl Timeline {
         for report in reports {
             for tally in &report.sources {
                 for gap in &tally.gaps {
-                    let hole = Hole::new(&report.node, HoleReason::Recorded(gap.reason), gap.from, gap.to);
+                    let hole = Hole::new(
+                        &report.node,
+                        HoleReason::Recorded(gap.reason),
+                        gap.from,
+                        gap.to,
+                    );
                     self.gaps.push(hole.of_source(tally));
                 }
                 let read_before = read_to.insert(&tally.origin, tally.read_to).flatten();
@@ -110,7 +125,10 @@ impl Timeline {
         let hole = |from: Option<Timestamp>, to, lines| {
             // An imported record can be about any earlier time.
             let from = from.filter(|_| !matches!(tally.origin, Origin::Import { .. }));
-            Hole { lines: Some(lines), ..Hole::new(&report.node, HoleReason::Rejected, from, to).of_source(tally) }
+            Hole {
+                lines: Some(lines),
+                ..Hole::new(&report.node, HoleReason::Rejected, from, to).of_source(tally)
+            }
         };
 
         let mut undated = tally.rejected;
@@ -127,7 +145,8 @@ impl Timeline {
             undated = undated.saturating_sub(rejected.lines);
         }
         if undated > 0 {
-            self.rejected.push(hole(read_before, report.sealed, undated));
+            self.rejected
+                .push(hole(read_before, report.sealed, undated));
         }
     }
 
@@ -142,19 +161,32 @@ impl Timeline {
         let mut doubted = Vec::new();
         for report in reports {
             match (report.kind, has_right_clock(report, now)) {
-                (Kind::Import, true) => {
+                (ManifestKind::Import, true) => {
                     let time = TimeRange(report.since, report.sealed);
                     self.imported = Some(self.imported.map_or(time, |earlier| earlier.union(time)));
                 }
-                (Kind::Import, false) => {}
+                (ManifestKind::Import, false) => {}
                 (_, true) => believed.push(report),
                 (_, false) => doubted.push(report),
             }
         }
 
-        self.add_wrong_clock(&doubted, believed.first().map(|report| report.since), now, followed);
-        let last = believed.iter().copied().max_by_key(|report| report.sealed)?;
-        Some(Watch { reports: believed, last, had_wrong_clock: !doubted.is_empty(), followed })
+        self.add_wrong_clock(
+            &doubted,
+            believed.first().map(|report| report.since),
+            now,
+            followed,
+        );
+        let last = believed
+            .iter()
+            .copied()
+            .max_by_key(|report| report.sealed)?;
+        Some(Watch {
+            reports: believed,
+            last,
+            had_wrong_clock: !doubted.is_empty(),
+            followed,
+        })
     }
 
     /// The silence of a writer whose clock was wrong from its start, until it was `right_from`, if ever. A later spell
@@ -167,18 +199,31 @@ impl Timeline {
         followed: &FollowedTables,
     ) {
         let Some(last) = doubted.last() else { return };
-        let watch = Watch { reports: doubted.to_vec(), last, had_wrong_clock: true, followed };
-        let corrected = |report: &Report, time| Some(after(time, SignedDuration::from_secs(report.clock_error?)));
-        let began = doubted.iter().filter_map(|report| corrected(report, report.since)).min();
+        let watch = Watch {
+            reports: doubted.to_vec(),
+            last,
+            had_wrong_clock: true,
+            followed,
+        };
+        let corrected = |report: &Report, time| {
+            Some(after(time, SignedDuration::from_secs(report.clock_error?)))
+        };
+        let began = doubted
+            .iter()
+            .filter_map(|report| corrected(report, report.since))
+            .min();
         let is_over = watch.has_stopped() && !watch.has_open_sources();
         let span = match right_from {
             Some(to) => began.map(|from| TimeRange(from, to)),
-            None if is_over => began.zip(corrected(last, last.sealed)).map(|(from, to)| TimeRange(from, to)),
+            None if is_over => began
+                .zip(corrected(last, last.sealed))
+                .map(|(from, to)| TimeRange(from, to)),
             // With no true time to go by, all that is known is that nothing vouches for the present.
             None => Some(TimeRange(began.unwrap_or(now), Timestamp::MAX)),
         };
         if let Some(TimeRange(from, to)) = span.filter(|span| span.0 < span.1) {
-            self.silences.push(watch.silence(HoleReason::WrongClock, Some(from), to, &[last]));
+            self.silences
+                .push(watch.silence(HoleReason::WrongClock, Some(from), to, &[last]));
         }
     }
 
@@ -187,11 +232,16 @@ impl Timeline {
         // Each watch takes over from at most one other, so watches that ran side by side are judged apart.
         let mut successors: Vec<Option<&Watch<'_>>> = vec![None; watches.len()];
         for (place, next) in watches.iter().enumerate() {
-            let is_free =
-                |earlier: &usize| successors[*earlier].is_none() && watches[*earlier].may_be_followed_by(next);
+            let is_free = |earlier: &usize| {
+                successors[*earlier].is_none() && watches[*earlier].may_be_followed_by(next)
+            };
             let likelihood = |earlier: &usize| {
                 let watch = &watches[*earlier];
-                (watch.is_continued_by(next), watch.shares_a_pod_with(next), watch.last.sealed)
+                (
+                    watch.is_continued_by(next),
+                    watch.shares_a_pod_with(next),
+                    watch.last.sealed,
+                )
             };
             if let Some(earlier) = (0..place).filter(is_free).max_by_key(likelihood) {
                 successors[earlier] = Some(next);
@@ -210,17 +260,30 @@ impl Timeline {
                 None => self.add_last_watch(watch, catalog, is_expected),
             };
             let since = watch.first().since;
-            self.reported.entry(watch.node().to_owned()).or_default().push(TimeRange(since, watch.last.sealed));
-            self.accounted.insert(watch.last.writer.clone(), TimeRange(since, accounted_to));
+            self.reported
+                .entry(watch.node().to_owned())
+                .or_default()
+                .push(TimeRange(since, watch.last.sealed));
+            self.accounted
+                .insert(watch.last.writer.clone(), TimeRange(since, accounted_to));
         }
     }
 
     /// For a watch that no other follows. Returns the time up to which it accounts for its node.
-    fn add_last_watch(&mut self, watch: &Watch<'_>, catalog: &Catalog, is_expected: bool) -> Timestamp {
+    fn add_last_watch(
+        &mut self,
+        watch: &Watch<'_>,
+        catalog: &Catalog,
+        is_expected: bool,
+    ) -> Timestamp {
         if watch.is_running(catalog.now, catalog.is_relayed) {
             self.silences.extend(watch.backlogs());
-            let pending =
-                watch.silence(HoleReason::NotYetReported, Some(watch.last.sealed), Timestamp::MAX, &[watch.last]);
+            let pending = watch.silence(
+                HoleReason::NotYetReported,
+                Some(watch.last.sealed),
+                Timestamp::MAX,
+                &[watch.last],
+            );
             self.not_yet_reported.push(pending.tolerable_if(true));
         } else if watch.has_stopped() && !watch.has_open_sources() && !is_expected {
             // The node has left the cluster.
@@ -234,28 +297,50 @@ impl Timeline {
     /// The time after the archive's start in which it had no agent at all.
     fn add_unwatched_time(&mut self) {
         for TimeRange(from, to) in uncovered(self.accounted.values().copied().collect()) {
-            let reason = if to == Timestamp::MAX { HoleReason::AfterLastManifest } else { HoleReason::BetweenChains };
-            self.silences.push(Hole::new(EVERY_NODE, reason, Some(from), to).tolerable_if(true));
+            let reason = if to == Timestamp::MAX {
+                HoleReason::AfterLastManifest
+            } else {
+                HoleReason::BetweenChains
+            };
+            self.silences
+                .push(Hole::new(EVERY_NODE, reason, Some(from), to).tolerable_if(true));
         }
         if let Some(TimeRange(first, last)) = self.imported.filter(|_| self.accounted.is_empty()) {
             let followed: BTreeSet<String> = self.followed.values().flatten().cloned().collect();
             if !followed.is_empty() {
-                let silence = Hole::new(EVERY_NODE, HoleReason::NoChain, Some(first), Timestamp::MAX);
-                self.silences.push(Hole { tables: followed, ..silence });
+                let silence =
+                    Hole::new(EVERY_NODE, HoleReason::NoChain, Some(first), Timestamp::MAX);
+                self.silences.push(Hole {
+                    tables: followed,
+                    ..silence
+                });
             }
-            let pending = Hole::new(EVERY_NODE, HoleReason::AfterLastManifest, Some(last), Timestamp::MAX);
+            let pending = Hole::new(
+                EVERY_NODE,
+                HoleReason::AfterLastManifest,
+                Some(last),
+                Timestamp::MAX,
+            );
             self.not_yet_reported.push(pending.tolerable_if(true));
         }
     }
 
     /// Rows that were signed and can't be read are a gap where those rows were.
     fn add_missing_rows(&mut self, catalog: &Catalog) {
-        let unfinished =
-            catalog.unfinished.iter().map(|(node, rows)| (node.as_str(), HoleReason::UnfinishedUpload, rows));
-        let lost = catalog.lost.iter().map(|rows| (EVERY_NODE, HoleReason::AcknowledgedLoss, rows));
+        let unfinished = catalog
+            .unfinished
+            .iter()
+            .map(|(node, rows)| (node.as_str(), HoleReason::UnfinishedUpload, rows));
+        let lost = catalog
+            .lost
+            .iter()
+            .map(|rows| (EVERY_NODE, HoleReason::AcknowledgedLoss, rows));
         for (node, reason, rows) in unfinished.chain(lost) {
-            let TimeRange(from, to) = rows.times().fold(TimeRange(rows.first, rows.last), TimeRange::union);
-            self.gaps.push(Hole::new(node, reason, Some(from), to).of_table(&rows.table));
+            let TimeRange(from, to) = rows
+                .times()
+                .fold(TimeRange(rows.first, rows.last), TimeRange::union);
+            self.gaps
+                .push(Hole::new(node, reason, Some(from), to).of_table(&rows.table));
         }
         self.gaps.extend(lost_manifests::gaps(catalog));
     }
@@ -265,16 +350,26 @@ impl Timeline {
         if !self.followed.values().any(|tables| tables.contains(table)) {
             return Vec::new();
         }
-        let binds = |report: &Report| self.followed.get(&report.policy).is_none_or(|tables| tables.contains(table));
+        let binds = |report: &Report| {
+            self.followed
+                .get(&report.policy)
+                .is_none_or(|tables| tables.contains(table))
+        };
         let mut by_node = BTreeMap::<&str, Vec<&Report>>::new();
-        for report in catalog.reports.iter().filter(|report| report.kind != Kind::Import) {
+        for report in catalog
+            .reports
+            .iter()
+            .filter(|report| report.kind != ManifestKind::Import)
+        {
             if has_right_clock(report, catalog.now) {
                 by_node.entry(&report.node).or_default().push(report);
             }
         }
         by_node.retain(|_, reports| reports.iter().any(|report| binds(report)));
 
-        let hole = |node: &str, from, to| Hole::new(node, HoleReason::NotCollected, Some(from), to).of_table(table);
+        let hole = |node: &str, from, to| {
+            Hole::new(node, HoleReason::NotCollected, Some(from), to).of_table(table)
+        };
         let mut holes = Vec::new();
         let mut accounted = Vec::new();
         for (node, reports) in by_node {
@@ -289,14 +384,24 @@ impl Timeline {
                 }
 
                 collecting.push(range);
-                let runs: Vec<_> = reports.chunk_by(|a, b| binds(a) == binds(b)).map(|run| run[0]).collect();
+                let runs: Vec<_> = reports
+                    .chunk_by(|a, b| binds(a) == binds(b))
+                    .map(|run| run[0])
+                    .collect();
                 for (place, first) in runs.iter().enumerate().filter(|(_, first)| !binds(first)) {
-                    holes.push(hole(node, first.since, runs.get(place + 1).map_or(range.1, |next| next.since)));
+                    holes.push(hole(
+                        node,
+                        first.since,
+                        runs.get(place + 1).map_or(range.1, |next| next.since),
+                    ));
                 }
             }
             // A writer that never binds it has another job only while one that does runs beside it.
             for range in never_collecting {
-                holes.extend(uncovered_part(range, &collecting).map(|TimeRange(from, to)| hole(node, from, to)));
+                holes.extend(
+                    uncovered_part(range, &collecting)
+                        .map(|TimeRange(from, to)| hole(node, from, to)),
+                );
             }
         }
 
@@ -304,7 +409,9 @@ impl Timeline {
         let unwatched = uncovered(self.accounted.values().copied().collect());
         if let Some(start) = self.start().filter(|_| !self.accounted.is_empty()) {
             accounted.push(TimeRange(start, start));
-            let ranges = uncovered(accounted).into_iter().filter(|range| !unwatched.contains(range));
+            let ranges = uncovered(accounted)
+                .into_iter()
+                .filter(|range| !unwatched.contains(range));
             holes.extend(ranges.map(|TimeRange(from, to)| hole(EVERY_NODE, from, to)));
         }
         holes
@@ -316,13 +423,25 @@ mod tests {
     use super::*;
 
     fn range(from: i64, to: i64) -> TimeRange {
-        TimeRange(Timestamp::from_second(from).unwrap(), Timestamp::from_second(to).unwrap())
+        TimeRange(
+            Timestamp::from_second(from).unwrap(),
+            Timestamp::from_second(to).unwrap(),
+        )
     }
 
     #[test]
     fn what_no_range_covers_lies_between_and_after_them() {
         let after_all = TimeRange(range(0, 40).1, Timestamp::MAX);
-        assert_eq!(uncovered(vec![range(30, 40), range(0, 20), range(5, 10)]), [range(20, 30), after_all]);
-        assert_eq!(uncovered(vec![range(0, 20), TimeRange(range(0, 20).1, Timestamp::MAX)]), []);
+        assert_eq!(
+            uncovered(vec![range(30, 40), range(0, 20), range(5, 10)]),
+            [range(20, 30), after_all]
+        );
+        assert_eq!(
+            uncovered(vec![
+                range(0, 20),
+                TimeRange(range(0, 20).1, Timestamp::MAX)
+            ]),
+            []
+        );
     }
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::hole::{Hole, HoleReason};
-use crate::archive::manifest::{Kind, PauseCause, Report};
 use crate::clock::after;
 use crate::digest::Digest;
+use crate::format::manifest::{ManifestKind, PauseCause, Report};
 use crate::provenance::{Origin, Tally};
 
 /// How long a report may wait for its archiver, beyond its agent's own interval.
@@ -33,7 +33,9 @@ fn open_sources(report: &Report) -> impl Iterator<Item = &Tally> {
 /// The time up to which every source had been read. `None` if one had not been read at all.
 pub(super) fn read_through(report: &Report) -> Option<Timestamp> {
     let unread = open_sources(report).filter(|tally| tally.unread > 0);
-    unread.map(|tally| tally.read_to).fold(Some(report.sealed), Ord::min)
+    unread
+        .map(|tally| tally.read_to)
+        .fold(Some(report.sealed), Ord::min)
 }
 
 fn lists(report: &Report, origin: &Origin) -> bool {
@@ -45,13 +47,15 @@ fn is_late(earlier: &Report, later: &Report) -> bool {
     let first_sealed = later.first_sealed.unwrap_or(later.sealed);
     later.pauses.is_empty()
         && later.since == earlier.sealed
-        && earlier.deadline().is_some_and(|deadline| first_sealed > deadline)
+        && earlier
+            .deadline()
+            .is_some_and(|deadline| first_sealed > deadline)
 }
 
 fn reason_for_break(last: &Report, next: &Report) -> HoleReason {
     if next.missed_a_pod {
         HoleReason::MissedPod
-    } else if last.kind == Kind::Stop {
+    } else if last.kind == ManifestKind::Stop {
         HoleReason::Restart
     } else {
         HoleReason::Crash
@@ -68,11 +72,20 @@ impl<'a> Watch<'a> {
     }
 
     /// Any pod may have come and gone in a silence, so it touches every table that the policies around it follow.
-    pub fn silence(&self, reason: HoleReason, from: Option<Timestamp>, to: Timestamp, around: &[&Report]) -> Hole {
+    pub fn silence(
+        &self,
+        reason: HoleReason,
+        from: Option<Timestamp>,
+        to: Timestamp,
+        around: &[&Report],
+    ) -> Hole {
         let mut hole = Hole::new(self.node(), reason, from, to);
         let sources = around.iter().flat_map(|report| open_sources(report));
         hole.sources = sources.map(|tally| tally.origin.to_string()).collect();
-        let tables: Option<Vec<_>> = around.iter().map(|report| self.followed.get(&report.policy)).collect();
+        let tables: Option<Vec<_>> = around
+            .iter()
+            .map(|report| self.followed.get(&report.policy))
+            .collect();
         hole.tables = tables.into_iter().flatten().flatten().cloned().collect();
         hole
     }
@@ -84,18 +97,24 @@ impl<'a> Watch<'a> {
         let mut last = self.first();
         for report in &self.reports {
             if report.since > last.sealed {
-                let reason = if self.had_wrong_clock && report.kind != Kind::Start {
+                let reason = if self.had_wrong_clock && report.kind != ManifestKind::Start {
                     HoleReason::WrongClock
                 } else {
                     reason_for_break(last, report)
                 };
-                let silence = self.silence(reason, Some(last.sealed), report.since, &[last, report]);
+                let silence =
+                    self.silence(reason, Some(last.sealed), report.since, &[last, report]);
                 // Only a start may follow a break. Otherwise reports are missing.
-                silences.push(silence.tolerable_if(report.kind == Kind::Start && !report.missed_a_pod));
+                silences.push(
+                    silence
+                        .tolerable_if(report.kind == ManifestKind::Start && !report.missed_a_pod),
+                );
             } else if is_late(last, report) {
                 let to = report.first_sealed.unwrap_or(report.sealed);
-                silences
-                    .push(self.silence(HoleReason::MissedHeartbeat, last.next_due, to, &[report]).tolerable_if(true));
+                silences.push(
+                    self.silence(HoleReason::MissedHeartbeat, last.next_due, to, &[report])
+                        .tolerable_if(true),
+                );
             }
 
             for pause in &report.pauses {
@@ -103,7 +122,10 @@ impl<'a> Watch<'a> {
                     PauseCause::SpoolFull => HoleReason::SpoolFull,
                     PauseCause::Stalled => HoleReason::Stalled,
                 };
-                silences.push(self.silence(reason, Some(pause.from), pause.to, &[report]).tolerable_if(true));
+                silences.push(
+                    self.silence(reason, Some(pause.from), pause.to, &[report])
+                        .tolerable_if(true),
+                );
             }
             if report.sealed >= last.sealed {
                 last = report;
@@ -114,13 +136,19 @@ impl<'a> Watch<'a> {
 
     /// Whether its next report is not overdue yet.
     pub fn is_running(&self, now: Timestamp, is_relayed: bool) -> bool {
-        let (Some(due), Some(deadline)) = (self.last.next_due, self.last.deadline()) else { return false };
-        let relay = if is_relayed { due.duration_since(self.last.sealed).max(RELAY) } else { SignedDuration::ZERO };
+        let (Some(due), Some(deadline)) = (self.last.next_due, self.last.deadline()) else {
+            return false;
+        };
+        let relay = if is_relayed {
+            due.duration_since(self.last.sealed).max(RELAY)
+        } else {
+            SignedDuration::ZERO
+        };
         now <= after(deadline, relay)
     }
 
     pub fn has_stopped(&self) -> bool {
-        self.last.kind == Kind::Stop
+        self.last.kind == ManifestKind::Stop
     }
 
     pub fn has_open_sources(&self) -> bool {
@@ -137,7 +165,9 @@ impl<'a> Watch<'a> {
         let mut holes = Vec::new();
         for tally in self.unread_sources() {
             let is_same = |earlier: &Tally| earlier.origin == tally.origin && earlier.unread > 0;
-            let hole = |reason| Hole::new(self.node(), reason, tally.read_to, Timestamp::MAX).of_source(tally);
+            let hole = |reason| {
+                Hole::new(self.node(), reason, tally.read_to, Timestamp::MAX).of_source(tally)
+            };
             if tally.unreadable {
                 holes.push(hole(HoleReason::UnreadableSource));
             } else if before.is_none_or(|report| report.sources.iter().any(is_same)) {
@@ -156,17 +186,24 @@ impl<'a> Watch<'a> {
         } else {
             HoleReason::Stopped
         };
-        let silence = self.silence(reason, read_through(self.last), Timestamp::MAX, &[self.last]);
+        let silence = self.silence(
+            reason,
+            read_through(self.last),
+            Timestamp::MAX,
+            &[self.last],
+        );
         silence.tolerable_if(self.has_stopped() && self.unread_sources().next().is_none())
     }
 
     /// Whether `next` has the very reports that this writer's state went on to make, as after a change of mode.
     pub fn is_continued_by(&self, next: &Self) -> bool {
-        next.first().kind != Kind::Start && [next.first().since, next.first().sealed].contains(&self.last.sealed)
+        next.first().kind != ManifestKind::Start
+            && [next.first().since, next.first().sealed].contains(&self.last.sealed)
     }
 
     pub fn shares_a_pod_with(&self, next: &Self) -> bool {
-        self.open_pods().any(|tally| lists(next.first(), &tally.origin))
+        self.open_pods()
+            .any(|tally| lists(next.first(), &tally.origin))
     }
 
     fn open_pods(&self) -> impl Iterator<Item = &Tally> {
@@ -185,9 +222,14 @@ impl<'a> Watch<'a> {
     /// The silence until another writer took over. That one knows nothing of what this one had left unread or unsent.
     pub fn silence_until(&self, next: &Self) -> Hole {
         let reason = reason_for_break(self.last, next.first());
-        let silence = self.silence(reason, read_through(self.last), next.first().since, &[self.last, next.first()]);
-        let is_found_again =
-            open_sources(self.last).all(|tally| tally.unread == 0 && lists(next.first(), &tally.origin));
+        let silence = self.silence(
+            reason,
+            read_through(self.last),
+            next.first().since,
+            &[self.last, next.first()],
+        );
+        let is_found_again = open_sources(self.last)
+            .all(|tally| tally.unread == 0 && lists(next.first(), &tally.origin));
         silence.tolerable_if(reason == HoleReason::Restart && is_found_again)
     }
 }

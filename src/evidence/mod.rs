@@ -18,9 +18,9 @@ use self::recipe::{Shape, Step};
 use crate::clock::Window;
 use crate::completeness::{self, Completeness, Scope};
 use crate::digest::Digest;
-use crate::policy::{Policy, Problem, REJECTIONS, Schema, table_name};
+use crate::display::{Row, try_to_json};
+use crate::policy::{Diagnostic, Policy, REJECTIONS, Schema, table_name};
 use crate::query::{Parameter, Parameters, Session, explain, time_of};
-use crate::rows::{Row, try_to_json};
 
 /// The bundle's key for everything that the recipe does not shape.
 const RESERVED: &str = "evidence";
@@ -29,7 +29,7 @@ const MAX_ROWS: usize = 100_000;
 #[derive(Debug, thiserror::Error)]
 pub enum EvidenceError {
     #[error(transparent)]
-    Recipe(#[from] Problem),
+    Recipe(#[from] Diagnostic),
     #[error("{0}")]
     Usage(String),
 }
@@ -128,28 +128,58 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// `place` is where the recipe has the SQL.
-    async fn select(&self, sql: &str, place: &[&str]) -> Result<Found, Problem> {
+    async fn select(&self, sql: &str, place: &[&str]) -> Result<Found, Diagnostic> {
         let run = async {
             let (frame, tables) = self.session.plan(sql, &self.parameters).await?;
             let stream = crate::query::execute(frame.limit(0, Some(MAX_ROWS + 1))?).await?;
             let (columns, batches): (_, Vec<_>) = (stream.schema(), stream.try_collect().await?);
-            let rows = batches.iter().map(try_to_json).collect::<Result<Vec<_>, _>>()?.concat();
+            let rows = batches
+                .iter()
+                .map(try_to_json)
+                .collect::<Result<Vec<_>, _>>()?
+                .concat();
             if rows.len() > MAX_ROWS {
                 return Err(DataFusionError::Execution(format!(
                     "it finds over {MAX_ROWS} rows; narrow the window, or use `query`"
                 )));
             }
-            let not_collected =
-                tables.iter().filter_map(|table| self.not_collected.get(table)).flatten().cloned().collect();
-            Ok(Found { columns, batches, rows, not_collected })
+            let not_collected = tables
+                .iter()
+                .filter_map(|table| self.not_collected.get(table))
+                .flatten()
+                .cloned()
+                .collect();
+            Ok(Found {
+                columns,
+                batches,
+                rows,
+                not_collected,
+            })
         };
-        run.await.map_err(|error| self.recipe.document.problem(place, explain(&error, sql)))
+        run.await
+            .map_err(|error| self.recipe.document.problem(place, explain(&error, sql)))
     }
 
-    async fn step(&mut self, name: &str, step: &Step, bundle: &mut Bundle) -> Result<(), Problem> {
-        let Found { columns, batches, rows, not_collected } = self.select(&step.sql, &["steps", name]).await?;
-        let misnamed = |_| self.recipe.document.problem(&["steps", name], "a table has this name; rename the step");
-        self.session.keep(name, columns.clone(), batches).map_err(misnamed)?;
+    async fn step(
+        &mut self,
+        name: &str,
+        step: &Step,
+        bundle: &mut Bundle,
+    ) -> Result<(), Diagnostic> {
+        let Found {
+            columns,
+            batches,
+            rows,
+            not_collected,
+        } = self.select(&step.sql, &["steps", name]).await?;
+        let misnamed = |_| {
+            self.recipe
+                .document
+                .problem(&["steps", name], "a table has this name; rename the step")
+        };
+        self.session
+            .keep(name, columns.clone(), batches)
+            .map_err(misnamed)?;
         if let Some((last, parents)) = step.into.split_last() {
             let value = match (step.shape, &rows[..]) {
                 (Shape::Rows, rows) => json!(rows),
@@ -158,13 +188,17 @@ impl Run<'_> {
                 _ => Value::Null,
             };
             // Nothing is placed inside what an earlier step left null.
-            let parent = parents
-                .iter()
-                .try_fold(&mut bundle.shaped, |object, key| object.entry(key).or_insert(json!({})).as_object_mut());
+            let parent = parents.iter().try_fold(&mut bundle.shaped, |object, key| {
+                object.entry(key).or_insert(json!({})).as_object_mut()
+            });
             parent.and_then(|parent| parent.insert(last.clone(), value));
         }
         if let Some(title) = step.title.clone() {
-            let columns = columns.fields().iter().map(|field| field.name().clone()).collect();
+            let columns = columns
+                .fields()
+                .iter()
+                .map(|field| field.name().clone())
+                .collect();
             bundle.evidence.sections.push(Section {
                 name: name.to_owned(),
                 title,
@@ -178,16 +212,26 @@ impl Run<'_> {
     }
 
     /// Anything but one row with a verdict is a failure.
-    async fn check(&self, name: &str, check: &recipe::Check) -> Result<Checked, Problem> {
+    async fn check(&self, name: &str, check: &recipe::Check) -> Result<Checked, Diagnostic> {
         let found = self.select(&check.sql, &["checks", name]).await?;
-        let mut cells = found.rows.first().filter(|_| found.rows.len() == 1).into_iter().flat_map(|row| row.values());
+        let mut cells = found
+            .rows
+            .first()
+            .filter(|_| found.rows.len() == 1)
+            .into_iter()
+            .flat_map(|row| row.values());
         let (verdict, detail) = match cells.next() {
             Some(Value::Bool(true)) => (Verdict::Pass, None),
             Some(Value::String(text)) => {
                 let (word, detail) = text
                     .split_once(": ")
-                    .map_or((text.as_str(), None), |(word, detail)| (word, Some(detail.to_owned())));
-                (serde_json::from_value(word.into()).unwrap_or(Verdict::Fail), detail)
+                    .map_or((text.as_str(), None), |(word, detail)| {
+                        (word, Some(detail.to_owned()))
+                    });
+                (
+                    serde_json::from_value(word.into()).unwrap_or(Verdict::Fail),
+                    detail,
+                )
             }
             _ => (Verdict::Fail, None),
         };
@@ -204,43 +248,85 @@ impl Run<'_> {
         }
         checked.is_limit = checked.verdict == Verdict::NotCollected
             && !found.not_collected.is_empty()
-            && found.not_collected.iter().all(|schema| !self.approved.schemas.contains_key(schema));
+            && found
+                .not_collected
+                .iter()
+                .all(|schema| !self.approved.schemas.contains_key(schema));
         Ok(checked)
     }
 
-    async fn window(&self) -> Result<Window, Problem> {
-        let Some(sql) = &self.recipe.file.window else { return Ok(Window::default()) };
+    async fn window(&self) -> Result<Window, Diagnostic> {
+        let Some(sql) = &self.recipe.file.window else {
+            return Ok(Window::default());
+        };
         let found = self.select(sql, &["window"]).await?;
         let row = found.batches.iter().find(|batch| batch.num_rows() > 0);
-        let end = |index: usize| time_of(&ScalarValue::try_from_array(row?.columns().get(index)?, 0).ok()?);
-        Ok(Window { from: end(0), to: end(1) })
+        let end = |index: usize| {
+            time_of(&ScalarValue::try_from_array(row?.columns().get(index)?, 0).ok()?)
+        };
+        Ok(Window {
+            from: end(0),
+            to: end(1),
+        })
     }
 
     /// What the window's other rows say about how complete the evidence can be.
-    async fn add_context(&mut self, evidence: &mut Evidence, mut tables: BTreeSet<String>) -> Result<(), Problem> {
+    async fn add_context(
+        &mut self,
+        evidence: &mut Evidence,
+        mut tables: BTreeSet<String>,
+    ) -> Result<(), Diagnostic> {
         let Window { from, to } = evidence.window;
-        tables.extend(self.session.scopes().into_iter().filter_map(|scope| scope.table));
-        tables.retain(|table| !table.starts_with("auditsink_") && !self.not_collected.contains_key(table));
-        let scope = |table: &String| Scope { table: Some(table.clone()), window: evidence.window };
+        tables.extend(
+            self.session
+                .scopes()
+                .into_iter()
+                .filter_map(|scope| scope.table),
+        );
+        tables.retain(|table| {
+            !table.starts_with("auditsink_") && !self.not_collected.contains_key(table)
+        });
+        let scope = |table: &String| Scope {
+            table: Some(table.clone()),
+            window: evidence.window,
+        };
         let mut scopes: Vec<_> = tables.iter().map(scope).collect();
         if scopes.is_empty() {
-            scopes.push(Scope { table: None, window: evidence.window });
+            scopes.push(Scope {
+                table: None,
+                window: evidence.window,
+            });
         }
         let conflicts = self.session.conflicts(&scopes).await;
-        evidence.conflicts = conflicts.map_err(|error| self.recipe.document.problem(&[], explain(&error, "")))?;
+        evidence.conflicts =
+            conflicts.map_err(|error| self.recipe.document.problem(&[], explain(&error, "")))?;
 
-        let starts =
-            tables.iter().filter_map(|table| Some((table.clone(), self.session.catalog().collected_since(table)?)));
+        let starts = tables.iter().filter_map(|table| {
+            Some((
+                table.clone(),
+                self.session.catalog().collected_since(table)?,
+            ))
+        });
         evidence.collected_since = starts.filter(|(_, since)| from < Some(*since)).collect();
         let ends = [("from", from), ("to", to)].map(|(name, time)| {
-            (name.to_owned(), Parameter { value: time.map(|time| time.to_string()), arrow_type: None })
+            (
+                name.to_owned(),
+                Parameter {
+                    value: time.map(|time| time.to_string()),
+                    arrow_type: None,
+                },
+            )
         });
         self.parameters = ends.into();
-        let within = [from.map(|_| "sink_time >= $from"), to.map(|_| "sink_time <= $to"), Some("true")]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" and ");
+        let within = [
+            from.map(|_| "sink_time >= $from"),
+            to.map(|_| "sink_time <= $to"),
+            Some("true"),
+        ]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(" and ");
         for table in &tables {
             let sql = format!(
                 "select '{table}' as \"table\", field, count(*) as rows from (select unnest(sink_withheld) as field from {table} where {within}) group by 2 order by 2"
@@ -253,25 +339,35 @@ impl Run<'_> {
         if self.session.tables.contains_key(REJECTIONS) {
             evidence.rejections = self.select(&sql, &[]).await?.rows;
         }
-        evidence
-            .rejections
-            .retain(|row| row["schema"].as_str().is_none_or(|schema| tables.contains(&table_name(schema))));
+        evidence.rejections.retain(|row| {
+            row["schema"]
+                .as_str()
+                .is_none_or(|schema| tables.contains(&table_name(schema)))
+        });
         // Last, so that it knows of every object that was read.
         let completeness = self.session.exact_completeness(scopes).await;
-        evidence.completeness = completeness.map_err(|error| self.recipe.document.problem(&[], error.to_string()))?;
+        evidence.completeness =
+            completeness.map_err(|error| self.recipe.document.problem(&[], error.to_string()))?;
         Ok(())
     }
 }
 
 fn not_collected(schemas: &BTreeSet<String>) -> String {
-    format!("No policy of this archive collected {}.", Vec::from_iter(schemas.iter().cloned()).join(" or "))
+    format!(
+        "No policy of this archive collected {}.",
+        Vec::from_iter(schemas.iter().cloned()).join(" or ")
+    )
 }
 
 fn own_check(name: &str, says: &str, failure: Option<String>) -> Checked {
     Checked {
         name: name.to_owned(),
         says: says.to_owned(),
-        verdict: if failure.is_some() { Verdict::Fail } else { Verdict::Pass },
+        verdict: if failure.is_some() {
+            Verdict::Fail
+        } else {
+            Verdict::Pass
+        },
         detail: failure,
         is_limit: false,
     }
@@ -285,11 +381,14 @@ pub async fn build(
     schemas: Vec<Schema>,
     approved: &Policy,
     parameters: Parameters,
-) -> Result<Bundle, Problem> {
+) -> Result<Bundle, Diagnostic> {
     let (file, tables) = (&recipe.file, schemas.iter().map(Schema::table).collect());
     let mut missing = BTreeMap::new();
     for schema in schemas {
-        let has_expired = session.catalog().ledger.has_expired_rows_of(&schema.table());
+        let has_expired = session
+            .catalog()
+            .ledger
+            .has_expired_rows_of(&schema.table());
         let table = session.tables.entry(schema.table()).or_insert_with(|| {
             if !has_expired {
                 missing.insert(schema.table(), BTreeSet::from([schema.name.clone()]));
@@ -310,7 +409,10 @@ pub async fn build(
         version: env!("CARGO_PKG_VERSION"),
         recipe: recipe.name.clone(),
         purpose: file.purpose.trim().to_owned(),
-        parameters: parameters.iter().map(|(name, parameter)| (name.clone(), parameter.value.clone())).collect(),
+        parameters: parameters
+            .iter()
+            .map(|(name, parameter)| (name.clone(), parameter.value.clone()))
+            .collect(),
         verdict: Verdict::Fail,
         not_collected: missing.values().flatten().cloned().collect(),
         limits: file.limits.clone(),
@@ -324,8 +426,17 @@ pub async fn build(
         rejections: Vec::new(),
         collected_since: BTreeMap::new(),
     };
-    let mut bundle = Bundle { shaped: Row::new(), evidence };
-    let mut run = Run { session, recipe, parameters, not_collected: missing, approved };
+    let mut bundle = Bundle {
+        shaped: Row::new(),
+        evidence,
+    };
+    let mut run = Run {
+        session,
+        recipe,
+        parameters,
+        not_collected: missing,
+        approved,
+    };
     for (name, step) in &file.steps {
         run.step(name, step, &mut bundle).await?;
     }
@@ -341,8 +452,14 @@ pub async fn build(
 
 fn conclude(evidence: &mut Evidence, session: &Session, required: &[String], approved: &Policy) {
     let rows = evidence.sections.iter().flat_map(|section| &section.rows);
-    let cited: BTreeSet<_> = rows.filter_map(|row| row.get("sink_object")?.as_str()).collect();
-    let entries = session.catalog().entries.iter().filter(|entry| cited.contains(entry.object.path.as_str()));
+    let cited: BTreeSet<_> = rows
+        .filter_map(|row| row.get("sink_object")?.as_str())
+        .collect();
+    let entries = session
+        .catalog()
+        .entries
+        .iter()
+        .filter(|entry| cited.contains(entry.object.path.as_str()));
     evidence.objects = entries
         .map(|entry| Cited {
             path: entry.object.path.clone(),
@@ -350,14 +467,25 @@ fn conclude(evidence: &mut Evidence, session: &Session, required: &[String], app
             manifest: entry.manifest.clone(),
         })
         .collect();
-    let lacking: BTreeSet<_> = required.iter().filter(|name| evidence.not_collected.contains(*name)).cloned().collect();
+    let lacking: BTreeSet<_> = required
+        .iter()
+        .filter(|name| evidence.not_collected.contains(*name))
+        .cloned()
+        .collect();
     let mut intact = own_check(
         "archive_intact",
         "The chains are whole, and each object read matches its signed digest.",
-        evidence.completeness.findings.first().map(ToString::to_string),
+        evidence
+            .completeness
+            .findings
+            .first()
+            .map(ToString::to_string),
     );
     if intact.verdict == Verdict::Pass && !session.verifies() {
-        (intact.verdict, intact.detail) = (Verdict::Uncertain, Some("With --no-verify, no digest was checked.".into()));
+        (intact.verdict, intact.detail) = (
+            Verdict::Uncertain,
+            Some("With --no-verify, no digest was checked.".into()),
+        );
     }
     evidence.checks.extend([
         own_check(
@@ -368,19 +496,31 @@ fn conclude(evidence: &mut Evidence, session: &Session, required: &[String], app
         intact,
     ]);
 
-    let (due, never): (Vec<_>, Vec<_>) =
-        evidence.not_collected.iter().partition(|name| approved.schemas.contains_key(*name));
+    let (due, never): (Vec<_>, Vec<_>) = evidence
+        .not_collected
+        .iter()
+        .partition(|name| approved.schemas.contains_key(*name));
     for name in never {
-        evidence.limits.push(format!("The policy does not collect {name}, so nothing here rests on it."));
+        evidence.limits.push(format!(
+            "The policy does not collect {name}, so nothing here rests on it."
+        ));
     }
 
-    let has_failed = evidence.checks.iter().any(|check| check.verdict == Verdict::Fail);
-    let is_open =
-        |check: &Checked| matches!(check.verdict, Verdict::Uncertain | Verdict::NotCollected) && !check.is_limit;
+    let has_failed = evidence
+        .checks
+        .iter()
+        .any(|check| check.verdict == Verdict::Fail);
+    let is_open = |check: &Checked| {
+        matches!(check.verdict, Verdict::Uncertain | Verdict::NotCollected) && !check.is_limit
+    };
     let is_whole = evidence.completeness.verdict() == completeness::Verdict::Whole;
     evidence.verdict = if has_failed {
         Verdict::Fail
-    } else if is_whole && due.is_empty() && evidence.conflicts.is_empty() && !evidence.checks.iter().any(is_open) {
+    } else if is_whole
+        && due.is_empty()
+        && evidence.conflicts.is_empty()
+        && !evidence.checks.iter().any(is_open)
+    {
         Verdict::Pass
     } else {
         Verdict::Incomplete

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::civil::Date;
 
-use crate::archive::manifest::Object;
-use crate::catalog::{Day, Finding, Link};
-use crate::verify::Survey;
+use crate::catalog::{Day, Finding, ManifestSummary};
+use crate::format::manifest::Object;
+use crate::verify::Verification;
 
 /// One pass takes on whole days up to this many manifests, once for their rows and once for the manifests themselves,
 /// so that chains which a hold keeps can't crowd out rows that are due.
@@ -34,21 +34,29 @@ pub(super) struct Due<'a> {
     /// Indexes and policies.
     pub others: Vec<&'a Object>,
     /// The start of each chain.
-    pub chains: Vec<&'a [Link]>,
+    pub chains: Vec<&'a [ManifestSummary]>,
 }
 
 impl Candidates {
     pub fn since(from: Option<Date>) -> Self {
-        Self { from, ..Self::default() }
+        Self {
+            from,
+            ..Self::default()
+        }
     }
 
-    pub fn add(&mut self, day: Day, survey: &Survey) {
+    pub fn add(&mut self, day: Day, survey: &Verification) {
         let (held, is_due) = (day.held(&survey.ledger.holds), |object: &&Object| {
             object.expires <= survey.now && day.listing.contains_key(&object.path)
         });
-        let (staying, going): (Vec<_>, Vec<_>) =
-            day.data().filter(is_due).partition(|object| held.contains(&*object.path));
-        let has_others = day.links.iter().any(|link| link.manifest.body.expires <= survey.now)
+        let (staying, going): (Vec<_>, Vec<_>) = day
+            .data()
+            .filter(is_due)
+            .partition(|object| held.contains(&*object.path));
+        let has_others = day
+            .links
+            .iter()
+            .any(|link| link.manifest.body.expires <= survey.now)
             || day.plans.values().any(|(plan, _)| is_due(&&plan.index));
         self.held += staying.len();
         let has_rows = !going.is_empty() && day.date >= self.from;
@@ -62,14 +70,20 @@ impl Candidates {
             let bound = self.bounds.entry(writer.to_owned()).or_insert(sequence);
             *bound = sequence.min(*bound);
         }
-        self.needed_policies
-            .extend(day.named().filter(|object| object.rows.is_none()).map(|policy| policy.path.clone()));
+        self.needed_policies.extend(
+            day.named()
+                .filter(|object| object.rows.is_none())
+                .map(|policy| policy.path.clone()),
+        );
     }
 
     /// `skipped` is what failed verification.
-    pub fn due<'a>(&'a self, survey: &Survey, skipped: &[Finding]) -> Due<'a> {
+    pub fn due<'a>(&'a self, survey: &Verification, skipped: &[Finding]) -> Due<'a> {
         let (days, holds) = (&self.days, &survey.ledger.holds);
-        let is_suspect: HashSet<_> = skipped.iter().map(|finding| finding.path.as_str()).collect();
+        let is_suspect: HashSet<_> = skipped
+            .iter()
+            .map(|finding| finding.path.as_str())
+            .collect();
         let is_stored = |object: &&Object| days.listing.contains_key(&object.path);
         let must_stay = |object: &Object| {
             object.expires > survey.now
@@ -77,38 +91,62 @@ impl Candidates {
                 || is_suspect.contains(&*object.path)
         };
         let (staying, under_hold) = (days.with_groups(must_stay), days.under(holds));
-        let broken: HashSet<_> =
-            is_suspect.iter().filter_map(|path| path.strip_prefix("manifests/*/")?.split('/').next()).collect();
-        let can_go = |link: &Link| {
+        let broken: HashSet<_> = is_suspect
+            .iter()
+            .filter_map(|path| path.strip_prefix("manifests/*/")?.split('/').next())
+            .collect();
+        let can_go = |link: &ManifestSummary| {
             let (manifest, (writer, sequence)) = (&link.manifest, link.place());
             let is_needed = under_hold.contains(&*manifest.path)
-                || manifest.body.objects.iter().any(|object| staying.contains(&*object.path));
+                || manifest
+                    .body
+                    .objects
+                    .iter()
+                    .any(|object| staying.contains(&*object.path));
             let is_sound = !broken.contains(writer) && !is_suspect.contains(&*manifest.path);
             manifest.body.expires <= survey.now
                 && is_sound
                 && !is_needed
-                && self.bounds.get(writer).is_none_or(|bound| sequence < *bound)
+                && self
+                    .bounds
+                    .get(writer)
+                    .is_none_or(|bound| sequence < *bound)
         };
         // An archiver resumes from its partition's last manifest, however old.
-        let is_resumed_from =
-            |link: &Link| link.manifest.body.partition.is_some() && survey.chains.is_tip(link.place());
-        let start = |chain: &'a [Link]| {
-            &chain[..chain.iter().take_while(|link| can_go(link) && !is_resumed_from(link)).count()]
+        let is_resumed_from = |link: &ManifestSummary| {
+            link.manifest.body.partition.is_some() && survey.chains.is_tip(link.place())
         };
-        let mut starts = Starts(days.chains().map(|chain| (chain[0].place().0, start(chain))).collect());
+        let start = |chain: &'a [ManifestSummary]| {
+            &chain[..chain
+                .iter()
+                .take_while(|link| can_go(link) && !is_resumed_from(link))
+                .count()]
+        };
+        let mut starts = Starts(
+            days.chains()
+                .map(|chain| (chain[0].place().0, start(chain)))
+                .collect(),
+        );
         // An index is checked against its manifests, so they go together. But an idle partition must not keep its
         // index, which would keep every later one.
         let mut kept = BTreeSet::new();
         while let Some((plan, index)) = days.indexes.iter().find(|(plan, index)| {
             let is_free = |link| starts.has(link) || (is_resumed_from(link) && can_go(link));
-            !kept.contains(*plan) && (must_stay(&days.plans[*plan].0.index) || !days.covered(index).all(is_free))
+            !kept.contains(*plan)
+                && (must_stay(&days.plans[*plan].0.index) || !days.covered(index).all(is_free))
         }) {
             kept.insert(*plan);
-            index.spans.iter().for_each(|span| starts.cut((&span.writer, span.first)));
+            index
+                .spans
+                .iter()
+                .for_each(|span| starts.cut((&span.writer, span.first)));
         }
         let needed = |starts: &Starts<'_>| -> HashSet<_> {
-            let policies =
-                days.links.iter().filter(|link| !starts.has(link)).flat_map(|link| &link.manifest.body.policies);
+            let policies = days
+                .links
+                .iter()
+                .filter(|link| !starts.has(link))
+                .flat_map(|link| &link.manifest.body.policies);
             policies
                 .chain(kept.iter().map(|plan| &days.plans[plan].0.index))
                 .map(|object| &object.path)
@@ -117,33 +155,53 @@ impl Candidates {
         };
         // A policy outlives its day's manifests by up to two days. They stay with it, or nothing would name it.
         let named = needed(&starts);
-        let is_last_to_name = |link: &&Link| {
-            link.manifest.body.policies.iter().any(|policy| must_stay(policy) && !named.contains(&policy.path))
+        let is_last_to_name = |link: &&ManifestSummary| {
+            link.manifest
+                .body
+                .policies
+                .iter()
+                .any(|policy| must_stay(policy) && !named.contains(&policy.path))
         };
-        days.links.iter().filter(is_last_to_name).for_each(|link| starts.cut(link.place()));
+        days.links
+            .iter()
+            .filter(is_last_to_name)
+            .for_each(|link| starts.cut(link.place()));
         let needed = needed(&starts);
         let (data, others) = days
             .named()
             .filter(is_stored)
-            .filter(|object| !must_stay(object) && !staying.contains(&*object.path) && !needed.contains(&object.path))
+            .filter(|object| {
+                !must_stay(object)
+                    && !staying.contains(&*object.path)
+                    && !needed.contains(&object.path)
+            })
             .partition(|object| object.rows.is_some());
-        Due { data, others, chains: starts.0.into_values().filter(|start| !start.is_empty()).collect() }
+        Due {
+            data,
+            others,
+            chains: starts
+                .0
+                .into_values()
+                .filter(|start| !start.is_empty())
+                .collect(),
+        }
     }
 }
 
 /// By writer, the manifests that go.
-struct Starts<'a>(BTreeMap<&'a str, &'a [Link]>);
+struct Starts<'a>(BTreeMap<&'a str, &'a [ManifestSummary]>);
 
 impl Starts<'_> {
-    fn has(&self, link: &Link) -> bool {
-        self.0[link.place().0].last().is_some_and(|last| link.place() <= last.place())
+    fn has(&self, link: &ManifestSummary) -> bool {
+        self.0[link.place().0]
+            .last()
+            .is_some_and(|last| link.place() <= last.place())
     }
 
     /// Keeps a chain from this manifest on.
     fn cut(&mut self, (writer, sequence): (&str, u64)) {
-        self.0
-            .get_mut(writer)
-            .into_iter()
-            .for_each(|start| *start = &start[..start.partition_point(|link| link.place().1 < sequence)]);
+        self.0.get_mut(writer).into_iter().for_each(|start| {
+            *start = &start[..start.partition_point(|link| link.place().1 < sequence)]
+        });
     }
 }

@@ -11,12 +11,12 @@ use serde::Serialize;
 use super::due::{Candidates, Due};
 use super::hold::locked_versions;
 use super::{MaintainError, Maintainer, Result, require_sound};
-use crate::archive::manifest::Object;
-use crate::archive::record::{Action, Expiry, Proof};
 use crate::catalog::{Day, Finding, Ledger, Listing, Problem};
 use crate::digest::Digest;
+use crate::format::ledger_entry::{Action, Expiry, Proof};
+use crate::format::manifest::Object;
 use crate::store::{StoreError, VersionKind};
-use crate::verify::Survey;
+use crate::verify::Verification;
 
 #[derive(Default, Serialize)]
 pub struct Expired {
@@ -37,9 +37,17 @@ pub struct Expired {
 impl Maintainer {
     /// Changes nothing unless `deletes`.
     pub async fn expire(&self, deletes: bool, progress: &ProgressBar) -> Result<Expired> {
-        let (mut expired, mut from) = (Expired { deleted: deletes, ..Expired::default() }, None);
+        let (mut expired, mut from) = (
+            Expired {
+                deleted: deletes,
+                ..Expired::default()
+            },
+            None,
+        );
         loop {
-            from = self.pass(&mut expired, Candidates::since(from), progress).await?;
+            from = self
+                .pass(&mut expired, Candidates::since(from), progress)
+                .await?;
             if from.is_none() || !expired.failed.is_empty() {
                 let mut seen = HashSet::new();
                 expired.paths.retain(|path| seen.insert(path.clone()));
@@ -56,21 +64,39 @@ impl Maintainer {
         progress: &ProgressBar,
     ) -> Result<Option<Date>> {
         let deletes = expired.deleted;
-        let survey = Survey::take_with(self.archive.clone(), None, progress, async |day, survey| {
-            // Rows that arrived after a hold was placed get the store's hold here.
-            if deletes && require_sound(&survey.ledger).is_ok() {
-                self.set_holds(locked_versions(&day, day.under(&survey.ledger.holds)), true).await?;
-            }
-            candidates.add(day, survey);
-            Ok(())
-        });
+        let survey =
+            Verification::take_with(self.archive.clone(), None, progress, async |day, survey| {
+                // Rows that arrived after a hold was placed get the store's hold here.
+                if deletes && require_sound(&survey.ledger).is_ok() {
+                    self.set_holds(locked_versions(&day, day.under(&survey.ledger.holds)), true)
+                        .await?;
+                }
+                candidates.add(day, survey);
+                Ok(())
+            });
         let survey = survey.await?;
         require_sound(&survey.ledger)?;
-        let skipped: Vec<_> =
-            survey.outcome.findings.iter().filter(|finding| finding.problem != Problem::Overdue).cloned().collect();
+        let skipped: Vec<_> = survey
+            .outcome
+            .findings
+            .iter()
+            .filter(|finding| finding.problem != Problem::Overdue)
+            .cloned()
+            .collect();
         let (due, listing) = (candidates.due(&survey, &skipped), &candidates.days.listing);
-        let paths = |objects: &[&Object]| objects.iter().map(|object| object.path.clone()).collect::<Vec<_>>();
-        let manifests = due.chains.iter().copied().flatten().map(|link| link.manifest.path.clone()).collect();
+        let paths = |objects: &[&Object]| {
+            objects
+                .iter()
+                .map(|object| object.path.clone())
+                .collect::<Vec<_>>()
+        };
+        let manifests = due
+            .chains
+            .iter()
+            .copied()
+            .flatten()
+            .map(|link| link.manifest.path.clone())
+            .collect();
         let stages = [paths(&due.data), paths(&due.others), manifests];
         // A plan deletes nothing, so a later pass can find the same again.
         let earlier: HashSet<_> = expired.paths.iter().collect();
@@ -85,7 +111,8 @@ impl Maintainer {
         expired.paths.extend(stages.concat());
         (expired.held, expired.skipped) = (candidates.held, skipped);
         if deletes && stages.iter().any(|stage| !stage.is_empty()) {
-            self.record(&survey, &candidates.days, &due, &expired.skipped).await?;
+            self.record(&survey, &candidates.days, &due, &expired.skipped)
+                .await?;
             for stage in stages {
                 if expired.failed.is_empty() {
                     expired.failed = self.delete(listing, &stage).await?;
@@ -95,11 +122,23 @@ impl Maintainer {
         Ok(candidates.rest)
     }
 
-    async fn record(&self, survey: &Survey, days: &Day, due: &Due<'_>, skipped: &[Finding]) -> Result<()> {
+    async fn record(
+        &self,
+        survey: &Verification,
+        days: &Day,
+        due: &Due<'_>,
+        skipped: &[Finding],
+    ) -> Result<()> {
         let mut proof = Proof::new();
         let ends = due.chains.iter().filter_map(|start| start.last());
         let ends: Vec<_> = ends
-            .filter(|end| survey.ledger.expired.get(end.place().0).is_none_or(|through| *through <= end.place().1))
+            .filter(|end| {
+                survey
+                    .ledger
+                    .expired
+                    .get(end.place().0)
+                    .is_none_or(|through| *through <= end.place().1)
+            })
             .collect();
         for end in &ends {
             for version in &days.listing[&end.manifest.path] {
@@ -108,50 +147,72 @@ impl Maintainer {
                     .read(version, 0..version.size)
                     .await?
                     .filter(|file| Digest::of(file) == end.manifest.digest);
-                proof.extend(file.map(|file| (end.manifest.path.clone(), String::from_utf8_lossy(&file).into_owned())));
+                proof.extend(file.map(|file| {
+                    (
+                        end.manifest.path.clone(),
+                        String::from_utf8_lossy(&file).into_owned(),
+                    )
+                }));
             }
         }
         let file = serde_json::to_vec(&proof).expect("a proof has only string keys");
         let (sha256, size, expires) = (Digest::of(&file), file.len() as u64, Timestamp::MAX);
-        let object =
-            Object { path: format!("rollups/expiry/{}.json", sha256.short()), size, sha256, expires, rows: None };
+        let object = Object {
+            path: format!("rollups/expiry/{}.json", sha256.short()),
+            size,
+            sha256,
+            expires,
+            rows: None,
+        };
         let expiry = Expiry {
             except: skipped.iter().map(|finding| finding.path.clone()).collect(),
-            chains: ends.iter().map(|end| (end.place().0.to_owned(), end.place().1)).collect(),
+            chains: ends
+                .iter()
+                .map(|end| (end.place().0.to_owned(), end.place().1))
+                .collect(),
             proof: (!ends.is_empty()).then(|| object.clone()),
             reports: ends.iter().map(|end| end.window.1).max(),
             tables: latest_removed(days, due),
         };
-        let decide = |ledger: &Ledger| match ledger.next == survey.ledger.next && proof.len() == ends.len() {
+        let decide = |ledger: &Ledger| {
+            match ledger.next == survey.ledger.next && proof.len() == ends.len() {
             true => Ok(Some(Action::Expiry(expiry.clone()))),
             false => Err(MaintainError::Refused(
                 "another maintainer changed the archive meanwhile; nothing was deleted, so run it again".into(),
             )),
+        }
         };
         self.append(&mut Ledger::default(), decide).await?;
         if expiry.proof.is_some() {
-            self.archive.create(&object.path, file.into(), self.retention).await?;
+            self.archive
+                .create(&object.path, file.into(), self.retention)
+                .await?;
         }
         Ok(())
     }
 
     /// Returns what the store refused, as under a lock that a late upload has stretched.
     async fn delete(&self, listing: &Listing, paths: &[String]) -> Result<Vec<String>> {
-        let tasks = paths.iter().filter_map(|path| listing.get(path).cloned()).map(|mut versions| {
-            let archive = self.archive.clone();
-            versions.sort_by_key(|version| version.kind != VersionKind::DeleteMarker);
-            async move {
-                for version in &versions {
-                    archive
-                        .delete(version)
-                        .await
-                        .map_err(|error| StoreError::Setup(format!("{}: {error}", version.path)))?;
+        let tasks = paths
+            .iter()
+            .filter_map(|path| listing.get(path).cloned())
+            .map(|mut versions| {
+                let archive = self.archive.clone();
+                versions.sort_by_key(|version| version.kind != VersionKind::DeleteMarker);
+                async move {
+                    for version in &versions {
+                        archive.delete(version).await.map_err(|error| {
+                            StoreError::Setup(format!("{}: {error}", version.path))
+                        })?;
+                    }
+                    Ok(())
                 }
-                Ok(())
-            }
-        });
+            });
         let outcomes: Vec<_> = self.archive.each(tasks.collect()).collect().await;
-        Ok(outcomes.into_iter().filter_map(|outcome| outcome.err().map(|error| error.to_string())).collect())
+        Ok(outcomes
+            .into_iter()
+            .filter_map(|outcome| outcome.err().map(|error| error.to_string()))
+            .collect())
     }
 }
 
@@ -160,7 +221,10 @@ fn latest_removed(days: &Day, due: &Due<'_>) -> BTreeMap<String, Timestamp> {
     let going: HashSet<_> = due.data.iter().map(|object| &object.path).collect();
     let mut tables = BTreeMap::new();
     for manifest in days.links.iter().map(|link| &link.manifest.body) {
-        let objects = manifest.objects.iter().filter(|object| going.contains(&object.path));
+        let objects = manifest
+            .objects
+            .iter()
+            .filter(|object| going.contains(&object.path));
         for rows in objects.filter_map(|object| object.rows.as_ref()) {
             let last = rows.last.min(manifest.written);
             let latest = tables.entry(rows.table.clone()).or_insert(last);

@@ -6,28 +6,41 @@ use futures::TryStreamExt;
 use indicatif::ProgressBar;
 
 use super::{MaintainError, Maintainer, Result};
-use crate::archive::record::{Action, Hold};
 use crate::catalog::{Catalog, Day, Days, Finding, Ledger};
+use crate::format::ledger_entry::{Action, Hold};
 use crate::policy::signers::AllowedSigners;
 use crate::policy::suggest;
 use crate::store::{StoreError, Version, VersionKind};
-use crate::verify::Survey;
+use crate::verify::Verification;
 
 /// What can take the store's hold: the stored versions of those of `paths` that were written under a lock.
-pub(super) fn locked_versions<'a>(day: &Day, paths: impl IntoIterator<Item = &'a str>) -> Vec<Version> {
+pub(super) fn locked_versions<'a>(
+    day: &Day,
+    paths: impl IntoIterator<Item = &'a str>,
+) -> Vec<Version> {
     let locked = day.locked();
-    let stored = paths.into_iter().filter(|path| locked.contains(path)).filter_map(|path| day.listing.get(path));
-    stored.flatten().filter(|version| version.kind == VersionKind::Object).cloned().collect()
+    let stored = paths
+        .into_iter()
+        .filter(|path| locked.contains(path))
+        .filter_map(|path| day.listing.get(path));
+    stored
+        .flatten()
+        .filter(|version| version.kind == VersionKind::Object)
+        .cloned()
+        .collect()
 }
 
 impl Maintainer {
     /// Returns how many files it covers so far. Placing the same hold again finishes one that was cut short.
     pub async fn place(&self, hold: Hold, progress: &ProgressBar) -> Result<usize> {
         self.require_known(&hold.tables).await?;
-        let decide = |ledger: &Ledger| Ok((!ledger.holds.contains(&hold)).then(|| Action::Hold(hold.clone())));
+        let decide = |ledger: &Ledger| {
+            Ok((!ledger.holds.contains(&hold)).then(|| Action::Hold(hold.clone())))
+        };
         let mut ledger = Ledger::default();
         self.append(&mut ledger, decide).await?;
-        self.change_holds(&ledger, &[hold], &[], true, progress).await
+        self.change_holds(&ledger, &[hold], &[], true, progress)
+            .await
     }
 
     /// A hold on a misspelt table would keep nothing, and look as if it did.
@@ -37,7 +50,9 @@ impl Maintainer {
         }
         let catalog = Catalog::read(self.archive.clone(), &[]).await?;
         let known = crate::catalog::tables(&catalog.policies_by_age());
-        let Some(unknown) = tables.iter().find(|table| !known.contains_key(*table)) else { return Ok(()) };
+        let Some(unknown) = tables.iter().find(|table| !known.contains_key(*table)) else {
+            return Ok(());
+        };
         let near = suggest(unknown, known.keys().map(String::as_str));
         Err(MaintainError::Refused(format!(
             "the archive has no table {unknown}{near}, so no hold was placed; without --table, a hold covers every table"
@@ -47,22 +62,28 @@ impl Maintainer {
     /// Returns how many files no other hold covers.
     pub async fn release(&self, name: &str, progress: &ProgressBar) -> Result<usize> {
         let named = |ledger: &Ledger| -> Vec<Hold> {
-            let holds = ledger
-                .records
-                .iter()
-                .filter_map(|record| if let Action::Hold(hold) = &record.body.action { Some(hold) } else { None });
+            let holds = ledger.records.iter().filter_map(|record| {
+                if let Action::Hold(hold) = &record.body.action {
+                    Some(hold)
+                } else {
+                    None
+                }
+            });
             holds.filter(|hold| hold.name == name).cloned().collect()
         };
         let decide = |ledger: &Ledger| match ledger.holds.iter().any(|hold| hold.name == name) {
-            false if named(ledger).is_empty() => {
-                Err(MaintainError::Refused(format!("no hold is named {name}; `auditsink hold list` shows them")))
-            }
-            is_in_force => Ok(is_in_force.then(|| Action::Release { name: name.to_owned() })),
+            false if named(ledger).is_empty() => Err(MaintainError::Refused(format!(
+                "no hold is named {name}; `auditsink hold list` shows them"
+            ))),
+            is_in_force => Ok(is_in_force.then(|| Action::Release {
+                name: name.to_owned(),
+            })),
         };
         let mut ledger = Ledger::read(&self.archive).await?;
         super::require_sound(&ledger)?;
         self.append(&mut ledger, decide).await?;
-        self.change_holds(&ledger, &named(&ledger), &ledger.holds, false, progress).await
+        self.change_holds(&ledger, &named(&ledger), &ledger.holds, false, progress)
+            .await
     }
 
     /// Sets or clears the store's hold on what lies under `holds` and not under `others`.
@@ -89,7 +110,10 @@ impl Maintainer {
                 if spared.contains(path) {
                     spared_policies.insert(path.to_owned());
                 } else if paths.remove(path) {
-                    policies.entry(path.to_owned()).or_default().extend(locked_versions(&day, [path]));
+                    policies
+                        .entry(path.to_owned())
+                        .or_default()
+                        .extend(locked_versions(&day, [path]));
                 }
             }
             count += paths.len();
@@ -99,11 +123,16 @@ impl Maintainer {
 
         policies.retain(|path, _| !spared_policies.contains(path));
         count += policies.len();
-        self.set_holds(policies.into_values().flatten().collect(), is_on).await?;
+        self.set_holds(policies.into_values().flatten().collect(), is_on)
+            .await?;
         Ok(count)
     }
 
-    pub(super) async fn set_holds(&self, versions: Vec<Version>, is_on: bool) -> Result<(), StoreError> {
+    pub(super) async fn set_holds(
+        &self,
+        versions: Vec<Version>,
+        is_on: bool,
+    ) -> Result<(), StoreError> {
         let tasks = versions.into_iter().map(|version| {
             let archive = self.archive.clone();
             async move { archive.hold(&version, is_on).await }
@@ -119,16 +148,32 @@ impl Maintainer {
         reviewers: Option<&AllowedSigners>,
         progress: &ProgressBar,
     ) -> Result<Vec<Finding>> {
-        let Survey { mut ledger, outcome, .. } = Survey::take(self.archive.clone(), reviewers, progress).await?;
-        if let Some(path) = paths.iter().find(|path| !outcome.findings.iter().any(|finding| finding.path == **path)) {
+        let Verification {
+            mut ledger,
+            outcome,
+            ..
+        } = Verification::take(self.archive.clone(), reviewers, progress).await?;
+        if let Some(path) = paths.iter().find(|path| {
+            !outcome
+                .findings
+                .iter()
+                .any(|finding| finding.path == **path)
+        }) {
             return Err(MaintainError::Refused(format!(
                 "`verify` has no open finding at {path}; give the path as it prints it"
             )));
         }
-        let findings: Vec<_> = outcome.findings.into_iter().filter(|finding| paths.contains(&finding.path)).collect();
-        let action =
-            Action::Acknowledge { findings: findings.iter().map(Finding::id).collect(), reason: reason.to_owned() };
-        self.append(&mut ledger, |_| Ok(Some(action.clone()))).await?;
+        let findings: Vec<_> = outcome
+            .findings
+            .into_iter()
+            .filter(|finding| paths.contains(&finding.path))
+            .collect();
+        let action = Action::Acknowledge {
+            findings: findings.iter().map(Finding::id).collect(),
+            reason: reason.to_owned(),
+        };
+        self.append(&mut ledger, |_| Ok(Some(action.clone())))
+            .await?;
         Ok(findings)
     }
 }

@@ -8,12 +8,12 @@ mod rollup;
 
 use std::collections::BTreeMap;
 
-use crate::archive::keys::Signer;
-use crate::archive::manifest::place_of;
-use crate::archive::record::{Action, MAINTAINER, Record};
-use crate::archive::signed::{self, FORMAT};
-use crate::catalog::{Archive, Ledger};
+use crate::catalog::{ArchiveClient, Ledger};
 use crate::clock::after;
+use crate::format::keys::Signer;
+use crate::format::ledger_entry::{Action, LedgerEntry, MAINTAINER};
+use crate::format::manifest::place_of;
+use crate::format::signed::{self, FORMAT};
 use crate::policy::LockMode;
 use crate::store::{Retention, StoreError};
 
@@ -30,7 +30,7 @@ pub enum MaintainError {
 type Result<T, E = MaintainError> = std::result::Result<T, E>;
 
 pub struct Maintainer {
-    archive: Archive,
+    archive: ArchiveClient,
     signer: Signer,
     /// For its own files: the strongest and longest lock that any writer asked for on the latest day.
     retention: Retention,
@@ -38,7 +38,7 @@ pub struct Maintainer {
 
 impl Maintainer {
     /// `archive` must trust `signer`.
-    pub async fn open(archive: Archive, signer: Signer) -> Result<Self> {
+    pub async fn open(archive: ArchiveClient, signer: Signer) -> Result<Self> {
         let retention = match writers_retention(&archive).await? {
             Some(retention) => retention,
             None if Ledger::read(&archive).await?.records.is_empty() => {
@@ -46,9 +46,16 @@ impl Maintainer {
                     "no manifest is signed by a trusted key; check --archive and --key".into(),
                 ));
             }
-            None => Retention { mode: LockMode::None, until: archive.now() },
+            None => Retention {
+                mode: LockMode::None,
+                until: archive.now(),
+            },
         };
-        Ok(Self { archive, signer, retention })
+        Ok(Self {
+            archive,
+            signer,
+            retention,
+        })
     }
 
     /// Adds the record that `decide` asks for, if any, and returns its sequence. Whoever stores a sequence first has
@@ -60,14 +67,30 @@ impl Maintainer {
     ) -> Result<Option<u64>> {
         loop {
             ledger.refresh(&self.archive).await?;
-            let Some(action) = decide(ledger)? else { return Ok(None) };
-            let (sequence, previous) = (ledger.next, ledger.records.last().map(|record| record.digest));
-            let record = Record { format: FORMAT, sequence, previous, written: self.archive.now(), action };
-            let path = Record::path(sequence);
-            let file =
-                signed::sign(&path, &serde_json::to_vec(&record).expect("a record has only string keys"), &self.signer);
+            let Some(action) = decide(ledger)? else {
+                return Ok(None);
+            };
+            let (sequence, previous) = (
+                ledger.next,
+                ledger.records.last().map(|record| record.digest),
+            );
+            let record = LedgerEntry {
+                format: FORMAT,
+                sequence,
+                previous,
+                written: self.archive.now(),
+                action,
+            };
+            let path = LedgerEntry::path(sequence);
+            let file = signed::sign(
+                &path,
+                &serde_json::to_vec(&record).expect("a record has only string keys"),
+                &self.signer,
+            );
             let digest = crate::digest::Digest::of(&file);
-            self.archive.create(&path, file.into(), self.retention).await?;
+            self.archive
+                .create(&path, file.into(), self.retention)
+                .await?;
             // Read back, since a reply can be lost, and a retry then finds its own record.
             ledger.refresh(&self.archive).await?;
             if ledger.records.iter().any(|record| record.digest == digest) {
@@ -83,7 +106,7 @@ impl Maintainer {
 }
 
 /// `None` if no manifest is trusted.
-async fn writers_retention(archive: &Archive) -> Result<Option<Retention>> {
+async fn writers_retention(archive: &ArchiveClient) -> Result<Option<Retention>> {
     let mut days = archive.folders("manifests/").await?;
     days.sort_by_key(|day| day.parse::<jiff::civil::Date>().ok());
     for day in days.iter().rev().filter(|day| *day != MAINTAINER) {
@@ -94,17 +117,27 @@ async fn writers_retention(archive: &Archive) -> Result<Option<Retention>> {
                 last_by_writer.insert(writer, (path.clone(), versions.clone()));
             }
         }
-        let mut opened = archive.manifests(last_by_writer.into_values().collect()).await?;
+        let mut opened = archive
+            .manifests(last_by_writer.into_values().collect())
+            .await?;
         // A stray file may end a folder.
         if opened.iter().any(|last| last.valid.is_err()) {
             opened = archive.manifests(listing).await?;
         }
 
-        let manifests: Vec<_> = opened.into_iter().filter_map(|file| Some(file.valid.ok()?.0.body)).collect();
+        let manifests: Vec<_> = opened
+            .into_iter()
+            .filter_map(|file| Some(file.valid.ok()?.0.body))
+            .collect();
         let mode = manifests.iter().map(|manifest| manifest.lock).max();
-        let length = manifests.iter().map(|manifest| manifest.expires.duration_since(manifest.written));
+        let length = manifests
+            .iter()
+            .map(|manifest| manifest.expires.duration_since(manifest.written));
         if let (Some(mode), Some(length)) = (mode, length.max()) {
-            return Ok(Some(Retention { mode, until: after(archive.now(), length) }));
+            return Ok(Some(Retention {
+                mode,
+                until: after(archive.now(), length),
+            }));
         }
     }
     Ok(None)
@@ -112,10 +145,14 @@ async fn writers_retention(archive: &Archive) -> Result<Option<Retention>> {
 
 /// A record that can't be read may be a hold, or a commit.
 fn require_sound(ledger: &Ledger) -> Result<()> {
-    match ledger.findings.iter().find(|finding| !ledger.is_acknowledged(finding)) {
-        Some(finding) => {
-            Err(MaintainError::Refused(format!("{finding}; give every maintainer's --key, or acknowledge it")))
-        }
+    match ledger
+        .findings
+        .iter()
+        .find(|finding| !ledger.is_acknowledged(finding))
+    {
+        Some(finding) => Err(MaintainError::Refused(format!(
+            "{finding}; give every maintainer's --key, or acknowledge it"
+        ))),
         None => Ok(()),
     }
 }

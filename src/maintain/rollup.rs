@@ -13,8 +13,8 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::EnabledStatistics;
 use parquet::schema::types::ColumnPath;
 
-use crate::archive::encode::{self, Sealed};
-use crate::archive::rowset::{all_columns, widen};
+use crate::format::encode::{self, Sealed};
+use crate::format::rowset::{all_columns, widen};
 
 /// A look-up reads a page of each column, and a scan pays for each page's header and compressor.
 const PAGE_ROWS: usize = 8192;
@@ -35,15 +35,19 @@ impl Draft {
     /// A column has one type in a file, so rows whose policy gave it another go into the next rollup.
     pub fn has_room_for(&self, batches: &[RecordBatch]) -> bool {
         let mut fields = batches.iter().flat_map(|batch| batch.schema_ref().fields());
-        let types_agree =
-            fields.all(|field| self.types.get(field.name()).is_none_or(|known| known == field.data_type()));
+        let types_agree = fields.all(|field| {
+            self.types
+                .get(field.name())
+                .is_none_or(|known| known == field.data_type())
+        });
         self.rows < ROLLUP_ROWS && types_agree
     }
 
     pub fn add(&mut self, batches: Vec<RecordBatch>) {
         for batch in batches {
             for field in batch.schema_ref().fields() {
-                self.types.insert(field.name().clone(), field.data_type().clone());
+                self.types
+                    .insert(field.name().clone(), field.data_type().clone());
             }
             self.rows += batch.num_rows();
             self.batches.push(batch);
@@ -52,15 +56,33 @@ impl Draft {
 }
 
 /// Sorted by the first of `keys`, so that page statistics find its values. The others get Bloom filters.
-pub(super) fn encode(table: &str, batches: &[RecordBatch], keys: &[String]) -> Result<(Sealed, Bytes), ParquetError> {
+pub(super) fn encode(
+    table: &str,
+    batches: &[RecordBatch],
+    keys: &[String],
+) -> Result<(Sealed, Bytes), ParquetError> {
     let schema = all_columns(batches);
-    let batches = batches.iter().map(|batch| widen(batch, &schema)).collect::<Result<Vec<_>, _>>()?;
-    let is_scalar = |name: &&str| schema.field_with_name(name).is_ok_and(|field| !field.data_type().is_nested());
+    let batches = batches
+        .iter()
+        .map(|batch| widen(batch, &schema))
+        .collect::<Result<Vec<_>, _>>()?;
+    let is_scalar = |name: &&str| {
+        schema
+            .field_with_name(name)
+            .is_ok_and(|field| !field.data_type().is_nested())
+    };
     let keys: Vec<_> = keys.iter().map(String::as_str).filter(is_scalar).collect();
-    let order: Vec<_> =
-        keys.first().into_iter().chain(&["sink_time"]).map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
+    let order: Vec<_> = keys
+        .first()
+        .into_iter()
+        .chain(&["sink_time"])
+        .map(|name| schema.index_of(name))
+        .collect::<Result<_, _>>()?;
     let converter = RowConverter::new(
-        order.iter().map(|column| SortField::new(schema.field(*column).data_type().clone())).collect(),
+        order
+            .iter()
+            .map(|column| SortField::new(schema.field(*column).data_type().clone()))
+            .collect(),
     )?;
     let sort_keys = batches
         .iter()
@@ -79,10 +101,14 @@ pub(super) fn encode(table: &str, batches: &[RecordBatch], keys: &[String]) -> R
         .set_dictionary_page_size_limit(128 << 10)
         .set_statistics_enabled(EnabledStatistics::None);
     for field in schema.fields() {
-        let (path, name) = (ColumnPath::new(vec![field.name().clone()]), field.name().as_str());
+        let (path, name) = (
+            ColumnPath::new(vec![field.name().clone()]),
+            field.name().as_str(),
+        );
         if matches!(field.data_type(), DataType::Timestamp(..)) || name == "sink_offset" {
             properties = properties.set_column_dictionary_enabled(path.clone(), false);
-            properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
+            properties =
+                properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
         }
         properties = match keys.iter().position(|key| *key == name) {
             Some(0) => properties
@@ -94,14 +120,23 @@ pub(super) fn encode(table: &str, batches: &[RecordBatch], keys: &[String]) -> R
             _ => properties,
         };
         if keys.contains(&name) {
-            properties = properties.set_column_bloom_filter_fpp(ColumnPath::new(vec![name.to_owned()]), 0.005);
+            properties = properties
+                .set_column_bloom_filter_fpp(ColumnPath::new(vec![name.to_owned()]), 0.005);
         }
     }
-    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+    let options = ArrowWriterOptions::new()
+        .with_properties(properties.build())
+        .with_skip_arrow_metadata(true);
     let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema, options)?;
     let sources: Vec<_> = batches.iter().collect();
     for places in places.chunks(PAGE_ROWS) {
-        writer.write(&arrow_select::interleave::interleave_record_batch(&sources, places)?)?;
+        writer.write(&arrow_select::interleave::interleave_record_batch(
+            &sources, places,
+        )?)?;
     }
-    Ok(encode::describe(table, &batches, writer.into_inner()?.into()))
+    Ok(encode::describe(
+        table,
+        &batches,
+        writer.into_inner()?.into(),
+    ))
 }

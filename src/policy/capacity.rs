@@ -7,31 +7,44 @@ use regex_automata::nfa::thompson;
 use regex_automata::util::{primitives::StateID, start};
 use regex_automata::{Anchored, MatchKind};
 
-use super::{Field, Kind, Shape};
+use super::{Field, FieldType, StringPattern};
 
 const SIZE_LIMIT: Option<usize> = Some(2 << 20);
 const PSEUDONYM_BITS: f64 = 128.0;
 
-/// A [`Shape`] as a state machine, which checks strings, and whose strings can be counted and compared.
-pub struct Language {
+/// A [`StringPattern`] as a state machine, which checks strings, and whose strings can be counted and compared.
+pub struct PatternDfa {
     dfa: dense::DFA<Vec<u32>>,
     pub(super) start: StateID,
     pub max_len: usize,
 }
 
-impl Language {
+impl PatternDfa {
     /// `None` if the pattern is too large.
-    pub fn of(shape: &Shape) -> Option<Self> {
-        let config = thompson::Config::new().utf8(false).which_captures(thompson::WhichCaptures::None);
-        let nfa = thompson::Compiler::new().configure(config.nfa_size_limit(SIZE_LIMIT)).build_from_hir(&shape.hir);
+    pub fn of(shape: &StringPattern) -> Option<Self> {
+        let config = thompson::Config::new()
+            .utf8(false)
+            .which_captures(thompson::WhichCaptures::None);
+        let nfa = thompson::Compiler::new()
+            .configure(config.nfa_size_limit(SIZE_LIMIT))
+            .build_from_hir(&shape.hir);
         let config = dense::Config::new()
             .match_kind(MatchKind::All)
             .start_kind(StartKind::Anchored)
             .dfa_size_limit(SIZE_LIMIT)
             .determinize_size_limit(SIZE_LIMIT);
-        let dfa = dense::Builder::new().configure(config).build_from_nfa(&nfa.ok()?).ok()?;
-        let start = dfa.start_state(&start::Config::new().anchored(Anchored::Yes)).ok()?;
-        Some(Self { dfa, start, max_len: shape.max_len })
+        let dfa = dense::Builder::new()
+            .configure(config)
+            .build_from_nfa(&nfa.ok()?)
+            .ok()?;
+        let start = dfa
+            .start_state(&start::Config::new().anchored(Anchored::Yes))
+            .ok()?;
+        Some(Self {
+            dfa,
+            start,
+            max_len: shape.max_len,
+        })
     }
 
     #[inline]
@@ -42,7 +55,11 @@ impl Language {
             let before = state;
             state = self.dfa.next_state(before, *byte);
             let stays = |byte: &u8| self.dfa.next_state(state, *byte) == state;
-            rest = if before == state { &after[after.iter().take_while(|byte| stays(byte)).count()..] } else { after };
+            rest = if before == state {
+                &after[after.iter().take_while(|byte| stays(byte)).count()..]
+            } else {
+                after
+            };
         }
         text.len() <= self.max_len && self.accepts(state)
     }
@@ -53,7 +70,10 @@ impl Language {
 
     pub(super) fn after(&self, state: StateID, character: char) -> StateID {
         let mut buffer = [0; 4];
-        character.encode_utf8(&mut buffer).bytes().fold(state, |state, byte| self.dfa.next_state(state, byte))
+        character
+            .encode_utf8(&mut buffer)
+            .bytes()
+            .fold(state, |state, byte| self.dfa.next_state(state, byte))
     }
 
     /// The states that some admitted string passes through.
@@ -86,7 +106,8 @@ impl Language {
 
     /// log2 of the number of strings, counting `""`. Counts are kept as logarithms because they overflow a float.
     fn bits(&self) -> f64 {
-        let add = |a: f64, b: f64| a.max(b) + (-(a - b).abs()).exp2().ln_1p() / std::f64::consts::LN_2;
+        let add =
+            |a: f64, b: f64| a.max(b) + (-(a - b).abs()).exp2().ln_1p() / std::f64::consts::LN_2;
         let (mut total, mut reached) = (0.0, BTreeMap::from([(self.start, 0.0)]));
         let mut fan_out: BTreeMap<StateID, BTreeMap<StateID, f64>> = BTreeMap::new();
         for _ in 0..self.max_len {
@@ -94,16 +115,23 @@ impl Language {
             for (state, ways) in reached {
                 let targets = fan_out.entry(state).or_insert_with(|| {
                     let mut targets = BTreeMap::new();
-                    self.steps(state).for_each(|(_, target)| *targets.entry(target).or_default() += 1.0);
+                    self.steps(state)
+                        .for_each(|(_, target)| *targets.entry(target).or_default() += 1.0);
                     targets
                 });
                 for (target, bytes) in targets {
                     let ways = ways + bytes.log2();
-                    next.entry(*target).and_modify(|sum| *sum = add(*sum, ways)).or_insert(ways);
+                    next.entry(*target)
+                        .and_modify(|sum| *sum = add(*sum, ways))
+                        .or_insert(ways);
                 }
             }
             reached = next;
-            total = reached.iter().filter(|(state, _)| self.accepts(**state)).map(|(_, n)| *n).fold(total, add);
+            total = reached
+                .iter()
+                .filter(|(state, _)| self.accepts(**state))
+                .map(|(_, n)| *n)
+                .fold(total, add);
         }
         total
     }
@@ -113,14 +141,20 @@ impl Language {
         let mut reached = HashSet::from([(self.start, other.start)]);
         let mut seen = HashSet::new();
         for length in 1..=self.max_len {
-            let step = |(ours, theirs)| self.steps(ours).map(move |(b, next)| (next, other.dfa.next_state(theirs, b)));
+            let step = |(ours, theirs)| {
+                self.steps(ours)
+                    .map(move |(b, next)| (next, other.dfa.next_state(theirs, b)))
+            };
             reached = reached.into_iter().flat_map(step).collect();
             if self.max_len <= other.max_len {
                 // Only the shortest way to a pair of states matters, unless length alone can exceed.
                 reached.retain(|pair| seen.insert(*pair));
             }
             let refused = |theirs| length > other.max_len || !other.accepts(theirs);
-            if reached.iter().any(|(ours, theirs)| self.accepts(*ours) && refused(*theirs)) {
+            if reached
+                .iter()
+                .any(|(ours, theirs)| self.accepts(*ours) && refused(*theirs))
+            {
                 return true;
             }
         }
@@ -131,30 +165,49 @@ impl Language {
 /// The most bits that an emitter can put into one row through this field.
 pub fn bits(field: &Field) -> u64 {
     let item = match &field.kind {
-        Kind::Bool => 1.0,
-        Kind::Int { min, max, .. } => ((i128::from(*max) - i128::from(*min) + 1) as f64).log2(),
+        FieldType::Bool => 1.0,
+        FieldType::Int { min, max, .. } => {
+            ((i128::from(*max) - i128::from(*min) + 1) as f64).log2()
+        }
         // The years 1 to 9999, in microseconds.
-        Kind::Timestamp { .. } => 58.2,
-        Kind::Count => 32.0,
-        Kind::Float { .. } | Kind::Duration { .. } => 64.0,
-        text => Shape::of(text)
-            .map_or(0.0, |shape| Language::of(&shape).map_or(8.0 * shape.max_len as f64, |language| language.bits())),
+        FieldType::Timestamp { .. } => 58.2,
+        FieldType::Count => 32.0,
+        FieldType::Float { .. } | FieldType::Duration { .. } => 64.0,
+        text => StringPattern::of(text).map_or(0.0, |shape| {
+            PatternDfa::of(&shape).map_or(8.0 * shape.max_len as f64, |language| language.bits())
+        }),
     };
-    let item = if field.pseudonym { item.min(PSEUDONYM_BITS) } else { item };
+    let item = if field.pseudonym {
+        item.min(PSEUDONYM_BITS)
+    } else {
+        item
+    };
     // Shorter lists are further values, though never more than one bit's worth. The slack absorbs rounding.
-    (field.list.as_ref().map_or(item, |list| item * list.max_items as f64 + 1.0) - 1e-9).ceil() as u64
+    (field
+        .list
+        .as_ref()
+        .map_or(item, |list| item * list.max_items as f64 + 1.0)
+        - 1e-9)
+        .ceil() as u64
 }
 
 /// Whether `new` admits a value that `old` refuses. Types that can't be compared count as doing so.
-pub fn admits_more(new: &Kind, old: &Kind) -> bool {
+pub fn admits_more(new: &FieldType, old: &FieldType) -> bool {
     match (new, old) {
         _ if new == old => false,
-        (Kind::Int { min, max, quoted }, Kind::Int { min: old_min, max: old_max, quoted: old_quoted }) => {
-            min < old_min || max > old_max || quoted > old_quoted
+        (
+            FieldType::Int { min, max, quoted },
+            FieldType::Int {
+                min: old_min,
+                max: old_max,
+                quoted: old_quoted,
+            },
+        ) => min < old_min || max > old_max || quoted > old_quoted,
+        (FieldType::Float { quoted }, FieldType::Float { quoted: old_quoted }) => {
+            quoted > old_quoted
         }
-        (Kind::Float { quoted }, Kind::Float { quoted: old_quoted }) => quoted > old_quoted,
-        (Kind::Timestamp { unit: None }, Kind::Timestamp { .. }) => false,
-        _ => match [new, old].map(|kind| Language::of(&Shape::of(kind)?)) {
+        (FieldType::Timestamp { unit: None }, FieldType::Timestamp { .. }) => false,
+        _ => match [new, old].map(|kind| PatternDfa::of(&StringPattern::of(kind)?)) {
             [Some(new), Some(old)] => new.exceeds(&old),
             _ => true,
         },
@@ -165,26 +218,47 @@ pub fn admits_more(new: &Kind, old: &Kind) -> bool {
 mod tests {
     use super::*;
 
-    fn pattern(pattern: &str, max_len: usize) -> Kind {
-        Kind::Pattern { pattern: pattern.into(), max_len }
+    fn pattern(pattern: &str, max_len: usize) -> FieldType {
+        FieldType::Pattern {
+            pattern: pattern.into(),
+            max_len,
+        }
     }
 
     #[test]
     fn bits_count_the_strings_of_a_pattern() {
-        let bits = |kind| Language::of(&Shape::of(&kind).unwrap()).unwrap().bits();
+        let bits = |kind| {
+            PatternDfa::of(&StringPattern::of(&kind).unwrap())
+                .unwrap()
+                .bits()
+        };
         assert!((bits(pattern("[01]+", 3)) - 15f64.log2()).abs() < 1e-9);
-        assert!((bits(Kind::Sha256) - 256.0).abs() < 1e-9);
-        assert!((bits(Kind::Enum { values: vec!["a".into(), "ab".into(), "c".into()] }) - 2.0).abs() < 1e-9);
+        assert!((bits(FieldType::Sha256) - 256.0).abs() < 1e-9);
+        assert!(
+            (bits(FieldType::Enum {
+                values: vec!["a".into(), "ab".into(), "c".into()]
+            }) - 2.0)
+                .abs()
+                < 1e-9
+        );
         assert!((bits(pattern("[A-Za-z0-9_-]+", 1024)) - 6144.0).abs() < 0.1);
     }
 
     #[test]
     fn patterns_are_compared_by_what_they_admit() {
-        assert!(!admits_more(&pattern(r"\d+", 8), &pattern("[0-9]{1,9}", 12)));
+        assert!(!admits_more(
+            &pattern(r"\d+", 8),
+            &pattern("[0-9]{1,9}", 12)
+        ));
         assert!(admits_more(&pattern(r"\d+", 9), &pattern(r"\d+", 8)));
         assert!(!admits_more(&pattern(r"\d{4}", 9), &pattern(r"\d+", 8)));
         assert!(admits_more(&pattern("[0-9a]+", 8), &pattern(r"\d+", 8)));
-        assert!(!admits_more(&Kind::Enum { values: vec!["ok".into()] }, &pattern("[a-z]+", 8)));
-        assert!(admits_more(&Kind::Uuid, &Kind::Count));
+        assert!(!admits_more(
+            &FieldType::Enum {
+                values: vec!["ok".into()]
+            },
+            &pattern("[a-z]+", 8)
+        ));
+        assert!(admits_more(&FieldType::Uuid, &FieldType::Count));
     }
 }

@@ -2,30 +2,38 @@
 
 use std::collections::HashMap;
 
-use super::capacity::Language;
-use super::document::Problem;
+use super::capacity::PatternDfa;
+use super::document::Diagnostic;
 use super::load::Pipeline;
-use super::model::{Field, Kind};
+use super::model::{Field, FieldType};
 use super::names::{naming_key, says_content, secret_name};
 use super::prose::Freedom;
-use super::shape::{MAX_LEN, Shape};
+use super::shape::{MAX_LEN, StringPattern};
 
 /// By pattern, since named ones recur. `None` for one that is too large.
 type Judged<'a> = HashMap<&'a str, Option<Freedom>>;
 
 impl Pipeline {
     /// Everything that stands between this policy and its approval.
-    pub fn review(&self) -> Vec<Problem> {
+    pub fn review(&self) -> Vec<Diagnostic> {
         let mut problems = Vec::new();
         let mut judged = Judged::new();
         for (name, schema) in &self.policy.schemas {
             let file = &self.files[name].0;
             if schema.purpose.is_empty() {
-                problems.push(file.problem(&["purpose"], "add a `purpose` that says what one record stands for"));
+                problems.push(file.problem(
+                    &["purpose"],
+                    "add a `purpose` that says what one record stands for",
+                ));
             }
             for field in &schema.fields {
-                for fix in field_faults(field).into_iter().chain(pattern_faults(field, &mut judged)) {
-                    problems.push(file.problem(&["fields", &field.name], format!("{}: {fix}", field.name)));
+                for fix in field_faults(field)
+                    .into_iter()
+                    .chain(pattern_faults(field, &mut judged))
+                {
+                    problems.push(
+                        file.problem(&["fields", &field.name], format!("{}: {fix}", field.name)),
+                    );
                 }
             }
         }
@@ -52,20 +60,33 @@ fn field_faults(field: &Field) -> Vec<String> {
 
 fn pattern_faults<'a>(field: &'a Field, judged: &mut Judged<'a>) -> Vec<String> {
     let mut faults = Vec::new();
-    let (Kind::Pattern { pattern, max_len }, Some(shape)) = (&field.kind, Shape::of(&field.kind)) else {
+    let (FieldType::Pattern { pattern, max_len }, Some(shape)) =
+        (&field.kind, StringPattern::of(&field.kind))
+    else {
         return faults;
     };
     if !(1..=MAX_LEN).contains(max_len) {
-        faults.push(format!("bound the pattern with a `max_len` from 1 to {MAX_LEN}"));
+        faults.push(format!(
+            "bound the pattern with a `max_len` from 1 to {MAX_LEN}"
+        ));
     }
 
-    let freedom = judged.entry(pattern).or_insert_with(|| Language::of(&shape).as_ref().map(Freedom::of));
+    let freedom = judged
+        .entry(pattern)
+        .or_insert_with(|| PatternDfa::of(&shape).as_ref().map(Freedom::of));
     let Some(freedom) = freedom else {
-        faults.push("the pattern is too large; replace counted repeats with `+`, and rely on `max_len`".to_owned());
+        faults.push(
+            "the pattern is too large; replace counted repeats with `+`, and rely on `max_len`"
+                .to_owned(),
+        );
         return faults;
     };
 
-    let separator = field.list.as_ref().and_then(|list| list.separator.as_deref()).unwrap_or_default();
+    let separator = field
+        .list
+        .as_ref()
+        .and_then(|list| list.separator.as_deref())
+        .unwrap_or_default();
     if freedom.can_hold_prose {
         faults.push(
             "the pattern can hold prose; list the characters allowed, as in [A-Za-z0-9_-]+, with no white space, \
@@ -73,7 +94,9 @@ fn pattern_faults<'a>(field: &'a Field, judged: &mut Judged<'a>) -> Vec<String> 
                 .to_owned(),
         );
     } else if freedom.has_free_letters && separator.contains(char::is_whitespace) {
-        faults.push("free words separated by white space are prose; use an enum for the items".to_owned());
+        faults.push(
+            "free words separated by white space are prose; use an enum for the items".to_owned(),
+        );
     }
 
     let mut names = naming_key(&field.from.0).into_iter().chain([&field.name]);

@@ -13,15 +13,19 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// What is wrong in a policy file, and how to fix it.
 #[derive(Clone, Debug, Serialize, thiserror::Error)]
 #[error("{}{}: {message}", file.display(), line.map(|line| format!(":{line}")).unwrap_or_default())]
-pub struct Problem {
+pub struct Diagnostic {
     pub file: PathBuf,
     pub line: Option<u64>,
     pub message: String,
 }
 
-impl Problem {
+impl Diagnostic {
     pub(super) fn in_file(file: &Path, message: impl fmt::Display) -> Self {
-        Self { file: file.to_owned(), line: None, message: message.to_string() }
+        Self {
+            file: file.to_owned(),
+            line: None,
+            message: message.to_string(),
+        }
     }
 }
 
@@ -32,37 +36,47 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn read(path: &Path) -> Result<Self, Problem> {
+    pub fn read(path: &Path) -> Result<Self, Diagnostic> {
         let mut bytes = Vec::new();
         std::fs::File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| Problem::in_file(path, format!("cannot be read: {error}")))?;
+            .map_err(|error| Diagnostic::in_file(path, format!("cannot be read: {error}")))?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(Problem::in_file(path, "is over the 1 MiB limit for a policy file; split it"));
+            return Err(Diagnostic::in_file(
+                path,
+                "is over the 1 MiB limit for a policy file; split it",
+            ));
         }
-        let text = String::from_utf8(bytes).map_err(|_| Problem::in_file(path, "is not UTF-8; save it as UTF-8"))?;
-        Ok(Self { path: path.to_owned(), text })
+        let text = String::from_utf8(bytes)
+            .map_err(|_| Diagnostic::in_file(path, "is not UTF-8; save it as UTF-8"))?;
+        Ok(Self {
+            path: path.to_owned(),
+            text,
+        })
     }
 
     pub fn text(&self) -> &str {
-        self.text.trim_start_matches('\u{feff}')
+        crate::text::without_bom(&self.text)
     }
 
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Diagnostic> {
         // YAML 1.1 would read the enum values `yes`, `no`, `on` and `off` as booleans.
         let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
         serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
-            let (file, message) = (self.path.clone(), error.render_with_formatter(&serde_saphyr::UserMessageFormatter));
-            let pasted = (1..)
-                .zip(self.text.lines())
-                .find(|(_, line)| line.starts_with('\u{a0}') || line.contains(":\u{a0}") || line.contains("-\u{a0}"));
+            let (file, message) = (
+                self.path.clone(),
+                error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+            );
+            let pasted = (1..).zip(self.text.lines()).find(|(_, line)| {
+                line.starts_with('\u{a0}') || line.contains(":\u{a0}") || line.contains("-\u{a0}")
+            });
             let is_cut = message
                 .strip_prefix("unknown field `")
                 .and_then(|rest| rest.split_once('`'))
                 .is_some_and(|(key, _)| key.contains(' '));
             let fix = match () {
                 () if pasted.is_some() => {
-                    return Problem {
+                    return Diagnostic {
                         file,
                         line: pasted.map(|(number, _)| number),
                         message: "has a no-break space; replace it with a plain one".into(),
@@ -72,23 +86,31 @@ impl Document {
                 () if message.contains("escape") => "; put a pattern in single quotes",
                 () => "",
             };
-            Problem { file, line: error.location().map(|location| location.line()), message: message + fix }
+            Diagnostic {
+                file,
+                line: error.location().map(|location| location.line()),
+                message: message + fix,
+            }
         })
     }
 
-    pub fn has_key(&self, key: &str) -> Result<bool, Problem> {
+    pub fn has_key(&self, key: &str) -> Result<bool, Diagnostic> {
         Ok(self.parse::<Outline>()?.child(key).is_some())
     }
 
     /// A problem at the key that `place` leads to, or at its nearest ancestor. A list item's key is its index.
-    pub fn problem(&self, place: &[&str], message: impl fmt::Display) -> Problem {
+    pub fn problem(&self, place: &[&str], message: impl fmt::Display) -> Diagnostic {
         let outline = self.parse::<Outline>().unwrap_or_default();
         let (mut node, mut line) = (&outline, 1);
         for key in place {
             let Some(child) = node.child(key) else { break };
             (node, line) = (&child.2, child.1);
         }
-        Problem { file: self.path.clone(), line: Some(line), message: message.to_string() }
+        Diagnostic {
+            file: self.path.clone(),
+            line: Some(line),
+            message: message.to_string(),
+        }
     }
 
     /// A path written in this file, which is relative to it.
@@ -99,9 +121,14 @@ impl Document {
 
 /// "; did you mean `x`?", if one of the known names is close.
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = known.into_iter().map(|known| (strsim::damerau_levenshtein(name, known), known));
-    let best = scored.filter(|(distance, _)| *distance <= 2.max(name.len() / 4)).min();
-    best.map(|(_, known)| format!(" (did you mean `{known}`?)")).unwrap_or_default()
+    let scored = known
+        .into_iter()
+        .map(|known| (strsim::damerau_levenshtein(name, known), known));
+    let best = scored
+        .filter(|(distance, _)| *distance <= 2.max(name.len() / 4))
+        .min();
+    best.map(|(_, known)| format!(" (did you mean `{known}`?)"))
+        .unwrap_or_default()
 }
 
 /// The keys of a document with their lines.
@@ -133,7 +160,14 @@ impl<'de> Visitor<'de> for Outline {
         f.write_str("YAML")
     }
 
-    leaves!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str), visit_unit());
+    leaves!(
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str),
+        visit_unit()
+    );
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some((key, value)) = map.next_entry::<Spanned<String>, Self>()? {
@@ -144,7 +178,8 @@ impl<'de> Visitor<'de> for Outline {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element::<Spanned<Self>>()? {
-            self.0.push((self.0.len().to_string(), item.referenced.line(), item.value));
+            self.0
+                .push((self.0.len().to_string(), item.referenced.line(), item.value));
         }
         Ok(self)
     }

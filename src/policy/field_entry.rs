@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::document::{Document, Problem, suggest};
-use super::model::{Field, KeyPath, Kind, List, Unit};
+use super::document::{Diagnostic, Document, suggest};
+use super::model::{Field, FieldType, KeyPath, List, Unit};
 use super::schema_file::Key;
-use super::shape::Shape;
+use super::shape::StringPattern;
 
 const MAX_ITEMS: usize = 256;
 
@@ -87,28 +87,34 @@ pub struct NamedPattern {
 
 pub type PatternsFile = IndexMap<String, NamedPattern>;
 
-pub(super) struct NamedTypes(BTreeMap<String, Kind>);
+pub(super) struct NamedTypes(BTreeMap<String, FieldType>);
 
 impl NamedTypes {
     /// Reads every `*.patterns.yaml` in a folder of schemas.
-    pub(super) fn load(folder: &Path) -> Result<Self, Problem> {
+    pub(super) fn load(folder: &Path) -> Result<Self, Diagnostic> {
         let mut types = BTreeMap::new();
-        for path in super::load::yaml_files(folder)?.iter().filter(|path| is_patterns_file(path)) {
+        for path in super::load::yaml_files(folder)?
+            .iter()
+            .filter(|path| is_patterns_file(path))
+        {
             let file = Document::read(path)?;
             for (name, named) in file.parse::<PatternsFile>()? {
-                let kind =
-                    pattern(named.pattern, named.max_len).map_err(|(key, fix)| file.problem(&[&name, key], fix))?;
-                if BUILT_IN.iter().any(|known| known.0 == name) || types.insert(name.clone(), kind).is_some() {
-                    return Err(
-                        file.problem(&[&name], format!("there is already a type named {name}; rename this one"))
-                    );
+                let kind = pattern(named.pattern, named.max_len)
+                    .map_err(|(key, fix)| file.problem(&[&name, key], fix))?;
+                if BUILT_IN.iter().any(|known| known.0 == name)
+                    || types.insert(name.clone(), kind).is_some()
+                {
+                    return Err(file.problem(
+                        &[&name],
+                        format!("there is already a type named {name}; rename this one"),
+                    ));
                 }
             }
         }
         Ok(Self(types))
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &Kind)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &FieldType)> {
         self.0.iter()
     }
 }
@@ -117,12 +123,13 @@ pub(super) fn is_patterns_file(path: &Path) -> bool {
     path.to_string_lossy().ends_with(".patterns.yaml")
 }
 
-fn pattern(pattern: String, max_len: usize) -> Result<Kind, Mistake> {
-    match Shape::parse(&pattern, max_len) {
-        Ok(_) => Ok(Kind::Pattern { pattern, max_len }),
-        Err(cause) => {
-            Err(("pattern", format!("correct the pattern, which is not a valid regular expression: {cause}")))
-        }
+fn pattern(pattern: String, max_len: usize) -> Result<FieldType, Mistake> {
+    match StringPattern::parse(&pattern, max_len) {
+        Ok(_) => Ok(FieldType::Pattern { pattern, max_len }),
+        Err(cause) => Err((
+            "pattern",
+            format!("correct the pattern, which is not a valid regular expression: {cause}"),
+        )),
     }
 }
 
@@ -138,32 +145,54 @@ impl FieldEntry {
         if name.to_ascii_lowercase().starts_with("sink_") {
             return Err((
                 "",
-                "`sink_` names are reserved for provenance; rename it, and give its key in `from`".into(),
+                "`sink_` names are reserved for provenance; rename it, and give its key in `from`"
+                    .into(),
             ));
         }
         let kind = self.kind(types)?;
-        let is_string = Shape::of(&kind).is_some();
+        let is_string = StringPattern::of(&kind).is_some();
         if self.pseudonym && !(self.personal && is_string) {
-            return Err(("pseudonym", "a pseudonym needs `personal: true` and a string type".into()));
+            return Err((
+                "pseudonym",
+                "a pseudonym needs `personal: true` and a string type".into(),
+            ));
         }
         match &self.list {
-            Some(_) if kind == Kind::Count => return Err(("list", "a count is one number; remove `list`".into())),
+            Some(_) if kind == FieldType::Count => {
+                return Err(("list", "a count is one number; remove `list`".into()));
+            }
             Some(list) if !(1..=MAX_ITEMS).contains(&list.max_items) => {
                 return Err(("list", format!("set `max_items` from 1 to {MAX_ITEMS}")));
             }
-            Some(List { separator: Some(separator), .. }) if separator.is_empty() || !is_string => {
-                return Err(("list", "a `separator` needs a string type, and can't be empty".into()));
+            Some(List {
+                separator: Some(separator),
+                ..
+            }) if separator.is_empty() || !is_string => {
+                return Err((
+                    "list",
+                    "a `separator` needs a string type, and can't be empty".into(),
+                ));
             }
-            Some(List { separator: None, keep_joined: true, .. }) => {
+            Some(List {
+                separator: None,
+                keep_joined: true,
+                ..
+            }) => {
                 return Err(("list", "`keep_joined` needs a `separator`".into()));
             }
             _ => {}
         }
         let not_secret = self.not_secret.as_deref().map(str::trim);
         if not_secret.is_some_and(|reason| !reason.contains(char::is_whitespace)) {
-            return Err(("not_secret", "give `not_secret` a sentence that says why the value is safe to keep".into()));
+            return Err((
+                "not_secret",
+                "give `not_secret` a sentence that says why the value is safe to keep".into(),
+            ));
         }
-        let from = self.from.as_ref().map_or(Ok(KeyPath(vec![name.to_owned()])), Key::path);
+        let from = self
+            .from
+            .as_ref()
+            .map_or(Ok(KeyPath(vec![name.to_owned()])), Key::path);
         Ok(Field {
             name: name.to_owned(),
             from: from.map_err(|fix| ("from", fix))?,
@@ -178,40 +207,69 @@ impl FieldEntry {
         })
     }
 
-    fn kind(&self, types: &NamedTypes) -> Result<Kind, Mistake> {
-        let needs = |key: &'static str, example: &str| (key, format!("type {} needs `{key}: {example}`", self.kind));
+    fn kind(&self, types: &NamedTypes) -> Result<FieldType, Mistake> {
+        let needs = |key: &'static str, example: &str| {
+            (key, format!("type {} needs `{key}: {example}`", self.kind))
+        };
         let quoted = self.quoted.unwrap_or(false);
         let kind = match self.kind.as_str() {
-            "bool" => Kind::Bool,
+            "bool" => FieldType::Bool,
             "int" => match (self.min.unwrap_or(i64::MIN), self.max.unwrap_or(i64::MAX)) {
-                (min, max) if min > max => return Err(("min", "`min` is above `max`; swap them".into())),
-                (min, max) => Kind::Int { min, max, quoted },
+                (min, max) if min > max => {
+                    return Err(("min", "`min` is above `max`; swap them".into()));
+                }
+                (min, max) => FieldType::Int { min, max, quoted },
             },
-            "float" => Kind::Float { quoted },
-            "timestamp" => Kind::Timestamp { unit: self.unit },
-            "duration" => Kind::Duration { unit: self.unit.ok_or_else(|| needs("unit", "ms"))? },
-            "count" => Kind::Count,
-            "enum" => Kind::Enum {
-                values: self.values.clone().filter(|all| !all.is_empty()).ok_or_else(|| needs("values", "[a, b]"))?,
+            "float" => FieldType::Float { quoted },
+            "timestamp" => FieldType::Timestamp { unit: self.unit },
+            "duration" => FieldType::Duration {
+                unit: self.unit.ok_or_else(|| needs("unit", "ms"))?,
             },
-            "uuid" => Kind::Uuid,
-            "sha256" => Kind::Sha256,
-            "ip" => Kind::Ip,
+            "count" => FieldType::Count,
+            "enum" => FieldType::Enum {
+                values: self
+                    .values
+                    .clone()
+                    .filter(|all| !all.is_empty())
+                    .ok_or_else(|| needs("values", "[a, b]"))?,
+            },
+            "uuid" => FieldType::Uuid,
+            "sha256" => FieldType::Sha256,
+            "ip" => FieldType::Ip,
             // The review reports a missing bound, together with whatever else is wrong.
             "pattern" => pattern(
-                self.pattern.clone().ok_or_else(|| needs("pattern", "'[a-z0-9-]+'"))?,
+                self.pattern
+                    .clone()
+                    .ok_or_else(|| needs("pattern", "'[a-z0-9-]+'"))?,
                 self.max_len.unwrap_or(usize::MAX),
             )?,
             "string" | "str" | "text" => {
-                return Err(("type", "there is no free-text type; use enum, or pattern with a `max_len`".into()));
+                return Err((
+                    "type",
+                    "there is no free-text type; use enum, or pattern with a `max_len`".into(),
+                ));
             }
             other => types.0.get(other).cloned().ok_or_else(|| {
                 let built_in = BUILT_IN.map(|known| known.0);
-                let near = suggest(other, built_in.into_iter().chain(types.0.keys().map(String::as_str)));
-                ("type", format!("unknown type `{other}`{near}; use {}, or a named pattern", built_in.join(", ")))
+                let near = suggest(
+                    other,
+                    built_in
+                        .into_iter()
+                        .chain(types.0.keys().map(String::as_str)),
+                );
+                (
+                    "type",
+                    format!(
+                        "unknown type `{other}`{near}; use {}, or a named pattern",
+                        built_in.join(", ")
+                    ),
+                )
             })?,
         };
-        let takes = BUILT_IN.iter().find(|known| known.0 == self.kind).map_or(&[][..], |known| known.1);
+        let takes = BUILT_IN
+            .iter()
+            .find(|known| known.0 == self.kind)
+            .map_or(&[][..], |known| known.1);
         let given = [
             ("values", self.values.is_some()),
             ("pattern", self.pattern.is_some()),
@@ -221,8 +279,14 @@ impl FieldEntry {
             ("quoted", self.quoted.is_some()),
             ("unit", self.unit.is_some()),
         ];
-        match given.into_iter().find(|(key, is_given)| *is_given && !takes.contains(key)) {
-            Some((key, _)) => Err((key, format!("`{key}` has no effect on type {}; remove it", self.kind))),
+        match given
+            .into_iter()
+            .find(|(key, is_given)| *is_given && !takes.contains(key))
+        {
+            Some((key, _)) => Err((
+                key,
+                format!("`{key}` has no effect on type {}; remove it", self.kind),
+            )),
             None => Ok(kind),
         }
     }

@@ -17,26 +17,28 @@ pub mod settings;
 mod shape;
 pub mod signers;
 
-pub use built_in::{GAPS, REJECTIONS, provenance};
-pub use capacity::{Language, bits};
-pub use diff::{Change, Effect, diff};
-pub use document::{Document, Problem, suggest};
+pub use built_in::{GAPS, REJECTIONS, provenance_columns};
+pub use capacity::{PatternDfa, bits};
+pub use diff::{Effect, PolicyChange, diff};
+pub use document::{Diagnostic, Document, suggest};
 pub use field_entry::PatternsFile;
 pub use load::{Pipeline, named_patterns, state_directory_of, yaml_files};
 pub use lock::{ApprovalError, Approved, Lock};
 pub use model::{
-    Condition, Emitter, Field, KeyPath, Kind, List, LockMode, OnViolation, Policy, Scalar, Schema, Source, Test, Unit,
-    table_name,
+    Condition, Emitter, Field, FieldType, KeyPath, List, LockMode, OnViolation, Policy, Scalar,
+    Schema, Source, Test, Unit, table_name,
 };
 pub use names::says_content_or_secret;
 pub use pipeline_file::PipelineFile;
 pub use schema_file::{Examples, Refusal, SchemaFile};
 pub use settings::Settings;
-pub use shape::Shape;
+pub use shape::StringPattern;
 
 /// A policy's globs were checked when it was loaded.
 pub fn compile_glob(glob: &str) -> globset::GlobSet {
-    globset::Glob::new(glob).and_then(|glob| globset::GlobSet::new([glob])).unwrap_or_default()
+    globset::Glob::new(glob)
+        .and_then(|glob| globset::GlobSet::new([glob]))
+        .unwrap_or_default()
 }
 
 /// A glob for rotated files, as its folder and the glob for the names there. The folder may be empty.

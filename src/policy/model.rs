@@ -36,35 +36,55 @@ impl Policy {
     /// Rejections and gaps qualify every other table, so they last as long as any.
     pub fn retention_days_of(&self, table: &str) -> u32 {
         let schema = self.schemas.values().find(|schema| schema.table() == table);
-        schema.map_or_else(|| self.longest_retention_days(), |schema| schema.retention_days)
+        schema.map_or_else(
+            || self.longest_retention_days(),
+            |schema| schema.retention_days,
+        )
     }
 
     pub fn longest_retention_days(&self) -> u32 {
-        self.schemas.values().map(|schema| schema.retention_days).fold(self.retention_days, u32::max)
+        self.schemas
+            .values()
+            .map(|schema| schema.retention_days)
+            .fold(self.retention_days, u32::max)
     }
 
     /// The schema of a table, which may be a built-in one.
     pub fn schema_of(&self, table: &str) -> Option<Schema> {
         match self.schemas.values().find(|schema| schema.table() == table) {
             Some(schema) => Some(schema.clone()),
-            None => self.built_in_tables().into_iter().find(|schema| schema.name == table),
+            None => self
+                .built_in_tables()
+                .into_iter()
+                .find(|schema| schema.name == table),
         }
     }
 
     /// The tables that an agent fills from pods or files. The others get their rows only from imports.
     pub fn followed_tables(&self) -> BTreeSet<String> {
-        let followed = self.sources.iter().filter(|source| source.emitter != Emitter::Import);
-        followed.flat_map(|source| &source.admit).map(|schema| table_name(schema)).collect()
+        let followed = self
+            .sources
+            .iter()
+            .filter(|source| source.emitter != Emitter::Import);
+        followed
+            .flat_map(|source| &source.admit)
+            .map(|schema| table_name(schema))
+            .collect()
     }
 
     /// The emitters from which a schema is admitted.
     pub fn emitters_of<'a>(&'a self, schema: &'a str) -> impl Iterator<Item = &'a Emitter> {
-        self.sources.iter().filter(move |source| source.admit.iter().any(|name| name == schema)).map(|s| &s.emitter)
+        self.sources
+            .iter()
+            .filter(move |source| source.admit.iter().any(|name| name == schema))
+            .map(|s| &s.emitter)
     }
 }
 
 /// How the store protects objects, weakest first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum LockMode {
     None,
@@ -100,10 +120,20 @@ pub enum Emitter {
 impl fmt::Display for Emitter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Pods { namespace, pod, container, stream } => {
-                write!(f, "namespace {namespace}, pod {pod}, container {container}, stream {stream}")
+            Self::Pods {
+                namespace,
+                pod,
+                container,
+                stream,
+            } => {
+                write!(
+                    f,
+                    "namespace {namespace}, pod {pod}, container {container}, stream {stream}"
+                )
             }
-            Self::Files { path, rotated } => write!(f, "file {path}, rotated as {}", rotated.join(" or ")),
+            Self::Files { path, rotated } => {
+                write!(f, "file {path}, rotated as {}", rotated.join(" or "))
+            }
             Self::Import => f.write_str("import"),
         }
     }
@@ -144,8 +174,15 @@ impl Schema {
 
     /// The fields that may say when the event happened: `event_time`, or every timestamp if the schema names none.
     pub fn event_time_fields(&self) -> impl Iterator<Item = &Field> {
-        let timestamps = self.fields.iter().filter(|field| matches!(field.kind, Kind::Timestamp { .. }));
-        timestamps.filter(|field| self.event_time.as_ref().is_none_or(|name| *name == field.name))
+        let timestamps = self
+            .fields
+            .iter()
+            .filter(|field| matches!(field.kind, FieldType::Timestamp { .. }));
+        timestamps.filter(|field| {
+            self.event_time
+                .as_ref()
+                .is_none_or(|name| *name == field.name)
+        })
     }
 }
 
@@ -197,7 +234,10 @@ impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.test {
             Test::OneOf(values) => {
-                let values: Vec<_> = values.iter().map(|value| serde_json::json!(value).to_string()).collect();
+                let values: Vec<_> = values
+                    .iter()
+                    .map(|value| serde_json::json!(value).to_string())
+                    .collect();
                 write!(f, "{} is {}", self.key, values.join(" or "))
             }
             Test::Prefix(prefix) => write!(f, "{} starts with {prefix:?}", self.key),
@@ -219,7 +259,7 @@ pub struct Field {
     pub name: String,
     pub from: KeyPath,
     #[serde(rename = "type")]
-    pub kind: Kind,
+    pub kind: FieldType,
     #[serde(default, skip_serializing_if = "is_default")]
     pub list: Option<List>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -238,7 +278,7 @@ pub struct Field {
 
 impl Field {
     /// A column that auditsink fills itself.
-    pub fn built_in(name: &str, kind: Kind, why: &str) -> Self {
+    pub fn built_in(name: &str, kind: FieldType, why: &str) -> Self {
         Self {
             name: name.to_owned(),
             from: KeyPath::default(),
@@ -256,24 +296,39 @@ impl Field {
     /// The type of the Parquet column. Files in which it differs can't be read as one table.
     pub fn column_type(&self) -> String {
         let item = match &self.kind {
-            Kind::Bool => "boolean".to_owned(),
-            Kind::Int { .. } | Kind::Count => "integer".to_owned(),
-            Kind::Duration { unit } => format!("integer ({})", unit.name()),
-            Kind::Float { .. } => "float".to_owned(),
-            Kind::Timestamp { .. } => "timestamp".to_owned(),
+            FieldType::Bool => "boolean".to_owned(),
+            FieldType::Int { .. } | FieldType::Count => "integer".to_owned(),
+            FieldType::Duration { unit } => format!("integer ({})", unit.name()),
+            FieldType::Float { .. } => "float".to_owned(),
+            FieldType::Timestamp { .. } => "timestamp".to_owned(),
             _ if self.pseudonym => "pseudonym".to_owned(),
             _ => "string".to_owned(),
         };
-        if self.is_list_column() { format!("list of {item}") } else { item }
+        if self.is_list_column() {
+            format!("list of {item}")
+        } else {
+            item
+        }
     }
 
     /// What the field admits, in a reviewer's words.
     pub fn values(&self) -> String {
         match &self.list {
             None => self.kind.to_string(),
-            Some(List { max_items, separator: None, .. }) => format!("up to {max_items} items, each {}", self.kind),
-            Some(List { max_items, separator: Some(separator), .. }) => {
-                format!("up to {max_items} items, listed or joined by {separator:?}, each {}", self.kind)
+            Some(List {
+                max_items,
+                separator: None,
+                ..
+            }) => format!("up to {max_items} items, each {}", self.kind),
+            Some(List {
+                max_items,
+                separator: Some(separator),
+                ..
+            }) => {
+                format!(
+                    "up to {max_items} items, listed or joined by {separator:?}, each {}",
+                    self.kind
+                )
             }
         }
     }
@@ -285,7 +340,7 @@ impl Field {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum FieldType {
     Bool,
     Int {
         min: i64,
@@ -316,9 +371,12 @@ pub enum Kind {
     },
 }
 
-impl Kind {
+impl FieldType {
     pub fn is_text(&self) -> bool {
-        matches!(self, Self::Enum { .. } | Self::Uuid | Self::Sha256 | Self::Ip | Self::Pattern { .. })
+        matches!(
+            self,
+            Self::Enum { .. } | Self::Uuid | Self::Sha256 | Self::Ip | Self::Pattern { .. }
+        )
     }
 }
 
@@ -376,9 +434,15 @@ impl fmt::Display for LockMode {
 }
 
 /// A field's type in a reviewer's words.
-impl fmt::Display for Kind {
+impl fmt::Display for FieldType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let or_string = |quoted: &bool| if *quoted { ", also written as a string" } else { "" };
+        let or_string = |quoted: &bool| {
+            if *quoted {
+                ", also written as a string"
+            } else {
+                ""
+            }
+        };
         match self {
             Self::Bool => f.write_str("true or false"),
             Self::Int { min, max, quoted } => {
@@ -393,14 +457,18 @@ impl fmt::Display for Kind {
             }
             Self::Float { quoted } => write!(f, "number{}", or_string(quoted)),
             Self::Timestamp { unit: None } => f.write_str("timestamp"),
-            Self::Timestamp { unit: Some(unit) } => write!(f, "timestamp, also as {} since 1970", unit.name()),
+            Self::Timestamp { unit: Some(unit) } => {
+                write!(f, "timestamp, also as {} since 1970", unit.name())
+            }
             Self::Duration { unit } => write!(f, "duration in {}", unit.name()),
             Self::Count => f.write_str("length of a list, without its items"),
             Self::Enum { values } => write!(f, "one of: {}", values.join(", ")),
             Self::Uuid => f.write_str("UUID"),
             Self::Sha256 => f.write_str("SHA-256 digest in hex"),
             Self::Ip => f.write_str("IP address"),
-            Self::Pattern { pattern, max_len } => write!(f, "up to {max_len} bytes that match {pattern}"),
+            Self::Pattern { pattern, max_len } => {
+                write!(f, "up to {max_len} bytes that match {pattern}")
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use globset::Glob;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::document::{Document, Problem};
+use super::document::{Diagnostic, Document};
 use super::model::{Emitter, LockMode, Source};
 
 pub const DEFAULT_RETENTION_DAYS: u32 = 90;
@@ -110,22 +110,38 @@ pub(super) struct AgentEntry {
 }
 
 pub(super) fn check_retention(days: u32) -> Result<u32, &'static str> {
-    if (1..=36_500).contains(&days) { Ok(days) } else { Err("set `retention_days` from 1 to 36500") }
+    if (1..=36_500).contains(&days) {
+        Ok(days)
+    } else {
+        Err("set `retention_days` from 1 to 36500")
+    }
 }
 
 impl SourceEntry {
-    pub(super) fn resolve(&self, file: &Document, index: usize) -> Result<Source, Problem> {
-        let problem = |key: &str, fix: String| file.problem(&["sources", &index.to_string(), key], fix);
+    pub(super) fn resolve(&self, file: &Document, index: usize) -> Result<Source, Diagnostic> {
+        let problem =
+            |key: &str, fix: String| file.problem(&["sources", &index.to_string(), key], fix);
         let emitter = match (&self.pods, &self.files, self.import) {
             (Some(pods), None, false) => pods.resolve().map_err(|fix| problem("pods", fix))?,
             (None, Some(files), false) => files.resolve().map_err(|fix| problem("files", fix))?,
             (None, None, true) => Emitter::Import,
-            _ => return Err(problem("", "give a source exactly one of `pods`, `files` and `import: true`".into())),
+            _ => {
+                return Err(problem(
+                    "",
+                    "give a source exactly one of `pods`, `files` and `import: true`".into(),
+                ));
+            }
         };
         if self.admit.is_empty() {
-            return Err(problem("admit", "name at least one schema, or remove the source".into()));
+            return Err(problem(
+                "admit",
+                "name at least one schema, or remove the source".into(),
+            ));
         }
-        Ok(Source { emitter, admit: self.admit.clone() })
+        Ok(Source {
+            emitter,
+            admit: self.admit.clone(),
+        })
     }
 }
 
@@ -142,7 +158,9 @@ fn glob(text: &str) -> Result<String, String> {
 fn rotated_glob(text: &str) -> Result<String, String> {
     let (folder, names) = super::split_folder(text);
     if folder.contains(['*', '?', '[', '{']) {
-        return Err(format!("`{text}` has a glob in its folder; name one folder, as in old/audit.log.*"));
+        return Err(format!(
+            "`{text}` has a glob in its folder; name one folder, as in old/audit.log.*"
+        ));
     }
     glob(names)?;
     Ok(text.to_owned())
@@ -150,12 +168,20 @@ fn rotated_glob(text: &str) -> Result<String, String> {
 
 impl PodsEntry {
     fn resolve(&self) -> Result<Emitter, String> {
-        let name = |text: &str| match text.chars().find(|c| c.is_ascii_uppercase() || *c == '_' || c.is_whitespace()) {
-            Some(c) => Err(format!("`{text}` can match nothing, because Kubernetes names have no {c:?}; correct it")),
+        let name = |text: &str| match text
+            .chars()
+            .find(|c| c.is_ascii_uppercase() || *c == '_' || c.is_whitespace())
+        {
+            Some(c) => Err(format!(
+                "`{text}` can match nothing, because Kubernetes names have no {c:?}; correct it"
+            )),
             None => glob(text),
         };
         let stream = glob(self.stream.as_deref().unwrap_or("stdout"))?;
-        if !["stdout", "stderr"].iter().any(|known| super::glob_matches(&stream, known)) {
+        if !["stdout", "stderr"]
+            .iter()
+            .any(|known| super::glob_matches(&stream, known))
+        {
             return Err("set `stream` to stdout, stderr, or \"*\" for both".into());
         }
         Ok(Emitter::Pods {
@@ -170,17 +196,30 @@ impl PodsEntry {
 impl FilesEntry {
     fn resolve(&self) -> Result<Emitter, String> {
         let path = Path::new(&self.path);
-        let name = path.file_name().filter(|_| !self.path.contains(['*', '?']) && !self.path.ends_with('/'));
-        let name = name.ok_or("`path` names the one file being written; put globs for its older names in `rotated`")?;
+        let name = path
+            .file_name()
+            .filter(|_| !self.path.contains(['*', '?']) && !self.path.ends_with('/'));
+        let name = name.ok_or(
+            "`path` names the one file being written; put globs for its older names in `rotated`",
+        )?;
         let name = globset::escape(&name.to_string_lossy());
         let rotated = match &self.rotated {
-            Some(globs) => globs.iter().map(|text| rotated_glob(text)).collect::<Result<_, _>>()?,
+            Some(globs) => globs
+                .iter()
+                .map(|text| rotated_glob(text))
+                .collect::<Result<_, _>>()?,
             // logrotate's numbered and dated names, and lumberjack's, which the Kubernetes API server uses.
             None => [format!("{name}.*"), format!("{name}-*")]
                 .into_iter()
-                .chain(name.rsplit_once('.').map(|(stem, extension)| format!("{stem}-[0-9]*.{extension}*")))
+                .chain(
+                    name.rsplit_once('.')
+                        .map(|(stem, extension)| format!("{stem}-[0-9]*.{extension}*")),
+                )
                 .collect(),
         };
-        Ok(Emitter::Files { path: self.path.clone(), rotated })
+        Ok(Emitter::Files {
+            path: self.path.clone(),
+            rotated,
+        })
     }
 }

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use regex_automata::util::primitives::StateID;
 
-use super::capacity::Language;
+use super::capacity::PatternDfa;
 
 /// Hex digits offer six letters.
 const FREE_LETTERS: u64 = 7;
@@ -18,7 +18,8 @@ const FREE_LETTERS: u64 = 7;
 const SPELLINGS: u64 = 1000;
 const STRETCH: usize = 5;
 /// The first bytes of UTF-8's longer characters, with how many bytes follow.
-const LEAD_BYTES: [(RangeInclusive<u8>, usize); 3] = [(0xc2..=0xdf, 1), (0xe0..=0xef, 2), (0xf0..=0xf4, 3)];
+const LEAD_BYTES: [(RangeInclusive<u8>, usize); 3] =
+    [(0xc2..=0xdf, 1), (0xe0..=0xef, 2), (0xf0..=0xf4, 3)];
 
 /// The characters that may come next in one state.
 #[derive(Default)]
@@ -44,19 +45,28 @@ pub(super) struct Freedom {
 }
 
 impl Freedom {
-    pub fn of(language: &Language) -> Self {
+    pub fn of(language: &PatternDfa) -> Self {
         let useful = language.useful_states();
-        let separators: Vec<char> = ('\0'..='\u{3000}').filter(|c| c.is_whitespace() || c.is_control()).collect();
+        let separators: Vec<char> = ('\0'..='\u{3000}')
+            .filter(|c| c.is_whitespace() || c.is_control())
+            .collect();
         let mut choices = BTreeMap::new();
         for state in &useful {
             choices.insert(*state, Choices::of(language, *state, &useful, &separators));
         }
 
-        let has_wide_script = choices.values().any(|choice| choice.wide_letters >= FREE_LETTERS);
-        let free_states = choices.iter().filter(|(_, choice)| choice.letters >= FREE_LETTERS);
+        let has_wide_script = choices
+            .values()
+            .any(|choice| choice.wide_letters >= FREE_LETTERS);
+        let free_states = choices
+            .iter()
+            .filter(|(_, choice)| choice.letters >= FREE_LETTERS);
         let free_states: BTreeSet<StateID> = free_states.map(|(state, _)| *state).collect();
         let after_a_word = reachable(&choices, free_states.iter().copied());
-        let after_a_space = after_a_word.iter().flat_map(|state| &choices[state].after_separators).copied();
+        let after_a_space = after_a_word
+            .iter()
+            .flat_map(|state| &choices[state].after_separators)
+            .copied();
         let has_two_words = !reachable(&choices, after_a_space).is_disjoint(&free_states);
 
         let can_spell = has_wide_script || most_spellings(&choices) >= SPELLINGS;
@@ -69,7 +79,12 @@ impl Freedom {
 }
 
 impl Choices {
-    fn of(language: &Language, state: StateID, useful: &BTreeSet<StateID>, separators: &[char]) -> Self {
+    fn of(
+        language: &PatternDfa,
+        state: StateID,
+        useful: &BTreeSet<StateID>,
+        separators: &[char],
+    ) -> Self {
         let mut choices = Self::default();
         let mut ascii_letters = BTreeMap::<u8, BTreeSet<StateID>>::new();
         for (byte, next) in language.steps(state) {
@@ -77,7 +92,12 @@ impl Choices {
                 continue;
             }
             let letters = choices.steps.entry(next).or_default();
-            if byte.is_ascii_alphabetic() && ascii_letters.entry(byte.to_ascii_lowercase()).or_default().insert(next) {
+            if byte.is_ascii_alphabetic()
+                && ascii_letters
+                    .entry(byte.to_ascii_lowercase())
+                    .or_default()
+                    .insert(next)
+            {
                 *letters += 1;
             }
         }
@@ -99,8 +119,13 @@ impl Choices {
             }
         }
 
-        choices.after_separators = separators.iter().map(|separator| language.after(state, *separator)).collect();
-        choices.after_separators.retain(|next| useful.contains(next));
+        choices.after_separators = separators
+            .iter()
+            .map(|separator| language.after(state, *separator))
+            .collect();
+        choices
+            .after_separators
+            .retain(|next| useful.contains(next));
         choices
     }
 
@@ -113,12 +138,19 @@ impl Choices {
             by_best_step = by_best_step.max(ways);
             by_any_letter = by_any_letter.saturating_add(ways.saturating_mul(*letters));
         }
-        if self.letters >= FREE_LETTERS { by_any_letter.max(by_best_step) } else { by_best_step }
+        if self.letters >= FREE_LETTERS {
+            by_any_letter.max(by_best_step)
+        } else {
+            by_best_step
+        }
     }
 }
 
 /// `starts`, and every state that follows one of them.
-fn reachable(choices: &BTreeMap<StateID, Choices>, starts: impl Iterator<Item = StateID>) -> BTreeSet<StateID> {
+fn reachable(
+    choices: &BTreeMap<StateID, Choices>,
+    starts: impl Iterator<Item = StateID>,
+) -> BTreeSet<StateID> {
     let mut reached = BTreeSet::new();
     let mut pending: Vec<StateID> = starts.collect();
     while let Some(state) = pending.pop() {
@@ -130,7 +162,11 @@ fn reachable(choices: &BTreeMap<StateID, Choices>, starts: impl Iterator<Item = 
 }
 
 /// Takes one of `bytes` from each state. Both maps count the ways to reach a state.
-fn advance(language: &Language, from: &BTreeMap<StateID, u64>, bytes: RangeInclusive<u8>) -> BTreeMap<StateID, u64> {
+fn advance(
+    language: &PatternDfa,
+    from: &BTreeMap<StateID, u64>,
+    bytes: RangeInclusive<u8>,
+) -> BTreeMap<StateID, u64> {
     let mut reached = BTreeMap::new();
     for (state, ways) in from {
         for (byte, next) in language.steps(*state) {
@@ -146,7 +182,9 @@ fn advance(language: &Language, from: &BTreeMap<StateID, u64>, bytes: RangeInclu
 fn most_spellings(choices: &BTreeMap<StateID, Choices>) -> u64 {
     let mut spellings = BTreeMap::<StateID, u64>::new();
     for _ in 0..STRETCH {
-        let one_longer = choices.iter().map(|(state, choice)| (*state, choice.spellings(&spellings)));
+        let one_longer = choices
+            .iter()
+            .map(|(state, choice)| (*state, choice.spellings(&spellings)));
         spellings = one_longer.collect();
     }
     spellings.into_values().max().unwrap_or(1)
@@ -155,16 +193,25 @@ fn most_spellings(choices: &BTreeMap<StateID, Choices>) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::Shape;
+    use crate::policy::StringPattern;
 
     fn holds_prose(pattern: &str) -> bool {
-        let language = Language::of(&Shape::parse(pattern, 64).unwrap()).unwrap();
+        let language = PatternDfa::of(&StringPattern::parse(pattern, 64).unwrap()).unwrap();
         Freedom::of(&language).can_hold_prose
     }
 
     #[test]
     fn patterns_that_admit_sentences_are_prose() {
-        for pattern in [".*", ".+", "[^\"]+", r"\S+", r"[\w ]+", "[ -~]+", r"[a-z]+(\s[a-z]+)*", "[a-z\t]+"] {
+        for pattern in [
+            ".*",
+            ".+",
+            "[^\"]+",
+            r"\S+",
+            r"[\w ]+",
+            "[ -~]+",
+            r"[a-z]+(\s[a-z]+)*",
+            "[a-z\t]+",
+        ] {
             assert!(holds_prose(pattern), "{pattern}");
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::document::{Document, Problem};
+use super::document::{Diagnostic, Document};
 use super::pipeline_file::PipelineFile;
 
 /// The JSON parser skips no value nested deeper than this.
@@ -31,7 +31,7 @@ pub struct Settings {
     /// Requests a second to a bucket.
     pub upload_rate: usize,
     pub max_deleted: u64,
-    /// Whether a parcel that was half delivered before a change of mode is sent anew.
+    /// Whether a sealed batch that was half delivered before a change of mode is sent anew.
     #[serde(skip)]
     pub resend: bool,
     /// For reading a backlog.
@@ -47,7 +47,10 @@ impl Default for Settings {
             archive: None,
             pod_logs: "/var/log/pods".into(),
             state: "/var/lib/auditsink".into(),
-            node: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            node: rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned(),
             signing_key: None,
             pseudonym_key: None,
             flush_interval: Duration::from_secs(60),
@@ -68,7 +71,9 @@ impl Default for Settings {
 
 pub fn parse_flush_interval(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
-    let interval = humantime::parse_duration(text).ok().filter(|interval| allowed.contains(interval));
+    let interval = humantime::parse_duration(text)
+        .ok()
+        .filter(|interval| allowed.contains(interval));
     interval.ok_or_else(|| "give a duration from 10ms to 1h with its unit, such as 60s".into())
 }
 
@@ -105,22 +110,42 @@ pub fn parse_max_deleted(text: &str) -> Result<u64, String> {
 }
 
 fn parse_size(text: &str, least: u64, most: u64) -> Result<u64, String> {
-    let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|size| (least..=most).contains(size));
-    size.ok_or_else(|| format!("give a size from {} to {}", bytesize::ByteSize(least), bytesize::ByteSize(most)))
+    let size = text
+        .parse::<bytesize::ByteSize>()
+        .ok()
+        .map(|size| size.0)
+        .filter(|size| (least..=most).contains(size));
+    size.ok_or_else(|| {
+        format!(
+            "give a size from {} to {}",
+            bytesize::ByteSize(least),
+            bytesize::ByteSize(most)
+        )
+    })
 }
 
 fn parse_count(text: &str, least: usize, most: usize) -> Result<usize, String> {
-    let count = text.parse().ok().filter(|count| (least..=most).contains(count));
+    let count = text
+        .parse()
+        .ok()
+        .filter(|count| (least..=most).contains(count));
     count.ok_or_else(|| format!("give a whole number from {least} to {most}"))
 }
 
 impl Settings {
     /// Takes over whatever the pipeline sets.
-    pub(super) fn apply(&mut self, pipeline: &PipelineFile, file: &Document) -> Result<(), Problem> {
+    pub(super) fn apply(
+        &mut self,
+        pipeline: &PipelineFile,
+        file: &Document,
+    ) -> Result<(), Diagnostic> {
         let agent = &pipeline.agent;
         if let Some(url) = &pipeline.archive.url {
-            self.archive =
-                Some(if url.contains("://") { url.clone() } else { file.resolve(url).display().to_string() });
+            self.archive = Some(if url.contains("://") {
+                url.clone()
+            } else {
+                file.resolve(url).display().to_string()
+            });
         }
         let path = |path: &Option<PathBuf>| path.as_ref().map(|path| file.resolve(path));
         self.pod_logs = path(&agent.pod_logs).unwrap_or_else(|| self.pod_logs.clone());

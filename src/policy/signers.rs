@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
-use super::document::Problem;
+use super::document::Diagnostic;
 
 /// Keeps a signature made for anything else, such as a git commit, from passing as an approval.
 pub const NAMESPACE: &str = "auditsink-policy";
@@ -24,17 +24,31 @@ pub struct Approval {
 }
 
 /// Signs through `ssh-keygen`, so that passphrases, agents and hardware keys work as the reviewer is used to.
-pub fn sign(policy: &[u8], key: &Path) -> Result<String, Problem> {
-    let failed = |cause: String| Problem::in_file(key, format!("could not sign with this key: {cause}"));
+pub fn sign(policy: &[u8], key: &Path) -> Result<String, Diagnostic> {
+    let failed =
+        |cause: String| Diagnostic::in_file(key, format!("could not sign with this key: {cause}"));
     let mut command = Command::new("ssh-keygen");
-    command.args(["-q", "-Y", "sign", "-n", NAMESPACE, "-f"]).arg(key).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut child =
-        command.spawn().map_err(|error| failed(format!("ssh-keygen: {error}; install OpenSSH 8.1 or later")))?;
+    command
+        .args(["-q", "-Y", "sign", "-n", NAMESPACE, "-f"])
+        .arg(key)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut child = command
+        .spawn()
+        .map_err(|error| failed(format!("ssh-keygen: {error}; install OpenSSH 8.1 or later")))?;
     // If ssh-keygen gives up before reading, its exit status says more than the broken pipe.
-    let _ = child.stdin.take().expect("stdin is piped").write_all(policy);
+    let _ = child
+        .stdin
+        .take()
+        .expect("stdin is piped")
+        .write_all(policy);
     match child.wait_with_output() {
-        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        Ok(_) => Err(failed("ssh-keygen failed; give a private key, or a public key that ssh-agent holds".into())),
+        Ok(output) if output.status.success() => {
+            Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        }
+        Ok(_) => Err(failed(
+            "ssh-keygen failed; give a private key, or a public key that ssh-agent holds".into(),
+        )),
         Err(error) => Err(failed(error.to_string())),
     }
 }
@@ -63,12 +77,17 @@ struct Reviewer {
 pub struct AllowedSigners(Vec<Reviewer>);
 
 impl AllowedSigners {
-    pub fn read(path: &Path) -> Result<Self, Problem> {
-        let text = std::fs::read_to_string(path).map_err(|e| Problem::in_file(path, format!("cannot be read: {e}")))?;
+    pub fn read(path: &Path) -> Result<Self, Diagnostic> {
+        let text = std::fs::read_to_string(path)
+            .map_err(|e| Diagnostic::in_file(path, format!("cannot be read: {e}")))?;
         let mut signers = Vec::new();
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)) {
+        for (number, line) in (1..).zip(crate::text::without_bom(&text).lines().map(str::trim)) {
             if !line.is_empty() && !line.starts_with('#') {
-                let problem = |message| Problem { file: path.to_owned(), line: Some(number), message };
+                let problem = |message| Diagnostic {
+                    file: path.to_owned(),
+                    line: Some(number),
+                    message,
+                };
                 signers.extend(parse_line(line).map_err(problem)?);
             }
         }
@@ -77,40 +96,61 @@ impl AllowedSigners {
 
     /// As [`Self::read`], but refuses a list in the folder of any of `policy_files`. Whoever can change the policy
     /// could add their own key to such a list.
-    pub fn read_apart_from(path: &Path, policy_files: &[PathBuf]) -> Result<Self, Problem> {
+    pub fn read_apart_from(path: &Path, policy_files: &[PathBuf]) -> Result<Self, Diagnostic> {
         let signers = Self::read(path)?;
         // Either a link or its target may be the one inside.
         let places = [real_folder_of(path), path.canonicalize().ok()];
         for folder in policy_files.iter().filter_map(|file| real_folder_of(file)) {
-            if places.iter().flatten().any(|place| place.starts_with(&folder)) {
+            if places
+                .iter()
+                .flatten()
+                .any(|place| place.starts_with(&folder))
+            {
                 let fix = format!(
                     "lies inside the policy's folder {}, where the policy's authors could add to it; move it elsewhere",
                     folder.display()
                 );
-                return Err(Problem::in_file(path, fix));
+                return Err(Diagnostic::in_file(path, fix));
             }
         }
         Ok(signers)
     }
 
     /// The first of the armored signatures that a reviewer who was allowed at that time made of this policy.
-    pub fn find_approval(&self, policy: &[u8], signatures: &[String], time: Timestamp) -> Option<Approval> {
+    pub fn find_approval(
+        &self,
+        policy: &[u8],
+        signatures: &[String],
+        time: Timestamp,
+    ) -> Option<Approval> {
         signatures.iter().find_map(|signature| {
             let fingerprint = signing_key_of(policy, signature)?;
-            let reviewer = self.0.iter().find(|line| line.fingerprint == fingerprint && line.valid.contains(&time))?;
-            Some(Approval { signer: reviewer.principals.clone(), fingerprint, signature: signature.clone() })
+            let reviewer = self
+                .0
+                .iter()
+                .find(|line| line.fingerprint == fingerprint && line.valid.contains(&time))?;
+            Some(Approval {
+                signer: reviewer.principals.clone(),
+                fingerprint,
+                signature: signature.clone(),
+            })
         })
     }
 }
 
 fn real_folder_of(file: &Path) -> Option<PathBuf> {
-    std::path::absolute(file).ok()?.parent()?.canonicalize().ok()
+    std::path::absolute(file)
+        .ok()?
+        .parent()?
+        .canonicalize()
+        .ok()
 }
 
 /// `None` for a valid line that is for other namespaces.
 fn parse_line(line: &str) -> Result<Option<Reviewer>, String> {
     let words = split_unquoted(line, char::is_whitespace);
-    let key_at = |index: usize| PublicKey::from_openssh(&words.get(index..index + 2)?.join(" ")).ok();
+    let key_at =
+        |index: usize| PublicKey::from_openssh(&words.get(index..index + 2)?.join(" ")).ok();
     let (options, key) = match (key_at(1), key_at(2)) {
         (Some(key), _) => ("", key),
         (_, Some(key)) => (words[1], key),
@@ -125,13 +165,19 @@ fn parse_line(line: &str) -> Result<Option<Reviewer>, String> {
         let value = value.trim_matches('"');
         match name.to_ascii_lowercase().as_str() {
             "namespaces" => {
-                let (denied, allowed): (Vec<_>, Vec<_>) = value.split(',').partition(|glob| glob.starts_with('!'));
-                let covers = |glob: &&str| super::glob_matches(glob.trim_start_matches('!'), NAMESPACE);
+                let (denied, allowed): (Vec<_>, Vec<_>) =
+                    value.split(',').partition(|glob| glob.starts_with('!'));
+                let covers =
+                    |glob: &&str| super::glob_matches(glob.trim_start_matches('!'), NAMESPACE);
                 applies &= allowed.iter().any(covers) && !denied.iter().any(covers);
             }
             "valid-after" => valid_after = parse_time(value)?,
             "valid-before" => valid_before = parse_time(value)?,
-            _ => return Err(format!("the option `{name}` is not supported; list each reviewer's own key")),
+            _ => {
+                return Err(format!(
+                    "the option `{name}` is not supported; list each reviewer's own key"
+                ));
+            }
         }
     }
 
@@ -155,5 +201,6 @@ fn split_unquoted(text: &str, is_separator: impl Fn(char) -> bool) -> Vec<&str> 
 fn parse_time(text: &str) -> Result<Timestamp, String> {
     let digits = text.trim_end_matches('Z');
     let time = Timestamp::strptime("%Y%m%d%H%M%S%z", format!("{digits:0<14}+0000")).ok();
-    time.filter(|_| [8, 12, 14].contains(&digits.len())).ok_or_else(|| "write a time as YYYYMMDD[HHMM[SS]]Z".into())
+    time.filter(|_| [8, 12, 14].contains(&digits.len()))
+        .ok_or_else(|| "write a time as YYYYMMDD[HHMM[SS]]Z".into())
 }

@@ -13,9 +13,9 @@ use datafusion::logical_expr::{ExprFunctionExt, SortExpr};
 use datafusion::prelude::{DataFrame, Expr, ident, lit};
 
 use super::scan::time_literal;
-use crate::archive::manifest::Report;
 use crate::catalog::Catalog;
 use crate::clock::Window;
+use crate::format::manifest::Report;
 use crate::policy::{GAPS, REJECTIONS, Schema};
 use crate::provenance::{Origin, Tally};
 
@@ -56,21 +56,36 @@ fn identities(catalog: &Catalog, table: &str) -> BTreeMap<Identity, Vec<String>>
     let mut identities = BTreeMap::<_, Vec<_>>::new();
     for (digest, policy) in &catalog.policies {
         if let Some(schema) = policy.schema_of(table) {
-            let identity = Identity { unique: schema.unique, is_snapshot: schema.snapshot };
-            identities.entry(identity).or_default().push(digest.to_string());
+            let identity = Identity {
+                unique: schema.unique,
+                is_snapshot: schema.snapshot,
+            };
+            identities
+                .entry(identity)
+                .or_default()
+                .push(digest.to_string());
         }
     }
     identities
 }
 
 /// The rows as a query sees them. `schema` has the fields of every policy.
-pub(super) fn without_duplicates(rows: DataFrame, schema: &Schema, catalog: &Catalog) -> Result<DataFrame> {
+pub(super) fn without_duplicates(
+    rows: DataFrame,
+    schema: &Schema,
+    catalog: &Catalog,
+) -> Result<DataFrame> {
     let mut groups = BTreeMap::<Repeats, Vec<String>>::new();
     for (identity, policies) in identities(catalog, &schema.table()) {
-        groups.entry(identity.repeats()).or_default().extend(policies);
+        groups
+            .entry(identity.repeats())
+            .or_default()
+            .extend(policies);
     }
     // Of a snapshot's copies the latest counts, since it shows that the state still stood then.
-    let has_snapshots = groups.keys().any(|repeats| matches!(repeats, Repeats::LatestOf(_)));
+    let has_snapshots = groups
+        .keys()
+        .any(|repeats| matches!(repeats, Repeats::LatestOf(_)));
     let lines = without_repeated_lines(rows, schema, has_snapshots, &catalog.reports)?;
 
     let mut parts = Vec::new();
@@ -85,12 +100,19 @@ pub(super) fn without_duplicates(rows: DataFrame, schema: &Schema, catalog: &Cat
         parts.push(match repeats {
             Repeats::AllCount => part,
             Repeats::FirstOfEqualRows => first_of_equal_rows(part, schema)?,
-            Repeats::LatestOf(key) => first_by(part, key.iter().map(ident).collect(), order(true), lit(false))?,
+            Repeats::LatestOf(key) => first_by(
+                part,
+                key.iter().map(ident).collect(),
+                order(true),
+                lit(false),
+            )?,
         });
     }
 
     let mut parts = parts.into_iter();
-    let Some(first) = parts.next() else { return Ok(lines) };
+    let Some(first) = parts.next() else {
+        return Ok(lines);
+    };
     parts.try_fold(first, DataFrame::union)
 }
 
@@ -120,15 +142,29 @@ pub(super) fn conflicts(
         // Where the key has changed, two rows claim one identity if they do by both keys.
         for (other, its_policies) in &identities[..place] {
             let key: BTreeSet<_> = identity.unique.iter().chain(&other.unique).collect();
-            let both = rows.clone().filter(is_among("sink_policy", policies.iter().chain(its_policies)))?;
+            let both = rows
+                .clone()
+                .filter(is_among("sink_policy", policies.iter().chain(its_policies)))?;
             let is_own = is_among("sink_policy", policies);
-            let has_both = ident("sink_marked").gt(lit(0)).and(ident("sink_marked").lt(ident("sink_rows")));
-            parts.push(shared_keys(both, schema, key.into_iter(), window, is_own, has_both)?);
+            let has_both = ident("sink_marked")
+                .gt(lit(0))
+                .and(ident("sink_marked").lt(ident("sink_rows")));
+            parts.push(shared_keys(
+                both,
+                schema,
+                key.into_iter(),
+                window,
+                is_own,
+                has_both,
+            )?);
         }
     }
 
     let mut parts = parts.into_iter();
-    parts.next().map(|first| parts.try_fold(first, DataFrame::union)).transpose()
+    parts
+        .next()
+        .map(|first| parts.try_fold(first, DataFrame::union))
+        .transpose()
 }
 
 /// The keys whose rows reach into the window and pass `test`. That can use `sink_rows`, and `sink_marked` for how many
@@ -141,7 +177,10 @@ fn shared_keys<'a>(
     mark: Expr,
     mut test: Expr,
 ) -> Result<DataFrame> {
-    let event_times = schema.event_time_fields().filter(|field| field.list.is_none()).map(|field| field.name.as_str());
+    let event_times = schema
+        .event_time_fields()
+        .filter(|field| field.list.is_none())
+        .map(|field| field.name.as_str());
     let times: Vec<_> = event_times.chain(["sink_time"]).map(ident).collect();
     let totals = vec![
         count(lit(1)).alias("sink_rows"),
@@ -155,17 +194,25 @@ fn shared_keys<'a>(
     if let Some(to) = window.to {
         test = test.and(ident("sink_first").lt_eq(time_literal(to)));
     }
-    rows.aggregate(key.map(ident).collect(), totals)?.filter(test)?.select([ident("sink_rows")])
+    rows.aggregate(key.map(ident).collect(), totals)?
+        .filter(test)?
+        .select([ident("sink_rows")])
 }
 
 /// Of a snapshot's rows the latest counts, and of any other's the first.
 fn order(is_snapshot: bool) -> Vec<SortExpr> {
-    ["sink_time", "sink_offset", "sink_file"].map(|name| ident(name).sort(!is_snapshot, false)).to_vec()
+    ["sink_time", "sink_offset", "sink_file"]
+        .map(|name| ident(name).sort(!is_snapshot, false))
+        .to_vec()
 }
 
 /// A record that comes again with other values is no copy, so both are shown.
 fn first_of_equal_rows(rows: DataFrame, schema: &Schema) -> Result<DataFrame> {
-    let values = schema.fields.iter().map(|field| ident(&field.name)).collect();
+    let values = schema
+        .fields
+        .iter()
+        .map(|field| ident(&field.name))
+        .collect();
     first_by(rows, values, order(false), lit(false))
 }
 
@@ -187,7 +234,8 @@ fn without_repeated_lines(
         rows = first_of_each_line(rows)?;
     } else if !files.is_empty() {
         let is_suspect = is_among("sink_file", files);
-        rows = first_of_each_line(rows.clone().filter(is_suspect.clone())?)?.union(rows.filter(!is_suspect)?)?;
+        rows = first_of_each_line(rows.clone().filter(is_suspect.clone())?)?
+            .union(rows.filter(!is_suspect)?)?;
     }
 
     let again = files_found_again(reports, &schema.table());
@@ -195,9 +243,14 @@ fn without_repeated_lines(
         return Ok(rows);
     }
     let is_again = is_among("sink_file", again);
-    let mut key = vec![ident("sink_node"), split_part(ident("sink_file"), lit("#"), lit(1_i64)), ident("sink_offset")];
+    let mut key = vec![
+        ident("sink_node"),
+        split_part(ident("sink_file"), lit("#"), lit(1_i64)),
+        ident("sink_offset"),
+    ];
     key.extend(schema.fields.iter().map(|field| ident(&field.name)));
-    let earlier_writer_first = [vec![is_again.clone().sort(true, false)], order(is_snapshot)].concat();
+    let earlier_writer_first =
+        [vec![is_again.clone().sort(true, false)], order(is_snapshot)].concat();
     first_by(rows, key, earlier_writer_first, !is_again)
 }
 
@@ -211,26 +264,47 @@ fn files_read_twice<'a>(reports: &'a [Report], table: &str) -> BTreeSet<&'a str>
             *range = (range.0.min(*from), range.1.max(*to));
         }
     }
-    let mut ranges: Vec<_> = ranges.into_iter().map(|((file, _), range)| (file, range)).collect();
+    let mut ranges: Vec<_> = ranges
+        .into_iter()
+        .map(|((file, _), range)| (file, range))
+        .collect();
     ranges.sort_unstable();
-    ranges.windows(2).filter(|pair| pair[0].0 == pair[1].0 && pair[1].1.0 < pair[0].1.1).map(|pair| pair[0].0).collect()
+    ranges
+        .windows(2)
+        .filter(|pair| pair[0].0 == pair[1].0 && pair[1].1.0 < pair[0].1.1)
+        .map(|pair| pair[0].0)
+        .collect()
 }
 
 /// A plain file's identity is random, so lost state gives it a new one. These are the `sink_file`s that a writer
 /// began with, on a path that an earlier writer of its node had read.
 fn files_found_again<'a>(reports: &'a [Report], table: &str) -> Vec<&'a str> {
-    let tallies = reports.iter().flat_map(|report| report.sources.iter().map(move |tally| (report, tally)));
-    let is_read =
-        |tally: &Tally| matches!(tally.origin, Origin::File { .. }) && !tally.ranges.is_empty() && feeds(tally, table);
+    let tallies = reports
+        .iter()
+        .flat_map(|report| report.sources.iter().map(move |tally| (report, tally)));
+    let is_read = |tally: &Tally| {
+        matches!(tally.origin, Origin::File { .. })
+            && !tally.ranges.is_empty()
+            && feeds(tally, table)
+    };
     let mut tallies: Vec<_> = tallies.filter(|(_, tally)| is_read(tally)).collect();
     tallies.sort_by_key(|(report, _)| report.since);
     let (mut firsts, mut starts) = (BTreeMap::new(), BTreeMap::new());
     tallies.retain(|(report, tally)| {
-        let began = *starts.entry((&report.writer, &tally.origin)).or_insert(report.since);
-        *firsts.entry((&report.node, &tally.origin)).or_insert(&report.writer) != &report.writer
+        let began = *starts
+            .entry((&report.writer, &tally.origin))
+            .or_insert(report.since);
+        *firsts
+            .entry((&report.node, &tally.origin))
+            .or_insert(&report.writer)
+            != &report.writer
             && report.since.duration_since(began) < BACKLOG
     });
-    tallies.iter().flat_map(|(_, tally)| tally.ranges.keys()).map(String::as_str).collect()
+    tallies
+        .iter()
+        .flat_map(|(_, tally)| tally.ranges.keys())
+        .map(String::as_str)
+        .collect()
 }
 
 fn feeds(tally: &Tally, table: &str) -> bool {
@@ -238,13 +312,28 @@ fn feeds(tally: &Tally, table: &str) -> bool {
 }
 
 pub(super) fn is_among(column: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Expr {
-    let values = values.into_iter().map(|value| lit(value.as_ref())).collect();
+    let values = values
+        .into_iter()
+        .map(|value| lit(value.as_ref()))
+        .collect();
     coalesce(vec![ident(column).in_list(values, false), lit(false)])
 }
 
 /// The first row of each key, and those that are `exempt`.
-fn first_by(rows: DataFrame, key: Vec<Expr>, order: Vec<SortExpr>, exempt: Expr) -> Result<DataFrame> {
-    let columns: Vec<_> = rows.schema().fields().iter().map(|field| ident(field.name())).collect();
+fn first_by(
+    rows: DataFrame,
+    key: Vec<Expr>,
+    order: Vec<SortExpr>,
+    exempt: Expr,
+) -> Result<DataFrame> {
+    let columns: Vec<_> = rows
+        .schema()
+        .fields()
+        .iter()
+        .map(|field| ident(field.name()))
+        .collect();
     let rank = row_number().partition_by(key).order_by(order).build()?;
-    rows.window(vec![rank.alias("sink_rank")])?.filter(ident("sink_rank").eq(lit(1_u64)).or(exempt))?.select(columns)
+    rows.window(vec![rank.alias("sink_rank")])?
+        .filter(ident("sink_rank").eq(lit(1_u64)).or(exempt))?
+        .select(columns)
 }

@@ -28,13 +28,23 @@ const FILES_IN_A_MERGE: usize = 4;
 
 pub(super) fn runtime(bytes: usize) -> Result<Arc<RuntimeEnv>> {
     // To spill, a sort merges all that it holds, so the second pool must be the larger.
-    let pools = Pools { spilling: FairSpillPool::new(bytes / 3), others: GreedyMemoryPool::new(bytes / 3 * 2) };
-    RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pools)).with_max_spill_merge_fan_in(FILES_IN_A_MERGE).build_arc()
+    let pools = Pools {
+        spilling: FairSpillPool::new(bytes / 3),
+        others: GreedyMemoryPool::new(bytes / 3 * 2),
+    };
+    RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(pools))
+        .with_max_spill_merge_fan_in(FILES_IN_A_MERGE)
+        .build_arc()
 }
 
 impl Pools {
     fn of(&self, consumer: &MemoryConsumer) -> &dyn MemoryPool {
-        if consumer.can_spill() { &self.spilling } else { &self.others }
+        if consumer.can_spill() {
+            &self.spilling
+        } else {
+            &self.others
+        }
     }
 }
 
@@ -80,7 +90,8 @@ impl MemoryPool for Pools {
 pub async fn execute(rows: DataFrame) -> Result<SendableRecordBatchStream> {
     let mut started = start(rows.clone().execute_stream().await?).await;
     for batch_rows in [1024, 64] {
-        if !matches!(&started, Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))) {
+        if !matches!(&started, Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)))
+        {
             break;
         }
         started = start(spilling_plan(rows.clone(), batch_rows).await?).await;
@@ -93,7 +104,10 @@ async fn start(stream: SendableRecordBatchStream) -> Result<SendableRecordBatchS
     let columns = stream.schema();
     let mut stream = stream.fuse();
     let first = stream.next().await.transpose()?;
-    Ok(Box::pin(RecordBatchStreamAdapter::new(columns, futures::stream::iter(first.map(Ok)).chain(stream))))
+    Ok(Box::pin(RecordBatchStreamAdapter::new(
+        columns,
+        futures::stream::iter(first.map(Ok)).chain(stream),
+    )))
 }
 
 async fn spilling_plan(rows: DataFrame, batch_rows: usize) -> Result<SendableRecordBatchStream> {
@@ -108,15 +122,24 @@ async fn spilling_plan(rows: DataFrame, batch_rows: usize) -> Result<SendableRec
     for _ in (0..1000).take_while(|_| state.runtime_env().memory_pool.reserved() > 0) {
         tokio::time::sleep(std::time::Duration::from_millis(5)).await;
     }
-    let plan = state.create_physical_plan(&plan).await?.transform_up(limit_after_sorting)?.data;
+    let plan = state
+        .create_physical_plan(&plan)
+        .await?
+        .transform_up(limit_after_sorting)?
+        .data;
     execute_stream(plan, state.task_ctx())
 }
 
-fn limit_after_sorting(plan: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+fn limit_after_sorting(
+    plan: Arc<dyn ExecutionPlan>,
+) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
     let (Some(sort), Some(limit)) = (plan.downcast_ref::<SortExec>(), plan.fetch()) else {
         return Ok(Transformed::no(plan));
     };
     let whole = SortExec::new(sort.expr().clone(), sort.input().clone())
         .with_preserve_partitioning(sort.preserve_partitioning());
-    Ok(Transformed::yes(Arc::new(LocalLimitExec::new(Arc::new(whole), limit))))
+    Ok(Transformed::yes(Arc::new(LocalLimitExec::new(
+        Arc::new(whole),
+        limit,
+    ))))
 }

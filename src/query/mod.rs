@@ -31,9 +31,9 @@ pub use self::scan::time_of;
 pub use self::statement::{Parameter, Parameters, explain};
 pub use self::views::{COLUMNS, PERSONAL, TABLES};
 use crate::admit::PseudonymKey;
-use crate::archive::manifest::{Object, Rows};
 use crate::catalog::{Catalog, Finding, Ledger, Problem};
 use crate::completeness::{Completeness, Hole, Question, Scope};
+use crate::format::manifest::{Object, Rows};
 use crate::policy::Schema;
 use crate::store::StoreError;
 
@@ -78,10 +78,17 @@ impl Source {
         let archive = &self.catalog.archive;
         let has_expired = async {
             let is_gone = archive.versions(&object.path).await?.is_empty();
-            Ok::<_, StoreError>(is_gone && Ledger::read(archive).await?.excuses(object, archive.now()))
+            Ok::<_, StoreError>(
+                is_gone
+                    && Ledger::read(archive)
+                        .await?
+                        .expiry_explains(object, archive.now()),
+            )
         };
         match has_expired.await {
-            Ok(true) => return format!("{} expired while the query ran; run it again", object.path),
+            Ok(true) => {
+                return format!("{} expired while the query ran; run it again", object.path);
+            }
             Ok(false) => {}
             Err(error) => return error.to_string(),
         }
@@ -109,11 +116,25 @@ pub struct Session {
 /// Of two JSON keys with one name, most readers keep only the last.
 fn with_distinct_names(rows: DataFrame) -> Result<DataFrame> {
     let columns = rows.schema().columns();
-    let is_shared = |column: &Column| columns.iter().filter(|other| other.name == column.name).count() > 1;
-    let named = |column: &Column| {
-        Expr::from(column.clone()).alias(if is_shared(column) { column.flat_name() } else { column.name.clone() })
+    let is_shared = |column: &Column| {
+        columns
+            .iter()
+            .filter(|other| other.name == column.name)
+            .count()
+            > 1
     };
-    if columns.iter().any(is_shared) { rows.select(columns.iter().map(named)) } else { Ok(rows) }
+    let named = |column: &Column| {
+        Expr::from(column.clone()).alias(if is_shared(column) {
+            column.flat_name()
+        } else {
+            column.name.clone()
+        })
+    };
+    if columns.iter().any(is_shared) {
+        rows.select(columns.iter().map(named))
+    } else {
+        Ok(rows)
+    }
 }
 
 impl Session {
@@ -126,18 +147,37 @@ impl Session {
             .set_bool("datafusion.sql_parser.support_varchar_with_length", false)
             .set_str("datafusion.execution.time_zone", "UTC");
         // Each partition waits for one request at a time. With only one, no join would be planned as a sort.
-        let partitions = config.target_partitions().max(if catalog.archive.store.is_remote() { 16 } else { 2 });
+        let partitions = config
+            .target_partitions()
+            .max(if catalog.archive.store.is_remote() {
+                16
+            } else {
+                2
+            });
         config = config.with_target_partitions(partitions);
         let runtime = memory::runtime(options.memory)?;
         let context = SessionContext::new_with_config_rt(config, runtime);
         context.add_analyzer_rule(Arc::new(overflow::RefuseOverflow));
         let tables = crate::catalog::tables(&catalog.policies_by_age());
-        let has_pseudonyms = tables.values().flat_map(|schema| &schema.fields).any(|field| field.pseudonym);
+        let has_pseudonyms = tables
+            .values()
+            .flat_map(|schema| &schema.fields)
+            .any(|field| field.pseudonym);
         functions::all(options.pseudonyms, has_pseudonyms)
             .into_iter()
             .for_each(|function| context.register_udf(function));
-        let source = Source { catalog, verifies: options.verifies, cites: options.cites, seen: Mutex::default() };
-        Ok(Self { context, source: Arc::new(source), tables, kept: BTreeSet::new() })
+        let source = Source {
+            catalog,
+            verifies: options.verifies,
+            cites: options.cites,
+            seen: Mutex::default(),
+        };
+        Ok(Self {
+            context,
+            source: Arc::new(source),
+            tables,
+            kept: BTreeSet::new(),
+        })
     }
 
     pub fn verifies(&self) -> bool {
@@ -150,7 +190,12 @@ impl Session {
 
     /// Signs that a result lacks rows, or would have had false ones.
     pub fn findings(&self) -> Vec<Finding> {
-        self.catalog().findings.iter().chain(&self.source.seen().mismatches).cloned().collect()
+        self.catalog()
+            .findings
+            .iter()
+            .chain(&self.source.seen().mismatches)
+            .cloned()
+            .collect()
     }
 
     /// Each table that has been scanned, with the times asked for.
@@ -163,7 +208,9 @@ impl Session {
         let mut completeness = Completeness::of(self.catalog(), &Question::about(scopes.clone()));
         completeness.findings = self.findings();
         for rows in &self.source.seen().expired {
-            let is_asked_for = |scope: &Scope| scope.table.as_ref() == Some(&rows.table) && rows.overlaps(scope.window);
+            let is_asked_for = |scope: &Scope| {
+                scope.table.as_ref() == Some(&rows.table) && rows.overlaps(scope.window)
+            };
             if scopes.iter().any(is_asked_for) {
                 completeness.note_expired(&rows.table, rows.last.min(self.catalog().now));
             }
@@ -175,9 +222,19 @@ impl Session {
     /// sides of a window's edge.
     pub async fn exact_completeness(&self, scopes: Vec<Scope>) -> Result<Completeness, StoreError> {
         let mut completeness = self.completeness(scopes.clone());
-        let edges: Vec<_> = scopes.iter().flat_map(|scope| [scope.window.from, scope.window.to]).flatten().collect();
-        let spans_an_edge = |hole: &Hole| edges.iter().any(|edge| hole.from < Some(*edge) && *edge < hole.to);
-        if completeness.rejected.iter().any(spans_an_edge) && self.catalog().ledger.committed().next().is_some() {
+        let edges: Vec<_> = scopes
+            .iter()
+            .flat_map(|scope| [scope.window.from, scope.window.to])
+            .flatten()
+            .collect();
+        let spans_an_edge = |hole: &Hole| {
+            edges
+                .iter()
+                .any(|edge| hole.from < Some(*edge) && *edge < hole.to)
+        };
+        if completeness.rejected.iter().any(spans_an_edge)
+            && self.catalog().ledger.committed().next().is_some()
+        {
             let catalog = Catalog::read(self.catalog().archive.clone(), &edges).await?;
             let exact = Completeness::of(&catalog, &Question::about(scopes));
             if exact.findings.is_empty() {
@@ -191,13 +248,21 @@ impl Session {
     pub async fn conflicts(&self, scopes: &[Scope]) -> Result<BTreeMap<String, usize>> {
         let mut conflicts = BTreeMap::new();
         for Scope { table, window } in scopes {
-            let Some((table, schema)) = table.as_ref().and_then(|table| self.tables.get_key_value(table)) else {
+            let Some((table, schema)) = table
+                .as_ref()
+                .and_then(|table| self.tables.get_key_value(table))
+            else {
                 continue;
             };
-            let Some(keys) = duplicates::conflicts(&self.rows_of(schema)?, schema, self.catalog(), *window)? else {
+            let Some(keys) =
+                duplicates::conflicts(&self.rows_of(schema)?, schema, self.catalog(), *window)?
+            else {
                 continue;
             };
-            let count = execute(keys).await?.try_fold(0, async |count, batch| Ok(count + batch.num_rows())).await?;
+            let count = execute(keys)
+                .await?
+                .try_fold(0, async |count, batch| Ok(count + batch.num_rows()))
+                .await?;
             if count > conflicts.get(table).copied().unwrap_or(0) {
                 conflicts.insert(table.clone(), count);
             }
@@ -206,7 +271,9 @@ impl Session {
     }
 
     fn rows_of(&self, schema: &Schema) -> Result<DataFrame> {
-        let stored = self.context.read_table(Arc::new(Scan::new(self.source.clone(), schema)))?;
+        let stored = self
+            .context
+            .read_table(Arc::new(Scan::new(self.source.clone(), schema)))?;
         let stored = views::with_units(stored, schema, self.catalog())?;
         duplicates::without_duplicates(stored, schema, self.catalog())
     }
@@ -214,7 +281,9 @@ impl Session {
     pub fn keep(&mut self, name: &str, columns: SchemaRef, rows: Vec<RecordBatch>) -> Result<()> {
         self.kept.insert(name.to_owned());
         let table = datafusion::common::TableReference::bare(name);
-        self.context.register_table(table, Arc::new(MemTable::try_new(columns, vec![rows])?)).map(drop)
+        self.context
+            .register_table(table, Arc::new(MemTable::try_new(columns, vec![rows])?))
+            .map(drop)
     }
 
     async fn set_up(&self, name: &str) -> Result<()> {
@@ -222,31 +291,64 @@ impl Session {
         let rows = match self.tables.get(name) {
             _ if self.context.table_exist(table.clone())? => return Ok(()),
             Some(schema) => self.rows_of(schema)?,
-            None if name == TABLES => self.context.read_batch(views::tables(&self.tables, self.catalog())?)?,
+            None if name == TABLES => self
+                .context
+                .read_batch(views::tables(&self.tables, self.catalog())?)?,
             None if name == COLUMNS => self.context.read_batch(views::columns(&self.tables)?)?,
             None if name == PERSONAL => {
-                Box::pin(self.plan(&views::personal(&self.tables, self.source.cites), &Parameters::new())).await?.0
+                Box::pin(self.plan(
+                    &views::personal(&self.tables, self.source.cites),
+                    &Parameters::new(),
+                ))
+                .await?
+                .0
             }
             None if self.catalog().ledger.has_expired_rows_of(name) => {
-                return plan_err!("every row of {name} has expired, and so has each policy that described it");
+                return plan_err!(
+                    "every row of {name} has expired, and so has each policy that described it"
+                );
             }
             None => {
-                let known = self.tables.keys().chain(&self.kept).map(String::as_str).chain([TABLES, COLUMNS, PERSONAL]);
-                let near = crate::policy::suggest(&crate::policy::table_name(&name.to_lowercase()), known);
-                return plan_err!("no table is named {name}{near}; with no SQL, `query` lists the tables");
+                let known = self
+                    .tables
+                    .keys()
+                    .chain(&self.kept)
+                    .map(String::as_str)
+                    .chain([TABLES, COLUMNS, PERSONAL]);
+                let near =
+                    crate::policy::suggest(&crate::policy::table_name(&name.to_lowercase()), known);
+                return plan_err!(
+                    "no table is named {name}{near}; with no SQL, `query` lists the tables"
+                );
             }
         };
-        self.context.register_table(table, rows.into_view()).map(drop)
+        self.context
+            .register_table(table, rows.into_view())
+            .map(drop)
     }
 
     /// Also returns the tables that the SQL names.
-    pub async fn plan(&self, sql: &str, parameters: &Parameters) -> Result<(DataFrame, Vec<String>)> {
+    pub async fn plan(
+        &self,
+        sql: &str,
+        parameters: &Parameters,
+    ) -> Result<(DataFrame, Vec<String>)> {
         let state = self.context.state();
-        let statement = statement::parse(sql, parameters, &|name| state.aggregate_functions().contains_key(name))?;
-        let mut names: Vec<_> = state.resolve_table_references(&statement)?.iter().map(ToString::to_string).collect();
-        names.retain(|name| !state.table_functions().contains_key(name) && !name.eq_ignore_ascii_case("unnest"));
+        let statement = statement::parse(sql, parameters, &|name| {
+            state.aggregate_functions().contains_key(name)
+        })?;
+        let mut names: Vec<_> = state
+            .resolve_table_references(&statement)?
+            .iter()
+            .map(ToString::to_string)
+            .collect();
+        names.retain(|name| {
+            !state.table_functions().contains_key(name) && !name.eq_ignore_ascii_case("unnest")
+        });
         for name in &names {
-            self.set_up(name).await.map_err(|error| statement::at_table(error, &statement, name))?;
+            self.set_up(name)
+                .await
+                .map_err(|error| statement::at_table(error, &statement, name))?;
         }
         let plan = state.statement_to_plan(statement).await?;
         SQLOptions::new()
@@ -254,7 +356,10 @@ impl Session {
             .with_allow_dml(false)
             .with_allow_statements(false)
             .verify_plan(&plan)?;
-        Ok((with_distinct_names(DataFrame::new(state, self.with_known_values(plan).await?))?, names))
+        Ok((
+            with_distinct_names(DataFrame::new(state, self.with_known_values(plan).await?))?,
+            names,
+        ))
     }
 
     /// Works out a filter's scalar subqueries over kept results first, so that scans can prune by their values.
@@ -281,11 +386,21 @@ impl Session {
             _ => Ok(TreeNodeRecursion::Continue),
         })?;
         for subquery in subqueries {
-            if !values.contains_key(&subquery) && subquery.schema().fields().len() == 1 && is_cheap(&subquery)? {
-                let batches = DataFrame::new(self.context.state(), LogicalPlan::clone(&subquery)).collect().await?;
-                let value = match &Vec::from_iter(batches.iter().filter(|batch| batch.num_rows() > 0))[..] {
+            if !values.contains_key(&subquery)
+                && subquery.schema().fields().len() == 1
+                && is_cheap(&subquery)?
+            {
+                let batches = DataFrame::new(self.context.state(), LogicalPlan::clone(&subquery))
+                    .collect()
+                    .await?;
+                let value = match &Vec::from_iter(
+                    batches.iter().filter(|batch| batch.num_rows() > 0),
+                )[..]
+                {
                     [] => ScalarValue::try_new_null(subquery.schema().field(0).data_type())?,
-                    [only] if only.num_rows() == 1 => ScalarValue::try_from_array(only.column(0), 0)?,
+                    [only] if only.num_rows() == 1 => {
+                        ScalarValue::try_from_array(only.column(0), 0)?
+                    }
                     _ => continue,
                 };
                 values.insert(subquery, value);
@@ -298,7 +413,9 @@ impl Session {
             _ => Ok(Transformed::no(expression)),
         };
         let replaced = plan.transform_down_with_subqueries(|node| match node {
-            LogicalPlan::Filter(_) => node.map_expressions(|predicate| predicate.transform_down(replace)),
+            LogicalPlan::Filter(_) => {
+                node.map_expressions(|predicate| predicate.transform_down(replace))
+            }
             other => Ok(Transformed::no(other)),
         });
         Ok(replaced?.data)

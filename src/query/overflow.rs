@@ -15,8 +15,8 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Volatility, cast, create_udf,
-    lit,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Volatility,
+    cast, create_udf, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -40,7 +40,11 @@ impl AnalyzerRule for RefuseOverflow {
             let checked = check_node(node)?;
             has_changed |= checked.transformed;
             // A function's result may be null where an operator's can't, and the nodes above must know that.
-            if has_changed { checked.map_data(LogicalPlan::recompute_schema) } else { Ok(checked) }
+            if has_changed {
+                checked.map_data(LogicalPlan::recompute_schema)
+            } else {
+                Ok(checked)
+            }
         })?;
         Ok(checked.data)
     }
@@ -66,23 +70,38 @@ fn check_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         Expr::GroupingSet(_) => expression.map_children(&mut check),
         _ => check(expression),
     })?;
-    if has_wide_sum { checked.map_data(|node| cast_back(node, &columns)) } else { Ok(checked) }
+    if has_wide_sum {
+        checked.map_data(|node| cast_back(node, &columns))
+    } else {
+        Ok(checked)
+    }
 }
 
 fn check_operator(expression: Expr, inputs: &DFSchema) -> Result<Transformed<Expr>> {
     let (name, kernel): (&str, Kernel) = match &expression {
-        Expr::BinaryExpr(BinaryExpr { op: Operator::Plus, .. }) => ("checked_add", numeric::add),
-        Expr::BinaryExpr(BinaryExpr { op: Operator::Multiply, .. }) => ("checked_multiply", numeric::mul),
-        Expr::BinaryExpr(BinaryExpr { op: Operator::Minus, .. }) | Expr::Negative(_) => {
-            ("checked_subtract", numeric::sub)
-        }
+        Expr::BinaryExpr(BinaryExpr {
+            op: Operator::Plus, ..
+        }) => ("checked_add", numeric::add),
+        Expr::BinaryExpr(BinaryExpr {
+            op: Operator::Multiply,
+            ..
+        }) => ("checked_multiply", numeric::mul),
+        Expr::BinaryExpr(BinaryExpr {
+            op: Operator::Minus,
+            ..
+        })
+        | Expr::Negative(_) => ("checked_subtract", numeric::sub),
         _ => return Ok(Transformed::no(expression)),
     };
     let integer = expression.get_type(inputs)?;
     let operands = match &expression {
         _ if !integer.is_integer() => return Ok(Transformed::no(expression)),
-        Expr::BinaryExpr(BinaryExpr { left, right, .. }) => vec![Expr::clone(left), Expr::clone(right)],
-        Expr::Negative(operand) => vec![lit(ScalarValue::new_zero(&integer)?), Expr::clone(operand)],
+        Expr::BinaryExpr(BinaryExpr { left, right, .. }) => {
+            vec![Expr::clone(left), Expr::clone(right)]
+        }
+        Expr::Negative(operand) => {
+            vec![lit(ScalarValue::new_zero(&integer)?), Expr::clone(operand)]
+        }
         _ => return Ok(Transformed::no(expression)),
     };
     // The days between two dates are an integer too, and always fit.
@@ -94,7 +113,13 @@ fn check_operator(expression: Expr, inputs: &DFSchema) -> Result<Transformed<Exp
         let columns = ColumnarValue::values_to_arrays(arguments)?;
         Ok(ColumnarValue::Array(kernel(&columns[0], &columns[1])?))
     };
-    let function = create_udf(name, vec![integer.clone(); 2], integer, Volatility::Immutable, Arc::new(call));
+    let function = create_udf(
+        name,
+        vec![integer.clone(); 2],
+        integer,
+        Volatility::Immutable,
+        Arc::new(call),
+    );
     Ok(Transformed::yes(function.call(operands)))
 }
 
@@ -118,9 +143,13 @@ fn cast_back(node: LogicalPlan, columns: &DFSchema) -> Result<LogicalPlan> {
     for ((table, before), now) in columns.iter().zip(node.schema().fields()) {
         let mut column = Expr::Column(Column::new(table.cloned(), before.name()));
         if now.data_type() != before.data_type() {
-            column = cast(column, before.data_type().clone()).alias_qualified(table.cloned(), before.name());
+            column = cast(column, before.data_type().clone())
+                .alias_qualified(table.cloned(), before.name());
         }
         selected.push(column);
     }
-    Ok(LogicalPlan::Projection(Projection::try_new(selected, Arc::new(node))?))
+    Ok(LogicalPlan::Projection(Projection::try_new(
+        selected,
+        Arc::new(node),
+    )?))
 }

@@ -6,8 +6,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArgumentClause, FunctionArguments, GroupByExpr, Query, Select, SelectItem, Statement,
-    TableFactor, Visit, Visitor,
+    Expr, Function, FunctionArgumentClause, FunctionArguments, GroupByExpr, Query, Select,
+    SelectItem, Statement, TableFactor, Visit, Visitor,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -22,8 +22,11 @@ const MAX_NESTING: usize = 100;
 pub(super) fn fault_in_brackets(tokens: &[TokenWithSpan]) -> Option<String> {
     let mut depth: usize = 0;
     let mut angle_brackets: usize = 0;
-    let mut tokens =
-        tokens.iter().map(|spanned| &spanned.token).filter(|token| !matches!(token, Token::Whitespace(_))).peekable();
+    let mut tokens = tokens
+        .iter()
+        .map(|spanned| &spanned.token)
+        .filter(|token| !matches!(token, Token::Whitespace(_)))
+        .peekable();
     // Each pair in `int[][]` nests the type once more.
     let mut square_pairs = 0;
 
@@ -40,7 +43,10 @@ pub(super) fn fault_in_brackets(tokens: &[TokenWithSpan]) -> Option<String> {
             (Token::LParen | Token::LBracket, _) => depth += 1,
             (Token::RParen, _) => depth = depth.saturating_sub(1),
             (Token::Word(word), Some(Token::Lt))
-                if matches!(word.keyword, Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP) =>
+                if matches!(
+                    word.keyword,
+                    Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP
+                ) =>
             {
                 angle_brackets += 1;
             }
@@ -49,7 +55,9 @@ pub(super) fn fault_in_brackets(tokens: &[TokenWithSpan]) -> Option<String> {
             _ => {}
         }
         if depth + angle_brackets + square_pairs > MAX_NESTING {
-            return Some(format!("brackets are nested over {MAX_NESTING} deep; name the inner parts with WITH"));
+            return Some(format!(
+                "brackets are nested over {MAX_NESTING} deep; name the inner parts with WITH"
+            ));
         }
     }
     None
@@ -57,7 +65,13 @@ pub(super) fn fault_in_brackets(tokens: &[TokenWithSpan]) -> Option<String> {
 
 /// What is wrong with the statement, if anything. `aggregates` says whether a function of that name is one.
 pub(super) fn fault_in(statement: &Statement, aggregates: &dyn Fn(&str) -> bool) -> Option<String> {
-    statement.visit(&mut Checker { depth: 0, relations: 0, aggregates }).break_value()
+    statement
+        .visit(&mut Checker {
+            depth: 0,
+            relations: 0,
+            aggregates,
+        })
+        .break_value()
 }
 
 struct Checker<'a> {
@@ -69,7 +83,9 @@ struct Checker<'a> {
 /// Stops at the first clause that is present.
 fn refuse<const N: usize>(clauses: [(&str, bool); N]) -> ControlFlow<String> {
     match clauses.into_iter().find(|(_, is_present)| *is_present) {
-        Some((name, _)) => ControlFlow::Break(format!("{name} is not supported; write the query without it")),
+        Some((name, _)) => ControlFlow::Break(format!(
+            "{name} is not supported; write the query without it"
+        )),
         None => ControlFlow::Continue(()),
     }
 }
@@ -79,14 +95,18 @@ impl Checker<'_> {
         self.relations += 1;
         if self.relations > MAX_RELATIONS {
             let fix = "use IN or VALUES for a list of values";
-            return ControlFlow::Break(format!("the query has over {MAX_RELATIONS} selects and tables; {fix}"));
+            return ControlFlow::Break(format!(
+                "the query has over {MAX_RELATIONS} selects and tables; {fix}"
+            ));
         }
         ControlFlow::Continue(())
     }
 
     fn check_function(&self, function: &Function) -> ControlFlow<String> {
         let (is_distinct, clauses) = match &function.args {
-            FunctionArguments::List(list) => (list.duplicate_treatment.is_some(), list.clauses.as_slice()),
+            FunctionArguments::List(list) => {
+                (list.duplicate_treatment.is_some(), list.clauses.as_slice())
+            }
             _ => (false, &[][..]),
         };
         let is_windowed = function.over.is_some();
@@ -94,22 +114,50 @@ impl Checker<'_> {
         let is_aggregate = (self.aggregates)(&name);
         let is_scalar = !is_aggregate && !is_windowed;
         let has_null_treatment = function.null_treatment.is_some()
-            || clauses.iter().any(|clause| matches!(clause, FunctionArgumentClause::IgnoreOrRespectNulls(_)));
+            || clauses
+                .iter()
+                .any(|clause| matches!(clause, FunctionArgumentClause::IgnoreOrRespectNulls(_)));
         // These take a type as text, which has a parser of its own.
         let names_a_type = matches!(name.as_str(), "arrow_cast" | "arrow_try_cast");
         let last_argument = match &function.args {
-            FunctionArguments::List(list) if names_a_type => list.args.last().map(ToString::to_string),
+            FunctionArguments::List(list) if names_a_type => {
+                list.args.last().map(ToString::to_string)
+            }
             _ => None,
         };
         refuse([
-            ("A type with so many parts", last_argument.is_some_and(|text| text.matches('(').count() > MAX_NESTING)),
-            ("A second list of arguments", function.parameters != FunctionArguments::None),
-            ("A subquery as a function's arguments", matches!(function.args, FunctionArguments::Subquery(_))),
-            ("DISTINCT outside an aggregate", is_distinct && !is_aggregate),
-            ("FILTER outside an aggregate", function.filter.is_some() && !is_aggregate),
-            ("WITHIN GROUP here", !function.within_group.is_empty() && (is_windowed || !is_aggregate)),
-            ("IGNORE NULLS or RESPECT NULLS here", has_null_treatment && is_scalar),
-            ("A clause inside a plain function", !clauses.is_empty() && is_scalar),
+            (
+                "A type with so many parts",
+                last_argument.is_some_and(|text| text.matches('(').count() > MAX_NESTING),
+            ),
+            (
+                "A second list of arguments",
+                function.parameters != FunctionArguments::None,
+            ),
+            (
+                "A subquery as a function's arguments",
+                matches!(function.args, FunctionArguments::Subquery(_)),
+            ),
+            (
+                "DISTINCT outside an aggregate",
+                is_distinct && !is_aggregate,
+            ),
+            (
+                "FILTER outside an aggregate",
+                function.filter.is_some() && !is_aggregate,
+            ),
+            (
+                "WITHIN GROUP here",
+                !function.within_group.is_empty() && (is_windowed || !is_aggregate),
+            ),
+            (
+                "IGNORE NULLS or RESPECT NULLS here",
+                has_null_treatment && is_scalar,
+            ),
+            (
+                "A clause inside a plain function",
+                !clauses.is_empty() && is_scalar,
+            ),
         ])
     }
 }
@@ -133,18 +181,30 @@ impl Visitor for Checker<'_> {
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<String> {
         self.count_relation()?;
-        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
+        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
+            &select.group_by;
         let has_ilike = |item: &SelectItem| match item {
-            SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => options.opt_ilike.is_some(),
+            SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
+                options.opt_ilike.is_some()
+            }
             _ => false,
         };
         refuse([
             ("PREWHERE", select.prewhere.is_some()),
             ("CONNECT BY", !select.connect_by.is_empty()),
-            ("WITH ROLLUP, WITH CUBE, WITH TOTALS or a trailing GROUPING SETS", !modifiers.is_empty()),
-            ("EXCLUDE after the list of columns", select.exclude.is_some()),
+            (
+                "WITH ROLLUP, WITH CUBE, WITH TOTALS or a trailing GROUPING SETS",
+                !modifiers.is_empty(),
+            ),
+            (
+                "EXCLUDE after the list of columns",
+                select.exclude.is_some(),
+            ),
             ("ILIKE after *", select.projection.iter().any(has_ilike)),
-            ("SELECT AS STRUCT or AS VALUE", select.value_table_mode.is_some()),
+            (
+                "SELECT AS STRUCT or AS VALUE",
+                select.value_table_mode.is_some(),
+            ),
             ("A modifier of SELECT", select.select_modifiers.is_some()),
         ])
     }
@@ -168,13 +228,24 @@ impl Visitor for Checker<'_> {
                 ("A version of a table, such as AS OF,", version.is_some()),
                 ("WITH ORDINALITY", *with_ordinality),
                 ("PARTITION", !partitions.is_empty()),
-                ("A hint on a table", !with_hints.is_empty() || !index_hints.is_empty()),
+                (
+                    "A hint on a table",
+                    !with_hints.is_empty() || !index_hints.is_empty(),
+                ),
                 ("A path into a table", json_path.is_some()),
-                ("SETTINGS", args.as_ref().is_some_and(|args| args.settings.is_some())),
-                ("AT after an alias", alias.as_ref().is_some_and(|alias| alias.at.is_some())),
+                (
+                    "SETTINGS",
+                    args.as_ref().is_some_and(|args| args.settings.is_some()),
+                ),
+                (
+                    "AT after an alias",
+                    alias.as_ref().is_some_and(|alias| alias.at.is_some()),
+                ),
             ]),
             TableFactor::Derived { sample, .. } => refuse([("TABLESAMPLE", sample.is_some())]),
-            TableFactor::Function { with_ordinality, .. } => refuse([("WITH ORDINALITY", *with_ordinality)]),
+            TableFactor::Function {
+                with_ordinality, ..
+            } => refuse([("WITH ORDINALITY", *with_ordinality)]),
             _ => ControlFlow::Continue(()),
         }
     }
@@ -183,7 +254,9 @@ impl Visitor for Checker<'_> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             let fix = "use IN for a list of values";
-            return ControlFlow::Break(format!("an expression has over {MAX_DEPTH} terms or levels; {fix}"));
+            return ControlFlow::Break(format!(
+                "an expression has over {MAX_DEPTH} terms or levels; {fix}"
+            ));
         }
         match expression {
             Expr::Function(function) => self.check_function(function),
@@ -198,9 +271,15 @@ impl Visitor for Checker<'_> {
 
     fn pre_visit_statement(&mut self, statement: &Statement) -> ControlFlow<String> {
         match statement {
-            Statement::Explain { query_plan, estimate, options, .. } => {
-                refuse([("This option of EXPLAIN", *query_plan || *estimate || options.is_some())])
-            }
+            Statement::Explain {
+                query_plan,
+                estimate,
+                options,
+                ..
+            } => refuse([(
+                "This option of EXPLAIN",
+                *query_plan || *estimate || options.is_some(),
+            )]),
             _ => ControlFlow::Continue(()),
         }
     }

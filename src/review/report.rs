@@ -3,10 +3,10 @@
 use serde::Serialize;
 
 use crate::digest::Digest;
-use crate::policy::{Field, LockMode, OnViolation, Policy, Schema, bits, provenance};
+use crate::policy::{Field, LockMode, OnViolation, Policy, Schema, bits, provenance_columns};
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct PolicyReport {
     pub pipeline: String,
     pub digest: Digest,
     pub is_approved: bool,
@@ -52,7 +52,16 @@ pub struct Column {
 
 fn columns(schema: &str, fields: &[Field]) -> Vec<Column> {
     let column = |field: &Field| {
-        let Field { name, required, personal, pseudonym, proposed, not_secret, why, .. } = field.clone();
+        let Field {
+            name,
+            required,
+            personal,
+            pseudonym,
+            proposed,
+            not_secret,
+            why,
+            ..
+        } = field.clone();
         let (schema, from, values) = (schema.to_owned(), field.from.to_string(), field.values());
         Column {
             schema,
@@ -80,7 +89,7 @@ fn texts<T: ToString>(items: impl IntoIterator<Item = T>) -> Vec<String> {
     items.into_iter().map(|item| item.to_string()).collect()
 }
 
-impl Report {
+impl PolicyReport {
     pub fn of(pipeline: String, policy: &Policy, is_approved: bool) -> Self {
         let table = |schema: &Schema| {
             let fields = columns(&schema.name, &schema.fields);
@@ -100,8 +109,16 @@ impl Report {
             }
         };
         let schemas: Vec<_> = policy.schemas.values().map(table).collect();
-        let widest = widest_first(schemas.iter().flat_map(|schema| schema.fields.clone()).collect());
-        let (built_in, provenance) = (policy.built_in_tables().iter().map(table).collect(), columns("", &provenance()));
+        let widest = widest_first(
+            schemas
+                .iter()
+                .flat_map(|schema| schema.fields.clone())
+                .collect(),
+        );
+        let (built_in, provenance) = (
+            policy.built_in_tables().iter().map(table).collect(),
+            columns("", &provenance_columns()),
+        );
         Self {
             pipeline,
             digest: policy.digest(),

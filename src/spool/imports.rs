@@ -7,8 +7,8 @@ use jiff::civil::Date;
 use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, FACTS, OUTBOX, Result, Spool, from_json};
-use crate::archive::chain::Parcel;
+use super::{FACTS, OUTBOX, Result, Spool, Transaction, from_json};
+use crate::format::chain::SealedBatch;
 use crate::provenance::Origin;
 
 /// The keys that start with `import/`.
@@ -45,7 +45,9 @@ impl Import<'_> {
 impl Spool {
     /// Whether the same rows were stored there before, and have not expired.
     pub fn has_stored(&self, import: Import<'_>, now: Timestamp) -> Result<bool> {
-        Ok(self.fact::<Timestamp>(&import.key())?.is_some_and(|expires| expires > now))
+        Ok(self
+            .fact::<Timestamp>(&import.key())?
+            .is_some_and(|expires| expires > now))
     }
 
     /// Of the same schema, in the same place.
@@ -54,22 +56,40 @@ impl Spool {
     }
 }
 
-impl Change<'_> {
+impl Transaction<'_> {
     /// Also forgets the imports that have expired by `now`.
-    pub fn add_import(&mut self, import: Import<'_>, expires: Timestamp, now: Timestamp) -> Result<()> {
-        let is_kept = |_: &str, json: &[u8]| from_json(json).is_ok_and(|expires: Timestamp| expires > now);
-        self.transaction.open_table(FACTS)?.retain_in(IMPORTS, is_kept)?;
+    pub fn add_import(
+        &mut self,
+        import: Import<'_>,
+        expires: Timestamp,
+        now: Timestamp,
+    ) -> Result<()> {
+        let is_kept =
+            |_: &str, json: &[u8]| from_json(json).is_ok_and(|expires: Timestamp| expires > now);
+        self.transaction
+            .open_table(FACTS)?
+            .retain_in(IMPORTS, is_kept)?;
         self.set(&import.key(), &expires)
     }
 
     /// `None` if the archive could not be listed.
-    pub fn set_latest_import(&mut self, import: Import<'_>, latest: Option<LatestImport>) -> Result<()> {
+    pub fn set_latest_import(
+        &mut self,
+        import: Import<'_>,
+        latest: Option<LatestImport>,
+    ) -> Result<()> {
         self.set(&import.latest_key(), &latest)
     }
 
     pub fn forget_imports(&mut self, home: &str) -> Result<()> {
-        let is_elsewhere = |key: &str, _: &[u8]| key.split_once('@').is_none_or(|(_, its_home)| its_home != home);
-        Ok(self.transaction.open_table(FACTS)?.retain_in(IMPORTS, is_elsewhere)?)
+        let is_elsewhere = |key: &str, _: &[u8]| {
+            key.split_once('@')
+                .is_none_or(|(_, its_home)| its_home != home)
+        };
+        Ok(self
+            .transaction
+            .open_table(FACTS)?
+            .retain_in(IMPORTS, is_elsewhere)?)
     }
 
     /// For a chain that was in `from` and will be in `to`. The first release named no home, so its imports get `from`.
@@ -86,12 +106,18 @@ impl Change<'_> {
         }
 
         for entry in self.transaction.open_table(OUTBOX)?.iter()? {
-            let parcel: Parcel = from_json(entry?.1.value())?;
-            for tally in &parcel.report.sources {
-                let (Origin::Import { schema }, Some(id)) = (&tally.origin, tally.ranges.keys().next()) else {
+            let sealed_batch: SealedBatch = from_json(entry?.1.value())?;
+            for tally in &sealed_batch.report.sources {
+                let (Origin::Import { schema }, Some(id)) =
+                    (&tally.origin, tally.ranges.keys().next())
+                else {
                     continue;
                 };
-                let old = Import { id, schema, home: from };
+                let old = Import {
+                    id,
+                    schema,
+                    home: from,
+                };
                 let new = Import { home: to, ..old };
                 let expires = facts.remove(&*old.key())?.map(|json| json.value().to_vec());
                 if let Some(expires) = expires {

@@ -15,7 +15,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Bucket, Created, Hazard, Keep, Result, Retention, Skew, Store, StoreError, Version, VersionKind};
+use super::{
+    Bucket, Created, Hazard, Keep, Result, Retention, Skew, Store, StoreError, Version, VersionKind,
+};
 use crate::digest::Digest;
 use crate::policy::LockMode;
 
@@ -55,7 +57,10 @@ struct Item {
 
 /// The API writes 64-bit numbers as strings.
 fn number(value: &Value) -> i64 {
-    value.as_i64().or_else(|| value.as_str()?.parse().ok()).unwrap_or(0)
+    value
+        .as_i64()
+        .or_else(|| value.as_str()?.parse().ok())
+        .unwrap_or(0)
 }
 
 impl Gcs {
@@ -63,19 +68,36 @@ impl Gcs {
         let setup = |error: &(dyn std::error::Error + 'static)| {
             StoreError::Setup(format!("cannot use GCS: {}", super::causes(error)))
         };
-        let emulator = std::env::var("STORAGE_EMULATOR_HOST").ok().filter(|host| !host.is_empty());
+        let emulator = std::env::var("STORAGE_EMULATOR_HOST")
+            .ok()
+            .filter(|host| !host.is_empty());
         let (endpoint, credentials) = match emulator {
-            Some(host) => (if host.contains("://") { host } else { format!("http://{host}") }, None),
+            Some(host) => (
+                if host.contains("://") {
+                    host
+                } else {
+                    format!("http://{host}")
+                },
+                None,
+            ),
             None => {
-                let store = GoogleCloudStorageBuilder::from_env().with_bucket_name(&bucket.name).build();
-                ("https://storage.googleapis.com".to_owned(), Some(store.map_err(|e| setup(&e))?.credentials().clone()))
+                let store = GoogleCloudStorageBuilder::from_env()
+                    .with_bucket_name(&bucket.name)
+                    .build();
+                (
+                    "https://storage.googleapis.com".to_owned(),
+                    Some(store.map_err(|e| setup(&e))?.credentials().clone()),
+                )
             }
         };
-        let client =
-            reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(120));
+        let client = reqwest::Client::builder()
+            .connect_timeout(Duration::from_secs(5))
+            .timeout(Duration::from_secs(120));
         Ok(Self {
             client: client.build().map_err(|error| setup(&error))?,
-            endpoint: endpoint.parse().map_err(|error| setup(&error as &url::ParseError))?,
+            endpoint: endpoint
+                .parse()
+                .map_err(|error| setup(&error as &url::ParseError))?,
             credentials,
             bucket,
             skew: Skew::default(),
@@ -86,17 +108,24 @@ impl Gcs {
     fn request(&self, method: Method, root: &[&str], rest: &[&str]) -> RequestBuilder {
         let mut url = self.endpoint.clone();
         if let Ok(mut path) = url.path_segments_mut() {
-            path.clear().extend(root).extend(["storage", "v1", "b", &self.bucket.name]).extend(rest);
+            path.clear()
+                .extend(root)
+                .extend(["storage", "v1", "b", &self.bucket.name])
+                .extend(rest);
         }
         self.client.request(method, url)
     }
 
     fn at(&self, method: Method, version: &Version) -> RequestBuilder {
-        self.request(method, &[], &["o", &self.bucket.key(&version.path)]).query(&[("generation", &version.id)])
+        self.request(method, &[], &["o", &self.bucket.key(&version.path)])
+            .query(&[("generation", &version.id)])
     }
 
     fn failure(&self, action: &str, cause: &str) -> String {
-        format!("cannot {action} in gs://{}/{}: {cause}", self.bucket.name, self.bucket.prefix)
+        format!(
+            "cannot {action} in gs://{}/{}: {cause}",
+            self.bucket.name, self.bucket.prefix
+        )
     }
 
     /// `None` for the `expected` status. Google's advice is to retry 408, 429 and 5xx, and every request here can
@@ -114,7 +143,9 @@ impl Gcs {
             if let Some(credentials) = &self.credentials {
                 let token = credentials.get_credential().await;
                 request = request.bearer_auth(
-                    &token.map_err(|e| StoreError::Denied(self.failure(action, &super::causes(&e))))?.bearer,
+                    &token
+                        .map_err(|e| StoreError::Denied(self.failure(action, &super::causes(&e))))?
+                        .bearer,
                 );
             }
             let reply = match request.send().await {
@@ -124,13 +155,21 @@ impl Gcs {
                     continue;
                 }
             };
-            self.skew.note(reply.headers().get("date").and_then(|date| date.to_str().ok()));
+            self.skew.note(
+                reply
+                    .headers()
+                    .get("date")
+                    .and_then(|date| date.to_str().ok()),
+            );
             let status = reply.status();
             if status.is_success() || Some(status) == expected {
                 return Ok(status.is_success().then_some(reply));
             }
             let body: Value = reply.json().await.unwrap_or_default();
-            cause = format!("{status}: {}", body["error"]["message"].as_str().unwrap_or_default());
+            cause = format!(
+                "{status}: {}",
+                body["error"]["message"].as_str().unwrap_or_default()
+            );
             match status.as_u16() {
                 401 | 403 => return Err(StoreError::Denied(self.failure(action, &cause))),
                 408 | 429 | 500.. => {}
@@ -141,15 +180,30 @@ impl Gcs {
     }
 
     async fn fetch<T: DeserializeOwned>(&self, action: &str, request: RequestBuilder) -> Result<T> {
-        let reply = self.send(action, request, None).await?.expect("no status but success is expected");
-        reply.json().await.map_err(|error| StoreError::Unavailable(self.failure(action, &super::causes(&error))))
+        let reply = self
+            .send(action, request, None)
+            .await?
+            .expect("no status but success is expected");
+        reply
+            .json()
+            .await
+            .map_err(|error| StoreError::Unavailable(self.failure(action, &super::causes(&error))))
     }
 
     async fn settings(&self) -> Result<Value> {
-        self.fetch("read the bucket's settings", self.request(Method::GET, &[], &[])).await
+        self.fetch(
+            "read the bucket's settings",
+            self.request(Method::GET, &[], &[]),
+        )
+        .await
     }
 
-    async fn pages<T>(&self, prefix: &str, delimiter: Option<&str>, pick: impl Fn(Page) -> Vec<T>) -> Result<Vec<T>> {
+    async fn pages<T>(
+        &self,
+        prefix: &str,
+        delimiter: Option<&str>,
+        pick: impl Fn(Page) -> Vec<T>,
+    ) -> Result<Vec<T>> {
         let (key, mut token, mut picked) = (self.bucket.key(prefix), None, Vec::new());
         loop {
             let query = [
@@ -158,9 +212,16 @@ impl Gcs {
                 ("delimiter", delimiter),
                 ("pageToken", token.as_deref()),
             ];
-            let mut page: Page =
-                self.fetch("list objects", self.request(Method::GET, &[], &["o"]).query(&query)).await?;
-            token = page.next_page_token.take().filter(|token| !token.is_empty());
+            let mut page: Page = self
+                .fetch(
+                    "list objects",
+                    self.request(Method::GET, &[], &["o"]).query(&query),
+                )
+                .await?;
+            token = page
+                .next_page_token
+                .take()
+                .filter(|token| !token.is_empty());
             picked.extend(pick(page));
             if token.is_none() {
                 return Ok(picked);
@@ -182,10 +243,15 @@ impl Store for Gcs {
         let has_object_retention = settings["objectRetention"]["mode"] == "Enabled";
         if mode != LockMode::None && !has_policy && !has_object_retention {
             let (name, days) = (&self.bucket.name, retention.as_hours() / 24);
-            let lacks = format!("neither Object Lock (object retention) nor a locked retention policy of {days} days");
-            return Err(StoreError::CannotLock(format!("the bucket {name} has {lacks}")));
+            let lacks = format!(
+                "neither Object Lock (object retention) nor a locked retention policy of {days} days"
+            );
+            return Err(StoreError::CannotLock(format!(
+                "the bucket {name} has {lacks}"
+            )));
         }
-        self.has_object_retention.get_or_init(|| has_object_retention);
+        self.has_object_retention
+            .get_or_init(|| has_object_retention);
         Ok(())
     }
 
@@ -193,24 +259,52 @@ impl Store for Gcs {
         self.skew.get()
     }
 
-    async fn create(&self, path: &str, bytes: Bytes, digest: Digest, retention: Retention) -> Result<Created> {
+    async fn create(
+        &self,
+        path: &str,
+        bytes: Bytes,
+        digest: Digest,
+        retention: Retention,
+    ) -> Result<Created> {
         let crc = crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, &bytes) as u32;
         let mut about = json!({"name": self.bucket.key(path), "crc32c": BASE64_STANDARD.encode(crc.to_be_bytes())});
         if retention.mode != LockMode::None && self.has_object_retention.get().is_none() {
-            self.check_lock(retention.mode, SignedDuration::ZERO).await?;
+            self.check_lock(retention.mode, SignedDuration::ZERO)
+                .await?;
         }
         if retention.mode != LockMode::None && self.has_object_retention.get() == Some(&true) {
-            let mode = if retention.mode == LockMode::Compliance { "Locked" } else { "Unlocked" };
-            about["retention"] = json!({"mode": mode, "retainUntilTime": self.skew.lock_end(retention)});
+            let mode = if retention.mode == LockMode::Compliance {
+                "Locked"
+            } else {
+                "Unlocked"
+            };
+            about["retention"] =
+                json!({"mode": mode, "retainUntilTime": self.skew.lock_end(retention)});
         }
         // Bytes can't contain their own digest, so it makes a safe boundary.
         let part = |kind: &str| format!("--{digest}\r\nContent-Type: application/{kind}\r\n\r\n");
         let start = format!("{}{about}\r\n{}", part("json"), part("octet-stream"));
         let request = (self.request(Method::POST, &["upload"], &["o"]))
             .query(&[("uploadType", "multipart"), ("ifGenerationMatch", "0")])
-            .header("Content-Type", format!("multipart/related; boundary={digest}"))
-            .body([start.as_bytes(), &bytes, format!("\r\n--{digest}--\r\n").as_bytes()].concat());
-        let reply = self.send("store an object", request, Some(StatusCode::PRECONDITION_FAILED)).await?;
+            .header(
+                "Content-Type",
+                format!("multipart/related; boundary={digest}"),
+            )
+            .body(
+                [
+                    start.as_bytes(),
+                    &bytes,
+                    format!("\r\n--{digest}--\r\n").as_bytes(),
+                ]
+                .concat(),
+            );
+        let reply = self
+            .send(
+                "store an object",
+                request,
+                Some(StatusCode::PRECONDITION_FAILED),
+            )
+            .await?;
         Ok(reply.map_or(Created::Exists, |_| Created::New))
     }
 
@@ -222,59 +316,95 @@ impl Store for Gcs {
             is_current: item.time_deleted.is_none(),
             kind: VersionKind::Object,
         };
-        let versions =
-            self.pages(prefix, None, |page| page.items.into_iter().map(version).filter(&*keep).collect()).await?;
+        let versions = self
+            .pages(prefix, None, |page| {
+                page.items.into_iter().map(version).filter(&*keep).collect()
+            })
+            .await?;
         // GCS lists the oldest generation first.
         Ok(versions.into_iter().rev().collect())
     }
 
     async fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        let keys = self.pages(folder, Some("/"), |page| page.prefixes).await?.into_iter();
-        Ok(keys.map(|key| self.bucket.folder_name(folder, &key)).collect())
+        let keys = self
+            .pages(folder, Some("/"), |page| page.prefixes)
+            .await?
+            .into_iter();
+        Ok(keys
+            .map(|key| self.bucket.folder_name(folder, &key))
+            .collect())
     }
 
     async fn read(&self, version: &Version, range: Range<u64>) -> Result<Option<Bytes>> {
         if range.is_empty() {
             return Ok(Some(Bytes::new()));
         }
-        let request =
-            self.at(Method::GET, version).query(&[("alt", "media")]).header("Range", super::range_header(&range));
-        let Some(reply) = self.send("read an object", request, Some(StatusCode::NOT_FOUND)).await? else {
+        let request = self
+            .at(Method::GET, version)
+            .query(&[("alt", "media")])
+            .header("Range", super::range_header(&range));
+        let Some(reply) = self
+            .send("read an object", request, Some(StatusCode::NOT_FOUND))
+            .await?
+        else {
             return Ok(None);
         };
-        reply
-            .bytes()
-            .await
-            .map(Some)
-            .map_err(|e| StoreError::Unavailable(self.failure("read an object", &super::causes(&e))))
+        reply.bytes().await.map(Some).map_err(|e| {
+            StoreError::Unavailable(self.failure("read an object", &super::causes(&e)))
+        })
     }
 
     async fn delete(&self, version: &Version) -> Result<()> {
-        self.send("delete a version", self.at(Method::DELETE, version), Some(StatusCode::NOT_FOUND)).await.map(drop)
+        self.send(
+            "delete a version",
+            self.at(Method::DELETE, version),
+            Some(StatusCode::NOT_FOUND),
+        )
+        .await
+        .map(drop)
     }
 
     async fn hold(&self, version: &Version, is_on: bool) -> Result<()> {
         // An event-based hold would start the bucket's retention period afresh on its release.
-        let request = self.at(Method::PATCH, version).json(&json!({"temporaryHold": is_on}));
+        let request = self
+            .at(Method::PATCH, version)
+            .json(&json!({"temporaryHold": is_on}));
         self.send("change a hold", request, None).await.map(drop)
     }
 
     async fn hazards(&self) -> Result<Vec<Hazard>> {
         let (settings, mut hazards) = (self.settings().await?, Vec::new());
         let reaches = |rule: &Value| {
-            let is_reached = |prefix: &Value| self.bucket.is_reached_by(prefix.as_str().unwrap_or_default());
-            rule["condition"]["matchesPrefix"].as_array().is_none_or(|all| all.is_empty() || all.iter().any(is_reached))
+            let is_reached = |prefix: &Value| {
+                self.bucket
+                    .is_reached_by(prefix.as_str().unwrap_or_default())
+            };
+            rule["condition"]["matchesPrefix"]
+                .as_array()
+                .is_none_or(|all| all.is_empty() || all.iter().any(is_reached))
         };
-        let mut rules = settings["lifecycle"]["rule"].as_array().into_iter().flatten();
+        let mut rules = settings["lifecycle"]["rule"]
+            .as_array()
+            .into_iter()
+            .flatten();
         if rules.any(|rule| rule["action"]["type"] == "Delete" && reaches(rule)) {
-            let problem = "a lifecycle rule deletes objects, which `verify` will take for tampering".to_owned();
-            hazards
-                .push(Hazard { problem, fix: "keep the rule away from the archive, and schedule `auditsink expire`" });
+            let problem =
+                "a lifecycle rule deletes objects, which `verify` will take for tampering"
+                    .to_owned();
+            hazards.push(Hazard {
+                problem,
+                fix: "keep the rule away from the archive, and schedule `auditsink expire`",
+            });
         }
         if let seconds @ 1.. = number(&settings["softDeletePolicy"]["retentionDurationSeconds"]) {
-            let problem = format!("soft delete keeps objects for {} days after they expire", seconds / 86_400);
-            hazards
-                .push(Hazard { problem, fix: "run `gcloud storage buckets update --clear-soft-delete` on the bucket" });
+            let problem = format!(
+                "soft delete keeps objects for {} days after they expire",
+                seconds / 86_400
+            );
+            hazards.push(Hazard {
+                problem,
+                fix: "run `gcloud storage buckets update --clear-soft-delete` on the bucket",
+            });
         }
         Ok(hazards)
     }

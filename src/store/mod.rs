@@ -26,7 +26,9 @@ pub enum StoreError {
     Unavailable(String),
     #[error("{0}; check the credentials and their rights")]
     Denied(String),
-    #[error("{0}; use a bucket that can lock, or set `lock: none` in the pipeline and approve that")]
+    #[error(
+        "{0}; use a bucket that can lock, or set `lock: none` in the pipeline and approve that"
+    )]
     CannotLock(String),
     #[error("{0}")]
     Setup(String),
@@ -88,7 +90,13 @@ pub trait Store: Send + Sync {
     }
 
     /// Durable once it returns. One attempt: the caller decides when to try again.
-    async fn create(&self, path: &str, bytes: Bytes, digest: Digest, retention: Retention) -> Result<Created>;
+    async fn create(
+        &self,
+        path: &str,
+        bytes: Bytes,
+        digest: Digest,
+        retention: Retention,
+    ) -> Result<Created>;
 
     /// Every version under a folder (`""` or ending in `/`), or of the objects whose path starts with `prefix`. Of one
     /// path, the newest comes first.
@@ -125,10 +133,19 @@ pub trait Store: Send + Sync {
 
 /// Makes no request, so a store that is down still opens.
 pub async fn open(url: &str) -> Result<Arc<dyn Store>> {
-    let Some((scheme, rest)) = url.split_once("://") else { return Ok(Arc::new(local::Local::new(url))) };
+    let Some((scheme, rest)) = url.split_once("://") else {
+        return Ok(Arc::new(local::Local::new(url)));
+    };
     let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-    let prefix: String = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
-    let place = Bucket { name: bucket.to_owned(), prefix };
+    let prefix: String = prefix
+        .split('/')
+        .filter(|part| !part.is_empty())
+        .flat_map(|part| [part, "/"])
+        .collect();
+    let place = Bucket {
+        name: bucket.to_owned(),
+        prefix,
+    };
     match scheme {
         "file" => Ok(Arc::new(local::Local::new(rest))),
         "s3" if !bucket.is_empty() => Ok(Arc::new(s3::S3::new(place).await?)),
@@ -146,7 +163,13 @@ pub fn identity(url: &str) -> String {
         return path.trim_end_matches('/').to_owned();
     }
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    let resolve = |base: &std::path::Path| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?));
+    let resolve = |base: &std::path::Path| {
+        Some(
+            base.canonicalize()
+                .ok()?
+                .join(path.strip_prefix(base).ok()?),
+        )
+    };
     path.ancestors()
         .find_map(resolve)
         .unwrap_or(path.clone())
@@ -172,7 +195,10 @@ impl Bucket {
     }
 
     fn folder_name(&self, folder: &str, key: &str) -> String {
-        self.path(key).trim_start_matches(folder).trim_end_matches('/').to_owned()
+        self.path(key)
+            .trim_start_matches(folder)
+            .trim_end_matches('/')
+            .to_owned()
     }
 
     /// Whether a rule for keys that start with `prefix` can reach into the archive.
@@ -187,10 +213,17 @@ struct Skew(Arc<AtomicI64>);
 
 impl Skew {
     fn note(&self, date: Option<&str>) {
-        if let Some(time) = date.and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok()) {
+        if let Some(time) = date.and_then(|date| {
+            jiff::fmt::rfc2822::DateTimeParser::new()
+                .parse_timestamp(date)
+                .ok()
+        }) {
             // The header has whole seconds, and took a while to arrive.
             let seconds = time.duration_since(Timestamp::now()).as_secs();
-            self.0.store(if seconds.abs() > 2 { seconds } else { 0 }, Ordering::Relaxed);
+            self.0.store(
+                if seconds.abs() > 2 { seconds } else { 0 },
+                Ordering::Relaxed,
+            );
         }
     }
 
@@ -200,8 +233,11 @@ impl Skew {
 
     /// The end of the lock to ask for in this attempt, in whole seconds.
     fn lock_end(&self, retention: Retention) -> Timestamp {
-        let end = retention.until.max(after(Timestamp::now(), self.get() + SHORTEST_LOCK));
-        Timestamp::from_second(end.as_second() + i64::from(end.subsec_nanosecond() > 0)).unwrap_or(end)
+        let end = retention
+            .until
+            .max(after(Timestamp::now(), self.get() + SHORTEST_LOCK));
+        Timestamp::from_second(end.as_second() + i64::from(end.subsec_nanosecond() > 0))
+            .unwrap_or(end)
     }
 }
 
@@ -211,5 +247,8 @@ fn range_header(range: &Range<u64>) -> String {
 
 /// An error and its causes, on one line.
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    std::iter::successors(Some(error), |error| error.source())
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }

@@ -37,14 +37,29 @@ pub(super) struct Binding(pub [Vec<String>; 2]);
 
 impl Bindings {
     pub fn new(policy: &Policy, settings: &Settings) -> Self {
-        let mut bindings = Self { pod_logs: settings.pod_logs.clone(), pods: Vec::new(), files: Vec::new() };
+        let mut bindings = Self {
+            pod_logs: settings.pod_logs.clone(),
+            pods: Vec::new(),
+            files: Vec::new(),
+        };
         for source in &policy.sources {
             let admit = source.admit.clone();
             match &source.emitter {
-                Emitter::Pods { namespace, pod, container, stream } => {
+                Emitter::Pods {
+                    namespace,
+                    pod,
+                    container,
+                    stream,
+                } => {
                     let [namespace, pod, container, stream] =
                         [namespace, pod, container, stream].map(|glob| compile_glob(glob));
-                    bindings.pods.push(Pods { namespace, pod, container, stream, admit });
+                    bindings.pods.push(Pods {
+                        namespace,
+                        pod,
+                        container,
+                        stream,
+                        admit,
+                    });
                 }
                 Emitter::Files { path, rotated } => {
                     let followed = bindings.followed(path, settings);
@@ -61,11 +76,26 @@ impl Bindings {
 
     /// Several sources can name one path.
     fn followed(&mut self, path: &str, settings: &Settings) -> &mut Followed {
-        let origin = Origin::File { path: path.to_owned() };
-        let index = self.files.iter().position(|file| file.origin == origin).unwrap_or(self.files.len());
+        let origin = Origin::File {
+            path: path.to_owned(),
+        };
+        let index = self
+            .files
+            .iter()
+            .position(|file| file.origin == origin)
+            .unwrap_or(self.files.len());
         if index == self.files.len() {
-            let path = settings.files.get(path).cloned().unwrap_or_else(|| path.into());
-            self.files.push(Followed { origin, path, rotated: BTreeMap::new(), admit: Vec::new() });
+            let path = settings
+                .files
+                .get(path)
+                .cloned()
+                .unwrap_or_else(|| path.into());
+            self.files.push(Followed {
+                origin,
+                path,
+                rotated: BTreeMap::new(),
+                admit: Vec::new(),
+            });
         }
         &mut self.files[index]
     }
@@ -79,17 +109,31 @@ impl Bindings {
     pub(super) fn of(&self, origin: &Origin) -> Option<Binding> {
         let mut binding = Binding::default();
         let mut add = |stream: usize, admit: &[String]| {
-            let fresh: Vec<_> = admit.iter().filter(|name| !binding.0[stream].contains(name)).cloned().collect();
+            let fresh: Vec<_> = admit
+                .iter()
+                .filter(|name| !binding.0[stream].contains(name))
+                .cloned()
+                .collect();
             binding.0[stream].extend(fresh);
         };
         for source in self.pods.iter().filter(|source| source.names(origin)) {
             let streams = ["stdout", "stderr"].into_iter().enumerate();
-            streams.filter(|(_, name)| source.stream.is_match(name)).for_each(|(stream, _)| add(stream, &source.admit));
+            streams
+                .filter(|(_, name)| source.stream.is_match(name))
+                .for_each(|(stream, _)| add(stream, &source.admit));
         }
-        for file in self.files.iter().filter(|file| file.origin == *origin || *origin == Origin::Node) {
+        for file in self
+            .files
+            .iter()
+            .filter(|file| file.origin == *origin || *origin == Origin::Node)
+        {
             add(0, &file.admit);
         }
-        binding.0.iter().any(|admit| !admit.is_empty()).then_some(binding)
+        binding
+            .0
+            .iter()
+            .any(|admit| !admit.is_empty())
+            .then_some(binding)
     }
 
     pub(super) fn has_pods(&self) -> bool {
@@ -99,16 +143,25 @@ impl Bindings {
     /// Whether any of a container's logs, a pod's folder or a followed file may be there.
     pub(super) fn exists(&self, origin: &Origin) -> bool {
         match origin {
-            Origin::Pod { namespace, pod, uid, container } => {
+            Origin::Pod {
+                namespace,
+                pod,
+                uid,
+                container,
+            } => {
                 let folder = self.pod_logs.join(format!("{namespace}_{pod}_{uid}"));
-                match folder.join(container.as_deref().unwrap_or_default()).read_dir() {
+                match folder
+                    .join(container.as_deref().unwrap_or_default())
+                    .read_dir()
+                {
                     Ok(mut entries) => container.is_none() || entries.next().is_some(),
                     Err(error) => error.kind() != std::io::ErrorKind::NotFound,
                 }
             }
-            Origin::File { .. } => {
-                self.files.iter().any(|file| file.origin == *origin && file.path.try_exists().unwrap_or(true))
-            }
+            Origin::File { .. } => self
+                .files
+                .iter()
+                .any(|file| file.origin == *origin && file.path.try_exists().unwrap_or(true)),
             Origin::Node | Origin::Import { .. } => false,
         }
     }
@@ -119,17 +172,27 @@ impl Followed {
     fn add_rotated(&mut self, glob: &str) {
         let (folder, names) = split_folder(glob);
         let folder = folder_of(&self.path).join(folder);
-        self.rotated.entry(folder).or_default().push(compile_glob(names));
+        self.rotated
+            .entry(folder)
+            .or_default()
+            .push(compile_glob(names));
     }
 }
 
 impl Pods {
     fn names(&self, origin: &Origin) -> bool {
         match origin {
-            Origin::Pod { namespace, pod, container, .. } => {
+            Origin::Pod {
+                namespace,
+                pod,
+                container,
+                ..
+            } => {
                 self.namespace.is_match(namespace)
                     && self.pod.is_match(pod)
-                    && container.as_ref().is_none_or(|name| self.container.is_match(name))
+                    && container
+                        .as_ref()
+                        .is_none_or(|name| self.container.is_match(name))
             }
             other => *other == Origin::Node,
         }
@@ -138,6 +201,12 @@ impl Pods {
 
 impl Binding {
     pub fn tables(&self) -> Vec<String> {
-        self.0.iter().flatten().map(|name| table_name(name)).collect::<BTreeSet<_>>().into_iter().collect()
+        self.0
+            .iter()
+            .flatten()
+            .map(|name| table_name(name))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 }

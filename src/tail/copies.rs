@@ -19,7 +19,10 @@ pub(super) struct KnownCopy {
 
 impl KnownCopy {
     pub fn of(file: &Found) -> Option<Self> {
-        Some(Self { modified: file.modified()?, mark: Head::of(file, false).mark() })
+        Some(Self {
+            modified: file.modified()?,
+            mark: Head::of(file, false).mark(),
+        })
     }
 
     pub fn is(&self, file: &Found) -> bool {
@@ -41,12 +44,16 @@ pub(super) fn is_outdated_by(file: &Found, other: &Found, is_known_copy: bool) -
 /// Whether the two are one file that was compressed, unpacked or restored.
 pub(super) fn are_twins(file: &Found, other: &Found) -> bool {
     let is_named_alike = file.name.path.with_added_extension("gz") == other.name.path;
-    let has_kept_time = file.modified() == other.modified() && (file.has_older_text() || other.has_older_text());
+    let has_kept_time =
+        file.modified() == other.modified() && (file.has_older_text() || other.has_older_text());
     (is_named_alike || has_kept_time) && Head::of(file, false).starts(file, other)
 }
 
 /// An earlier generation is older than `other`, and a later one was written after it.
 fn was_made_while_written(file: &Found, other: &Found) -> bool {
-    let is_younger = other.inode.born().is_some_and(|born| Some(born) < file.modified());
+    let is_younger = other
+        .inode
+        .born()
+        .is_some_and(|born| Some(born) < file.modified());
     is_younger && file.modified() < other.modified()
 }

@@ -41,9 +41,14 @@ pub(super) struct LastRead {
 impl LastRead {
     /// `None` if the mark already holds all that was read, or the file no longer does.
     pub fn before(offset: u64, file: &Found) -> Option<Self> {
-        let start = offset.checked_sub(MARK_BYTES as u64).filter(|start| *start > 0)?;
+        let start = offset
+            .checked_sub(MARK_BYTES as u64)
+            .filter(|start| *start > 0)?;
         let bytes = bytes_at(file, start, MARK_BYTES);
-        (bytes.len() == MARK_BYTES).then(|| Self { start, checksum: checksum(&bytes) })
+        (bytes.len() == MARK_BYTES).then(|| Self {
+            start,
+            checksum: checksum(&bytes),
+        })
     }
 
     /// Whether the file has other bytes there. One that is too short, as a copy may be, shows nothing.
@@ -73,7 +78,9 @@ fn line_checksum(bytes: &[u8]) -> Option<u32> {
 /// Whatever can be read: a failure shows again, as a gap, when the file is read through.
 fn bytes_at(file: &Found, start: u64, most: usize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(MARK_BYTES);
-    let _ = file.read_from(start).and_then(|source| source.take(most as u64).read_to_end(&mut bytes));
+    let _ = file
+        .read_from(start)
+        .and_then(|source| source.take(most as u64).read_to_end(&mut bytes));
     bytes
 }
 
@@ -95,22 +102,38 @@ fn after_leading_nuls(file: &Found) -> Option<u64> {
 impl Head {
     pub fn of(file: &Found, is_framed: bool) -> Self {
         let mut bytes = bytes_at(file, 0, MARK_BYTES);
-        let text_start = if bytes.first() == Some(&0) { after_leading_nuls(file) } else { Some(0) };
+        let text_start = if bytes.first() == Some(&0) {
+            after_leading_nuls(file)
+        } else {
+            Some(0)
+        };
         if !is_framed || bytes.is_empty() {
             let start = text_start.unwrap_or(0);
             if start > 0 {
                 bytes = bytes_at(file, start, MARK_BYTES);
             }
-            return Self { start, is_whole: !bytes.is_empty(), bytes, first: None };
+            return Self {
+                start,
+                is_whole: !bytes.is_empty(),
+                bytes,
+                first: None,
+            };
         }
 
         let mut line = Vec::new();
         if let Some(source) = text_start.and_then(|start| file.read_from(start).ok()) {
             let _ = io::BufReader::new(source.take(FIRST_LINE_BYTES)).read_until(b'\n', &mut line);
         }
-        let first = frame::parse(line.trim_ascii_end()).and_then(|frame| frame::time(&line[frame.time]));
-        let is_whole = first.is_some() || line.ends_with(b"\n") || line.len() as u64 == FIRST_LINE_BYTES;
-        Self { start: 0, bytes, first, is_whole }
+        let first =
+            frame::parse(line.trim_ascii_end()).and_then(|frame| frame::time(&line[frame.time]));
+        let is_whole =
+            first.is_some() || line.ends_with(b"\n") || line.len() as u64 == FIRST_LINE_BYTES;
+        Self {
+            start: 0,
+            bytes,
+            first,
+            is_whole,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -153,7 +176,13 @@ impl Head {
 
 impl Mark {
     fn of(start: u64, bytes: &[u8], first: Option<Timestamp>) -> Self {
-        Self { start, length: bytes.len(), checksum: checksum(bytes), line_checksum: line_checksum(bytes), first }
+        Self {
+            start,
+            length: bytes.len(),
+            checksum: checksum(bytes),
+            line_checksum: line_checksum(bytes),
+            first,
+        }
     }
 
     /// Whether `file`, whose head is given, starts as the marked one did.
@@ -171,11 +200,15 @@ impl Mark {
     /// Whether the head is of a shorter file with the same first line: a copy from before the last lines were marked.
     pub fn begins_with(&self, head: &Head) -> bool {
         let is_shorter = head.start == self.start && head.bytes.len() < self.length;
-        is_shorter && self.line_checksum.is_some() && self.line_checksum == line_checksum(&head.bytes)
+        is_shorter
+            && self.line_checksum.is_some()
+            && self.line_checksum == line_checksum(&head.bytes)
     }
 
     fn covers(&self, bytes: &[u8]) -> bool {
-        bytes.get(..self.length).is_some_and(|start| checksum(start) == self.checksum)
+        bytes
+            .get(..self.length)
+            .is_some_and(|start| checksum(start) == self.checksum)
     }
 
     /// False if the file no longer starts as it did. Otherwise the mark takes in what the file has grown by.

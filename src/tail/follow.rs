@@ -123,17 +123,21 @@ impl Follower {
             return 0;
         }
         for file in std::mem::take(&mut self.waiting) {
-            let is_closed = self.gone_since.is_some() || Some(file.name.restart) < self.cursor.last_restart;
+            let is_closed =
+                self.gone_since.is_some() || Some(file.name.restart) < self.cursor.last_restart;
             match file.about() {
                 Ok(about) if about.len() > 0 && (!file.name.is_gz || file.name.stamp.is_some()) => {
                     self.place(file, reader, round.now)
                 }
-                Ok(about) if about.nlink() > 0 || (file.name.is_live && !is_closed) => self.waiting.push(file),
+                Ok(about) if about.nlink() > 0 || (file.name.is_live && !is_closed) => {
+                    self.waiting.push(file)
+                }
                 _ => {}
             }
         }
         let mut budget = TURN_BYTES;
-        let stopped = (0..self.cursor.logs.len()).find_map(|index| self.advance(index, reader, round, &mut budget));
+        let stopped = (0..self.cursor.logs.len())
+            .find_map(|index| self.advance(index, reader, round, &mut budget));
         self.progress = stopped.unwrap_or_default();
         self.close_finished();
         if let Some(since) = self.gone_since.filter(|_| stopped.is_none()) {
@@ -142,7 +146,10 @@ impl Follower {
                 false => self.progress = Progress::Waiting,
             }
         }
-        if self.awaited_until.is_some_and(|until| round.now.steady >= until) {
+        if self
+            .awaited_until
+            .is_some_and(|until| round.now.steady >= until)
+        {
             self.end();
         }
         let read = TURN_BYTES - budget;
@@ -161,13 +168,23 @@ impl Follower {
     }
 
     fn settle_debt(&mut self) -> bool {
-        let (Some(limit), Ok(owed)) = (&self.limit, self.owed.try_into()) else { return true };
+        let (Some(limit), Ok(owed)) = (&self.limit, self.owed.try_into()) else {
+            return true;
+        };
         !matches!(limit.check_n(owed), Ok(Err(_)))
     }
 
     /// Reads one log as far as it goes. `None` if the next may be read.
-    fn advance(&mut self, index: usize, reader: &mut Reader, round: &Round<'_>, budget: &mut u64) -> Option<Progress> {
-        let has_aged = |since: Option<Instant>| since.is_none_or(|since| round.now.steady >= since + round.grace);
+    fn advance(
+        &mut self,
+        index: usize,
+        reader: &mut Reader,
+        round: &Round<'_>,
+        budget: &mut u64,
+    ) -> Option<Progress> {
+        let has_aged = |since: Option<Instant>| {
+            since.is_none_or(|since| round.now.steady >= since + round.grace)
+        };
         let (log, next) = (&self.cursor.logs[index], self.cursor.logs.get(index + 1));
         if log.open.is_none() && log.runs.iter().all(Option::is_none) {
             return None;
@@ -176,7 +193,8 @@ impl Follower {
         let will_end = self.gone_since.is_some() || Some(log.restart) < self.cursor.last_restart;
         let has_ended = will_end && has_aged(self.gone_since.or(self.listed_at));
         let is_replaced = next.is_some_and(|next| has_aged(next.first_seen));
-        let must_wait = !log.is_settled && (next.is_some() || will_end) && !is_replaced && !has_ended;
+        let must_wait =
+            !log.is_settled && (next.is_some() || will_end) && !is_replaced && !has_ended;
 
         let is_final = match self.read(index, reader, round, budget, has_ended, is_replaced) {
             Ok(is_final) => is_final,
@@ -185,14 +203,22 @@ impl Follower {
         if must_wait && !is_final {
             return Some(Progress::Waiting);
         }
-        let (log, later) = self.cursor.logs[index..].split_first_mut().expect("the index is in range");
+        let (log, later) = self.cursor.logs[index..]
+            .split_first_mut()
+            .expect("the index is in range");
         let before = (log.is_settled, log.is_done);
         (log.is_settled, log.is_done) = (log.is_settled || is_replaced || is_final, is_final);
         self.is_dirty |= before != (log.is_settled, log.is_done);
-        let heir = later.first_mut().filter(|next| next.restart == log.restart && next.offset == 0);
+        let heir = later
+            .first_mut()
+            .filter(|next| next.restart == log.restart && next.offset == 0);
         match heir {
-            Some(next) if next.runs.iter().all(Option::is_none) => next.runs = std::mem::take(&mut log.runs),
-            _ if log.runs.iter().any(Option::is_some) && (has_ended || (is_final && is_replaced)) => {
+            Some(next) if next.runs.iter().all(Option::is_none) => {
+                next.runs = std::mem::take(&mut log.runs)
+            }
+            _ if log.runs.iter().any(Option::is_some)
+                && (has_ended || (is_final && is_replaced)) =>
+            {
                 self.is_dirty = true;
                 self.pass(index, reader, round).end_runs();
             }
@@ -213,7 +239,9 @@ impl Follower {
     ) -> Result<bool, Progress> {
         let is_framed = self.is_framed();
         let log = &mut self.cursor.logs[index];
-        let Some(file) = log.open.as_ref().filter(|_| !log.is_done) else { return Ok(true) };
+        let Some(file) = log.open.as_ref().filter(|_| !log.is_done) else {
+            return Ok(true);
+        };
         let about = file.about().map_err(|_| Progress::Waiting)?;
         let is_final = file.name.is_gz || has_ended || (is_replaced && about.nlink() == 0);
         if file.name.is_gz && log.unzip.is_none() {
@@ -221,11 +249,17 @@ impl Follower {
                 return Ok(true);
             }
             let take = |open| (open < MAX_DECODERS).then_some(open + 1);
-            round.decoders.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).map_err(|_| Progress::Behind)?;
+            round
+                .decoders
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
+                .map_err(|_| Progress::Behind)?;
         } else if !file.name.is_gz {
             // A followed file can be truncated, and grow to the same size again.
             let may_be_rewritten = !is_framed && file.name.is_live;
-            if log.read_size == Some(about.len()) && !is_final && (!may_be_rewritten || log.is_intact()) {
+            if log.read_size == Some(about.len())
+                && !is_final
+                && (!may_be_rewritten || log.is_intact())
+            {
                 return Ok(false);
             }
             if !log.is_intact() {
@@ -247,7 +281,9 @@ impl Follower {
         } else {
             Ending::Open
         };
-        let outcome = self.pass(index, reader, round).read(about.len(), ending, budget);
+        let outcome = self
+            .pass(index, reader, round)
+            .read(about.len(), ending, budget);
         let log = &mut self.cursor.logs[index];
         if !is_framed {
             log.note_last_read();
@@ -257,7 +293,12 @@ impl Follower {
             Ok(false) => return Err(Progress::Behind),
             Err(error) if !std::mem::replace(&mut log.has_failed, true) => {
                 tracing::error!(file = log.id, error = %error.kind(), "cannot read a log to its end");
-                reader.gap(&mut self.tally, Some((&log.id, log.offset)), GapReason::Unreadable, round.now.wall);
+                reader.gap(
+                    &mut self.tally,
+                    Some((&log.id, log.offset)),
+                    GapReason::Unreadable,
+                    round.now.wall,
+                );
                 self.is_dirty = true;
             }
             Err(_) => {}
@@ -266,11 +307,24 @@ impl Follower {
     }
 
     fn pass<'a>(&'a mut self, index: usize, reader: &'a mut Reader, round: &Round<'_>) -> Pass<'a> {
-        let admit = |stream: usize| self.binding.as_ref().map(|binding| &binding.0[stream]).filter(|a| !a.is_empty());
+        let admit = |stream: usize| {
+            self.binding
+                .as_ref()
+                .map(|binding| &binding.0[stream])
+                .filter(|a| !a.is_empty())
+        };
         let gates = [0, 1].map(|stream| admit(stream).map(|admit| reader.admitter.gate(admit)));
         let (earlier, rest) = self.cursor.logs.split_at_mut(index);
         let name = rest[0].name(&self.tally.origin);
-        Pass { reader, tally: &mut self.tally, log: &mut rest[0], earlier, gates, name, now: round.now.wall }
+        Pass {
+            reader,
+            tally: &mut self.tally,
+            log: &mut rest[0],
+            earlier,
+            gates,
+            name,
+            now: round.now.wall,
+        }
     }
 
     /// Keeps open the last two files, since a renamed one still grows, and any that an unfinished line starts in.
@@ -278,9 +332,14 @@ impl Follower {
         let logs = &mut self.cursor.logs;
         for index in 0..logs.len() {
             let log = &logs[index];
-            let is_old = log.is_settled && index + 2 < logs.len() && log.read_size == Some(log.offset);
-            let mut spans = logs.iter().flat_map(|log| log.runs.iter().flatten()).flat_map(|run| &run.spans);
-            if log.open.is_some() && (log.is_done || is_old) && !spans.any(|span| span.0 == log.id) {
+            let is_old =
+                log.is_settled && index + 2 < logs.len() && log.read_size == Some(log.offset);
+            let mut spans = logs
+                .iter()
+                .flat_map(|log| log.runs.iter().flatten())
+                .flat_map(|run| &run.spans);
+            if log.open.is_some() && (log.is_done || is_old) && !spans.any(|span| span.0 == log.id)
+            {
                 logs[index].close();
             }
         }
@@ -302,7 +361,10 @@ impl Follower {
     }
 
     pub fn end(&mut self) {
-        self.cursor = Cursor { has_ended: self.is_framed(), ..Cursor::default() };
+        self.cursor = Cursor {
+            has_ended: self.is_framed(),
+            ..Cursor::default()
+        };
         self.binding = None;
         self.gone_since = None;
         self.awaited_until = None;
@@ -321,13 +383,19 @@ impl Follower {
     /// Updates the tally's unread bytes, and returns the size of the deleted files that only the agent keeps on disk.
     pub fn measure(&mut self, is_draining: bool) -> u64 {
         // What can't be measured counts as one byte. An agent that stops won't learn what an empty folder held.
-        let mut unread = u64::from(self.tally.unreadable || (is_draining && self.awaited_until.is_some()));
+        let mut unread =
+            u64::from(self.tally.unreadable || (is_draining && self.awaited_until.is_some()));
         let mut deleted = 0;
-        let logs = self.cursor.logs.iter().filter_map(|log| Some((log.open.as_ref()?, Some(log))));
+        let logs = self
+            .cursor
+            .logs
+            .iter()
+            .filter_map(|log| Some((log.open.as_ref()?, Some(log))));
         for (file, log) in logs.chain(self.waiting.iter().map(|file| (file, None))) {
             let Ok(about) = file.about() else { continue };
             deleted += if about.nlink() == 0 { about.len() } else { 0 };
-            if let Some(log) = log.filter(|log| !log.is_done && log.read_size != Some(about.len())) {
+            if let Some(log) = log.filter(|log| !log.is_done && log.read_size != Some(about.len()))
+            {
                 let length = file.text_length().unwrap_or(about.len());
                 unread += length.saturating_sub(log.offset);
             }
@@ -339,7 +407,12 @@ impl Follower {
     /// Lets go of the oldest deleted file. False if there is none.
     pub fn abandon(&mut self, reader: &mut Reader, now: Now) -> bool {
         let is_deleted = |file: &Found| file.about().is_ok_and(|about| about.nlink() == 0);
-        let Some(log) = self.cursor.logs.iter_mut().find(|log| log.open.as_ref().is_some_and(is_deleted)) else {
+        let Some(log) = self
+            .cursor
+            .logs
+            .iter_mut()
+            .find(|log| log.open.as_ref().is_some_and(is_deleted))
+        else {
             return false;
         };
         let copy = log.spare.take().filter(|copy| !is_deleted(copy));
@@ -349,7 +422,12 @@ impl Follower {
             None if log.is_done => {}
             None => {
                 (log.is_settled, log.is_done, log.runs) = (true, true, Default::default());
-                reader.gap(&mut self.tally, Some((&log.id, log.offset)), GapReason::Abandoned, now.wall);
+                reader.gap(
+                    &mut self.tally,
+                    Some((&log.id, log.offset)),
+                    GapReason::Abandoned,
+                    now.wall,
+                );
             }
         }
         self.is_dirty = true;

@@ -59,10 +59,23 @@ pub struct Found {
 }
 
 impl Name {
-    fn new(entry: &std::fs::DirEntry, restart: u32, rank: Option<i64>, stamp: Option<&str>) -> Self {
+    fn new(
+        entry: &std::fs::DirEntry,
+        restart: u32,
+        rank: Option<i64>,
+        stamp: Option<&str>,
+    ) -> Self {
         let (path, stamp) = (entry.path(), stamp.map(str::to_owned));
         let is_gz = rank.is_some() && path.extension() == Some("gz".as_ref());
-        Self { restart, is_live: rank.is_none(), rank: rank.unwrap_or(0), stamp, is_gz, path, inode: entry.ino() }
+        Self {
+            restart,
+            is_live: rank.is_none(),
+            rank: rank.unwrap_or(0),
+            stamp,
+            is_gz,
+            path,
+            inode: entry.ino(),
+        }
     }
 
     /// The same for a rotated file and its compressed copy.
@@ -74,8 +87,11 @@ impl Name {
 /// `N.log` or `N.log.STAMP[.gz]`, as the restart count and the stamp.
 pub(super) fn parse_name(name: &str) -> Option<(u32, Option<&str>)> {
     let (restart, rest) = name.split_once(".log")?;
-    let stamp = rest.strip_prefix('.').map(|stamp| stamp.strip_suffix(".gz").unwrap_or(stamp));
-    let is_stamp = |stamp: &str| !stamp.is_empty() && stamp.bytes().all(|c| c.is_ascii_digit() || c == b'-');
+    let stamp = rest
+        .strip_prefix('.')
+        .map(|stamp| stamp.strip_suffix(".gz").unwrap_or(stamp));
+    let is_stamp =
+        |stamp: &str| !stamp.is_empty() && stamp.bytes().all(|c| c.is_ascii_digit() || c == b'-');
     (rest.is_empty() || stamp.is_some_and(is_stamp)).then_some((restart.parse().ok()?, stamp))
 }
 
@@ -84,7 +100,9 @@ pub(super) fn list_container(folder: &Path) -> io::Result<Vec<Name>> {
     for entry in std::fs::read_dir(folder)? {
         let entry = entry?;
         let file_name = entry.file_name();
-        let Some((restart, stamp)) = file_name.to_str().and_then(parse_name) else { continue };
+        let Some((restart, stamp)) = file_name.to_str().and_then(parse_name) else {
+            continue;
+        };
         if stamp.is_none() && entry.file_type()?.is_symlink() {
             names.extend(list_docker(&entry.path(), restart)?);
         } else {
@@ -108,8 +126,12 @@ pub enum EmptyFolder {
 
 pub(super) fn examine_empty(folder: &Path) -> EmptyFolder {
     // The times first, so that a log which is made meanwhile is not taken for one that has gone.
-    let times = folder.metadata().and_then(|about| Ok((about.created()?, about.modified()?)));
-    let is_empty = folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    let times = folder
+        .metadata()
+        .and_then(|about| Ok((about.created()?, about.modified()?)));
+    let is_empty = folder
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_none());
     match times {
         Ok((born, changed)) if is_empty && born == changed => EmptyFolder::Untouched,
         Ok(_) if is_empty => EmptyFolder::Emptied,
@@ -125,7 +147,10 @@ pub(super) fn false_log(path: &Path, is_container: bool) -> Option<OsString> {
         return path.file_name().filter(|_| is_false).map(OsString::from);
     }
     let entry = path.read_dir().ok()?.flatten().find(|entry| {
-        let is_live = matches!(entry.file_name().to_str().and_then(parse_name), Some((_, None)));
+        let is_live = matches!(
+            entry.file_name().to_str().and_then(parse_name),
+            Some((_, None))
+        );
         is_live && !entry.path().is_file() && entry.file_type().is_ok_and(|kind| !kind.is_file())
     })?;
     Some(entry.file_name())
@@ -137,26 +162,40 @@ fn list_docker(link: &Path, restart: u32) -> io::Result<Vec<Name>> {
     siblings(&target, |entry, suffix| match suffix? {
         "" => Some(Name::new(entry, restart, None, None)),
         suffix => {
-            let age: i64 = suffix.strip_prefix('.')?.trim_end_matches(".gz").parse().ok()?;
+            let age: i64 = suffix
+                .strip_prefix('.')?
+                .trim_end_matches(".gz")
+                .parse()
+                .ok()?;
             Some(Name::new(entry, restart, Some(-age), None))
         }
     })
 }
 
 pub(super) fn list_followed(followed: &Followed) -> io::Result<Vec<Name>> {
-    let mut names = siblings(&followed.path, |entry, suffix| (suffix? == "").then(|| Name::new(entry, 0, None, None)))?;
+    let mut names = siblings(&followed.path, |entry, suffix| {
+        (suffix?.is_empty()).then(|| Name::new(entry, 0, None, None))
+    })?;
     for (folder, globs) in &followed.rotated {
         for entry in entries_of(folder)? {
             let name = entry.file_name();
-            let is_unreadable = UNREADABLE_ENDINGS.iter().any(|ending| name.to_string_lossy().ends_with(ending));
-            let is_live = folder == folder_of(&followed.path) && followed.path.file_name() == Some(&name);
+            let is_unreadable = UNREADABLE_ENDINGS
+                .iter()
+                .any(|ending| name.to_string_lossy().ends_with(ending));
+            let is_live =
+                folder == folder_of(&followed.path) && followed.path.file_name() == Some(&name);
             let is_rotated = !is_live && globs.iter().any(|glob| glob.is_match(&name));
             if is_unreadable || !is_rotated {
                 continue;
             }
             // Names say nothing of age here: logrotate counts up, and lumberjack uses dates.
-            let Ok(about) = entry.metadata() else { continue };
-            let age = about.mtime().saturating_mul(1_000_000_000).saturating_add(about.mtime_nsec());
+            let Ok(about) = entry.metadata() else {
+                continue;
+            };
+            let age = about
+                .mtime()
+                .saturating_mul(1_000_000_000)
+                .saturating_add(about.mtime_nsec());
             names.push(Name::new(&entry, 0, Some(age), None));
         }
     }
@@ -173,21 +212,34 @@ fn entries_of(folder: &Path) -> io::Result<Vec<std::fs::DirEntry>> {
 }
 
 /// Offers each entry of a file's folder, with what follows that file's name in its own.
-fn siblings(file: &Path, pick: impl Fn(&std::fs::DirEntry, Option<&str>) -> Option<Name>) -> io::Result<Vec<Name>> {
+fn siblings(
+    file: &Path,
+    pick: impl Fn(&std::fs::DirEntry, Option<&str>) -> Option<Name>,
+) -> io::Result<Vec<Name>> {
     let own = file.file_name().unwrap_or_default().to_string_lossy();
     let entries = entries_of(folder_of(file))?;
     Ok(entries
         .iter()
-        .filter_map(|entry| pick(entry, entry.file_name().to_string_lossy().strip_prefix(&*own)))
+        .filter_map(|entry| {
+            pick(
+                entry,
+                entry.file_name().to_string_lossy().strip_prefix(&*own),
+            )
+        })
         .collect())
 }
 
 pub(super) fn folder_of(file: &Path) -> &Path {
-    file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    file.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// Opens `names`, and lists again until nothing moved meanwhile. A file that was opened and then deleted is kept.
-pub(super) fn open_all(names: &mut Vec<Name>, list: impl Fn() -> io::Result<Vec<Name>>) -> io::Result<Vec<Found>> {
+pub(super) fn open_all(
+    names: &mut Vec<Name>,
+    list: impl Fn() -> io::Result<Vec<Name>>,
+) -> io::Result<Vec<Found>> {
     let mut found: Vec<Found> = Vec::new();
     for _ in 0..TRIES {
         for name in names.iter() {
@@ -196,8 +248,13 @@ pub(super) fn open_all(names: &mut Vec<Name>, list: impl Fn() -> io::Result<Vec<
                 found.push(file);
             }
         }
-        let again =
-            list().or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(Vec::new()) } else { Err(error) })?;
+        let again = list().or_else(|error| {
+            if error.kind() == ErrorKind::NotFound {
+                Ok(Vec::new())
+            } else {
+                Err(error)
+            }
+        })?;
         if std::mem::replace(names, again) == *names {
             break;
         }
@@ -210,11 +267,19 @@ impl Found {
     /// `None` if it has gone, or is not a file that a log could be in.
     fn open(name: &Name) -> io::Result<Option<Self>> {
         // Without NONBLOCK, opening a FIFO would wait for a writer.
-        let opened = OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(&name.path);
+        let opened = OpenOptions::new()
+            .read(true)
+            .custom_flags(OFlags::NONBLOCK.bits() as i32)
+            .open(&name.path);
         let (about, file) = match opened.and_then(|file| Ok((file.metadata()?, file))) {
             Ok((about, file)) if about.is_file() => (about, file),
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            Err(error) if !matches!(Errno::from_io_error(&error), Some(Errno::LOOP | Errno::NXIO)) => {
+            Err(error)
+                if !matches!(
+                    Errno::from_io_error(&error),
+                    Some(Errno::LOOP | Errno::NXIO)
+                ) =>
+            {
                 return Err(error);
             }
             _ => {
@@ -222,8 +287,15 @@ impl Found {
                 return Ok(None);
             }
         };
-        let inode = Inode { number: about.ino(), born: about.created().ok() };
-        Ok(Some(Self { name: name.clone(), inode, file: Arc::new(file) }))
+        let inode = Inode {
+            number: about.ino(),
+            born: about.created().ok(),
+        };
+        Ok(Some(Self {
+            name: name.clone(),
+            inode,
+            file: Arc::new(file),
+        }))
     }
 
     pub(super) fn about(&self) -> io::Result<Metadata> {
@@ -236,7 +308,9 @@ impl Found {
 
     /// Whether it says that it was last changed before it was made, as a copy that keeps its source's time does.
     pub(super) fn has_older_text(&self) -> bool {
-        self.inode.born.is_none_or(|born| self.modified() < Some(born))
+        self.inode
+            .born
+            .is_none_or(|born| self.modified() < Some(born))
     }
 
     /// How long it is uncompressed.
@@ -250,13 +324,18 @@ impl Found {
     /// The uncompressed length that a gzip file states, which counts modulo 4 GiB.
     pub(super) fn stated_length(&self) -> Option<u32> {
         let mut trailer = [0; 4];
-        self.file.read_exact_at(&mut trailer, self.about().ok()?.len().checked_sub(4)?).ok()?;
+        self.file
+            .read_exact_at(&mut trailer, self.about().ok()?.len().checked_sub(4)?)
+            .ok()?;
         Some(u32::from_le_bytes(trailer))
     }
 
     /// The uncompressed bytes from `offset` on.
     pub(super) fn read_from(&self, offset: u64) -> io::Result<Box<dyn Read + Send>> {
-        let at = |offset| At { file: self.file.clone(), offset };
+        let at = |offset| At {
+            file: self.file.clone(),
+            offset,
+        };
         if !self.name.is_gz {
             return Ok(Box::new(at(offset)));
         }

@@ -74,7 +74,12 @@ pub(super) struct Run {
 
 impl Log {
     pub fn new(id: String, restart: u32, mark: Mark) -> Self {
-        Self { id, restart, mark, ..Self::default() }
+        Self {
+            id,
+            restart,
+            mark,
+            ..Self::default()
+        }
     }
 
     /// Whether it is open under the name that is being written to.
@@ -97,18 +102,23 @@ impl Log {
 
     /// Whether a followed file, whose head is given, starts with all that has been read.
     pub fn is_continued_in(&self, file: &Found, head: &Head) -> bool {
-        file.text_length() >= Some(self.offset) && self.mark.fits(head, file) && !self.differs_from(file)
+        file.text_length() >= Some(self.offset)
+            && self.mark.fits(head, file)
+            && !self.differs_from(file)
     }
 
     /// For a followed file, after each read.
     pub fn note_last_read(&mut self) {
-        let Some(file) = self.open.as_ref().filter(|file| !file.name.is_gz) else { return };
+        let Some(file) = self.open.as_ref().filter(|file| !file.name.is_gz) else {
+            return;
+        };
         self.last_read = LastRead::before(self.offset, file).or(self.last_read);
     }
 
     /// Whether the file has other bytes than those that were last read, however it starts.
     pub fn differs_from(&self, file: &Found) -> bool {
-        self.last_read.is_some_and(|last_read| last_read.rules_out(file))
+        self.last_read
+            .is_some_and(|last_read| last_read.rules_out(file))
     }
 
     /// After a truncation, whose gap is on record. It has no file, and so no inode, until its copy is found.
@@ -137,7 +147,14 @@ impl Log {
     }
 
     pub fn name(&mut self, origin: &Origin) -> Arc<LogId> {
-        self.name.get_or_insert_with(|| Arc::new(LogId { origin: origin.clone(), file: Some(self.id.clone()) })).clone()
+        self.name
+            .get_or_insert_with(|| {
+                Arc::new(LogId {
+                    origin: origin.clone(),
+                    file: Some(self.id.clone()),
+                })
+            })
+            .clone()
     }
 
     /// Takes `file` as this log's, or as its spare if another is open.
@@ -145,7 +162,11 @@ impl Log {
         self.is_listed = true;
         self.first_seen.get_or_insert(now);
         self.stamp.clone_from(&file.name.stamp);
-        if self.open.as_ref().is_some_and(|open| open.inode != file.inode) {
+        if self
+            .open
+            .as_ref()
+            .is_some_and(|open| open.inode != file.inode)
+        {
             self.spare = Some(file);
         } else {
             self.inode = file.inode;
@@ -167,9 +188,15 @@ impl Log {
         text: &mut Vec<u8>,
     ) -> io::Result<()> {
         let file = self.open.as_ref().ok_or(io::ErrorKind::NotFound)?;
-        let mut source = io::BufReader::with_capacity(64 << 10, file.read_from(from)?.take(to - from));
+        let mut source =
+            io::BufReader::with_capacity(64 << 10, file.read_from(from)?.take(to - from));
         let (mut line, mut decoded) = (Vec::new(), Vec::new());
-        while source.by_ref().take(limit as u64).read_until(b'\n', &mut line)? > 0 {
+        while source
+            .by_ref()
+            .take(limit as u64)
+            .read_until(b'\n', &mut line)?
+            > 0
+        {
             let whole = line.strip_suffix(b"\n");
             if whole.is_none() {
                 source.skip_until(b'\n')?;

@@ -9,7 +9,7 @@ use memchr::memmem::Finder;
 
 use super::frame::{self, Frame};
 use super::log::{Log, Run};
-use crate::admit::{Admitter, GateId, RawLine, Reason, Scan, Verdict};
+use crate::admit::{Admitter, GateId, LineVerdict, RawLine, Reason, Scan};
 use crate::clock::is_plausible;
 use crate::provenance::{Gap, GapReason, LogId, Origin, Place, Tally};
 
@@ -29,16 +29,33 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(admitter: Admitter) -> Self {
-        Self { admitter, buffer: Vec::new(), decoded: Vec::new() }
+        Self {
+            admitter,
+            buffer: Vec::new(),
+            decoded: Vec::new(),
+        }
     }
 
     /// Records a gap that starts after the last line read.
-    pub(super) fn gap(&mut self, tally: &mut Tally, file: Option<(&str, u64)>, reason: GapReason, to: Timestamp) {
-        let gap =
-            Gap { reason, from: tally.read_to.map(|from| from.min(to)), to: tally.read_to.map_or(to, |t| t.max(to)) };
-        let log = LogId { origin: tally.origin.clone(), file: file.map(|(id, _)| id.to_owned()) };
+    pub(super) fn gap(
+        &mut self,
+        tally: &mut Tally,
+        file: Option<(&str, u64)>,
+        reason: GapReason,
+        to: Timestamp,
+    ) {
+        let gap = Gap {
+            reason,
+            from: tally.read_to.map(|from| from.min(to)),
+            to: tally.read_to.map_or(to, |t| t.max(to)),
+        };
+        let log = LogId {
+            origin: tally.origin.clone(),
+            file: file.map(|(id, _)| id.to_owned()),
+        };
         tracing::warn!(source = %tally.origin, %reason, "records may have been missed; recording a gap");
-        self.admitter.gap(&Arc::new(log), file.map_or(0, |(_, offset)| offset), &gap);
+        self.admitter
+            .gap(&Arc::new(log), file.map_or(0, |(_, offset)| offset), &gap);
         tally.gaps.push(gap);
     }
 }
@@ -73,17 +90,29 @@ impl Pass<'_> {
 
     /// Reads until the budget is spent or the file ends, and tells whether it ended.
     pub fn read(&mut self, size: u64, ending: Ending, budget: &mut u64) -> io::Result<bool> {
-        let (mut buffer, mut decoded) =
-            (std::mem::take(&mut self.reader.buffer), std::mem::take(&mut self.reader.decoded));
+        let (mut buffer, mut decoded) = (
+            std::mem::take(&mut self.reader.buffer),
+            std::mem::take(&mut self.reader.decoded),
+        );
         let start = self.log.offset;
-        let outcome = self.read_with(&mut buffer, &mut decoded, size, ending, start.saturating_add(*budget));
+        let outcome = self.read_with(
+            &mut buffer,
+            &mut decoded,
+            size,
+            ending,
+            start.saturating_add(*budget),
+        );
         if self.log.offset > start {
             self.tally.add_range(&self.log.id, start, self.log.offset);
             *budget = budget.saturating_sub(self.log.offset - start);
         }
         if self.log.unzip.is_none() {
             // Thousands of containers may each have an unfinished line. Only gzip makes reading one again dear.
-            self.log.runs.iter_mut().flatten().for_each(|run| run.text = Vec::new());
+            self.log
+                .runs
+                .iter_mut()
+                .flatten()
+                .for_each(|run| run.text = Vec::new());
         }
         (self.reader.buffer, self.reader.decoded) = (buffer, decoded);
         outcome
@@ -99,7 +128,8 @@ impl Pass<'_> {
     ) -> io::Result<bool> {
         let file = self.log.open.as_ref().ok_or(io::ErrorKind::NotFound)?;
         let is_gz = file.name.is_gz;
-        let may_be_truncated = file.name.is_live && !matches!(self.tally.origin, Origin::Pod { .. });
+        let may_be_truncated =
+            file.name.is_live && !matches!(self.tally.origin, Origin::Pod { .. });
         let (mut source, carried) = match self.log.unzip.take() {
             Some(unzip) => unzip,
             None => (file.read_from(self.log.offset)?, Vec::new()),
@@ -116,7 +146,11 @@ impl Pass<'_> {
             }
             filled += count;
             let has_ended = count == 0 || (!is_gz && self.log.offset + filled as u64 >= size);
-            let used = self.split(&buffer[..filled], decoded, if has_ended { ending } else { Ending::Open });
+            let used = self.split(
+                &buffer[..filled],
+                decoded,
+                if has_ended { ending } else { Ending::Open },
+            );
             self.log.offset += used as u64;
             buffer.copy_within(used..filled, 0);
             filled -= used;
@@ -136,14 +170,20 @@ impl Pass<'_> {
         let (mut start, mut last, mut scans) = (0, 0..0, [Scan::default(), Scan::default()]);
         if self.log.is_skipping {
             let end = memchr::memchr(b'\n', buffer);
-            (self.log.is_skipping, start) = (end.is_none(), end.map_or(buffer.len(), |end| end + 1));
+            (self.log.is_skipping, start) =
+                (end.is_none(), end.map_or(buffer.len(), |end| end + 1));
         }
         let mut from = 0;
         loop {
-            if let Some(line) = is_framed.then(|| self.pass_noise(buffer, start, &mut from, &mut scans)).flatten() {
+            if let Some(line) = is_framed
+                .then(|| self.pass_noise(buffer, start, &mut from, &mut scans))
+                .flatten()
+            {
                 (start, last) = (line.end + 1, line);
             }
-            let Some(end) = memchr::memchr(b'\n', &buffer[start..]).map(|end| start + end) else { break };
+            let Some(end) = memchr::memchr(b'\n', &buffer[start..]).map(|end| start + end) else {
+                break;
+            };
             if buffer[start] == 0 {
                 start = self.pass_nuls(buffer, start..end, &last, is_framed);
             }
@@ -174,8 +214,11 @@ impl Pass<'_> {
         if !is_framed {
             return RawLine::new(line).is_whole_object();
         }
-        let frame = frame::parse(line).filter(|frame| !frame.is_partial && self.log.runs[frame.stream].is_none());
-        frame.and_then(|frame| frame.text(line, decoded)).is_some_and(|text| RawLine::new(text).is_whole_object())
+        let frame = frame::parse(line)
+            .filter(|frame| !frame.is_partial && self.log.runs[frame.stream].is_none());
+        frame
+            .and_then(|frame| frame.text(line, decoded))
+            .is_some_and(|text| RawLine::new(text).is_whole_object())
     }
 
     /// Counts a stretch of lines as noise without looking at each, if no marker, partial frame or NUL is in it.
@@ -189,15 +232,25 @@ impl Pass<'_> {
         scans: &mut [Scan; 2],
     ) -> Option<Range<usize>> {
         static PARTIAL: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(" P"));
-        if start < *from || !buffer.get(start)?.is_ascii_digit() || self.log.runs.iter().any(Option::is_some) {
+        if start < *from
+            || !buffer.get(start)?.is_ascii_digit()
+            || self.log.runs.iter().any(Option::is_some)
+        {
             return None;
         }
         let admitter = &self.reader.admitter;
         let hits = (0..2).filter_map(|stream| {
-            Some(admitter.next_hit(self.gates[stream]?, &mut scans[self.scan_of(stream)], RawLine::new(buffer), start))
+            Some(admitter.next_hit(
+                self.gates[stream]?,
+                &mut scans[self.scan_of(stream)],
+                RawLine::new(buffer),
+                start,
+            ))
         });
         let end = hits.fold(buffer.len().min(start + admitter.max_line()), usize::min);
-        let mut stretch = buffer.get(start..end).filter(|stretch| stretch.len() >= SHORTEST_STRETCH)?;
+        let mut stretch = buffer
+            .get(start..end)
+            .filter(|stretch| stretch.len() >= SHORTEST_STRETCH)?;
         stretch = &stretch[..PARTIAL.find(stretch).unwrap_or(stretch.len())];
         stretch = &stretch[..memchr::memchr(0, stretch).unwrap_or(stretch.len())];
         if stretch.len() < SHORTEST_STRETCH {
@@ -206,7 +259,8 @@ impl Pass<'_> {
         }
         let mut ends = memchr::memchr_iter(b'\n', stretch);
         let (end, before) = (ends.next_back()?, ends.next_back());
-        self.tally.add_noise(1 + u64::from(before.is_some()) + ends.count() as u64);
+        self.tally
+            .add_noise(1 + u64::from(before.is_some()) + ends.count() as u64);
         Some(start + before.map_or(0, |before| before + 1)..start + end)
     }
 
@@ -227,14 +281,31 @@ impl Pass<'_> {
 
     /// Returns where the NULs at the start of `line` end.
     #[cold]
-    fn pass_nuls(&mut self, buffer: &[u8], line: Range<usize>, last: &Range<usize>, is_framed: bool) -> usize {
-        let end = line.start + buffer[line.clone()].iter().take_while(|byte| **byte == 0).count();
+    fn pass_nuls(
+        &mut self,
+        buffer: &[u8],
+        line: Range<usize>,
+        last: &Range<usize>,
+        is_framed: bool,
+    ) -> usize {
+        let end = line.start
+            + buffer[line.clone()]
+                .iter()
+                .take_while(|byte| **byte == 0)
+                .count();
         let offset = self.log.offset + line.start as u64;
         if self.log.nuls_end.replace(self.log.offset + end as u64) != Some(offset) {
             self.end_runs();
             self.note_time(&buffer[last.clone()], is_framed);
-            let to = self.time_of(&buffer[end..line.end], is_framed).unwrap_or(self.now);
-            self.reader.gap(self.tally, Some((&self.log.id, offset)), GapReason::NulRun, to);
+            let to = self
+                .time_of(&buffer[end..line.end], is_framed)
+                .unwrap_or(self.now);
+            self.reader.gap(
+                self.tally,
+                Some((&self.log.id, offset)),
+                GapReason::NulRun,
+                to,
+            );
         }
         end
     }
@@ -250,8 +321,18 @@ impl Pass<'_> {
     ) {
         let line = &buffer[range.clone()];
         let offset = self.log.offset + range.start as u64;
-        let plain = Frame { stream: 0, is_partial: false, time: 0..0, text: 0..line.len(), is_quoted: false };
-        let Some(frame) = (if is_framed { frame::parse(line) } else { Some(plain) }) else {
+        let plain = Frame {
+            stream: 0,
+            is_partial: false,
+            time: 0..0,
+            text: 0..line.len(),
+            is_quoted: false,
+        };
+        let Some(frame) = (if is_framed {
+            frame::parse(line)
+        } else {
+            Some(plain)
+        }) else {
             return self.unframed(line, offset);
         };
         let Some(gate) = self.gates[frame.stream] else {
@@ -279,21 +360,40 @@ impl Pass<'_> {
 
     #[inline(never)]
     fn admit(&mut self, gate: GateId, time: &[u8], text: &[u8], offset: u64) {
-        let time = Some(time).filter(|time| !time.is_empty()).and_then(frame::time).unwrap_or(self.now);
-        let verdict = self.reader.admitter.admit(gate, RawLine::new(text), Place { log: &self.name, offset, time });
+        let time = Some(time)
+            .filter(|time| !time.is_empty())
+            .and_then(frame::time)
+            .unwrap_or(self.now);
+        let verdict = self.reader.admitter.admit(
+            gate,
+            RawLine::new(text),
+            Place {
+                log: &self.name,
+                offset,
+                time,
+            },
+        );
         self.reader.admitter.count(verdict, time, self.tally);
     }
 
     #[cold]
     fn unframed(&mut self, line: &[u8], offset: u64) {
         let admitter = &mut self.reader.admitter;
-        let place = Place { log: &self.name, offset, time: self.tally.read_to.unwrap_or(self.now) };
-        let verdict =
-            match self.gates.iter().flatten().any(|gate| admitter.may_matter_quoted(*gate, RawLine::new(line))) {
-                true if line.len() > admitter.max_line() => admitter.reject(Reason::TooLong, place),
-                true => admitter.reject(Reason::Unframed, place),
-                false => Verdict::Noise,
-            };
+        let place = Place {
+            log: &self.name,
+            offset,
+            time: self.tally.read_to.unwrap_or(self.now),
+        };
+        let verdict = match self
+            .gates
+            .iter()
+            .flatten()
+            .any(|gate| admitter.may_matter_quoted(*gate, RawLine::new(line)))
+        {
+            true if line.len() > admitter.max_line() => admitter.reject(Reason::TooLong, place),
+            true => admitter.reject(Reason::Unframed, place),
+            false => LineVerdict::Noise,
+        };
         admitter.count(verdict, place.time, self.tally);
     }
 
@@ -304,7 +404,12 @@ impl Pass<'_> {
         };
         let run = self.log.runs[frame.stream].get_or_insert_with(|| {
             let time = frame::time(&line[frame.time.clone()]).unwrap_or(self.now);
-            Run { time, length: 0, spans: Vec::new(), text: Vec::new() }
+            Run {
+                time,
+                length: 0,
+                spans: Vec::new(),
+                text: Vec::new(),
+            }
         });
         let is_whole = run.text.len() == run.length;
         run.length = run.length.saturating_add(text.len());
@@ -330,25 +435,42 @@ impl Pass<'_> {
     }
 
     fn end_run(&mut self, stream: usize) {
-        let (Some(mut run), Some(gate)) = (self.log.runs[stream].take(), self.gates[stream]) else { return };
+        let (Some(mut run), Some(gate)) = (self.log.runs[stream].take(), self.gates[stream]) else {
+            return;
+        };
         let (file, offset, _) = run.spans[0].clone();
         let is_too_long = run.length > self.reader.admitter.max_line();
         if !is_too_long && run.text.len() < run.length && !self.read_again(stream, &mut run) {
             self.tally.add_noise(1);
             self.tally.read_to = Some(run.time);
-            return self.reader.gap(self.tally, Some((&file, offset)), GapReason::DeletedUnread, self.now);
+            return self.reader.gap(
+                self.tally,
+                Some((&file, offset)),
+                GapReason::DeletedUnread,
+                self.now,
+            );
         }
         let is_here = file == self.log.id;
         let log = if is_here {
             self.name.clone()
         } else {
-            Arc::new(LogId { origin: self.name.origin.clone(), file: Some(file) })
+            Arc::new(LogId {
+                origin: self.name.origin.clone(),
+                file: Some(file),
+            })
         };
-        let (admitter, place) = (&mut self.reader.admitter, Place { log: &log, offset, time: run.time });
+        let (admitter, place) = (
+            &mut self.reader.admitter,
+            Place {
+                log: &log,
+                offset,
+                time: run.time,
+            },
+        );
         let verdict = match RawLine::new(&run.text) {
             _ if is_too_long => admitter.reject(Reason::TooLong, place),
             line if admitter.may_matter_alone(gate, line) => admitter.admit(gate, line, place),
-            _ => Verdict::Noise,
+            _ => LineVerdict::Noise,
         };
         admitter.count(verdict, run.time, self.tally);
     }
@@ -356,8 +478,15 @@ impl Pass<'_> {
     fn read_again(&self, stream: usize, run: &mut Run) -> bool {
         run.text.clear();
         let is_read = run.spans.iter().all(|(id, from, to)| {
-            let log = self.earlier.iter().chain([&*self.log]).find(|log| log.id == *id);
-            log.is_some_and(|log| log.read_again(stream, (*from, *to), self.longest_frame(), &mut run.text).is_ok())
+            let log = self
+                .earlier
+                .iter()
+                .chain([&*self.log])
+                .find(|log| log.id == *id);
+            log.is_some_and(|log| {
+                log.read_again(stream, (*from, *to), self.longest_frame(), &mut run.text)
+                    .is_ok()
+            })
         });
         is_read && run.text.len() == run.length
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::catalog::{Archive, Day, Finding, Problem};
+use crate::catalog::{ArchiveClient, Day, Finding, Problem};
 use crate::digest::Digest;
 use crate::policy::signers::{AllowedSigners, Approval, signing_key_of};
 use crate::store::Result;
@@ -23,7 +23,7 @@ impl Approvals {
     /// Takes in what the day's reports claim, and returns a finding for each claim that is false.
     pub(super) async fn check(
         &mut self,
-        archive: &Archive,
+        archive: &ArchiveClient,
         day: &Day,
         reviewers: Option<&AllowedSigners>,
     ) -> Result<Vec<Finding>> {
@@ -37,8 +37,12 @@ impl Approvals {
                 continue;
             }
             // A day that has only a stop names no copy, and a copy that is gone has its own finding.
-            let Some(copy) = day.named().find(|object| object.sha256 == *digest) else { continue };
-            let Some(policy) = archive.fetch(copy).await? else { continue };
+            let Some(copy) = day.named().find(|object| object.sha256 == *digest) else {
+                continue;
+            };
+            let Some(policy) = archive.fetch(copy).await? else {
+                continue;
+            };
             self.checked.insert((*digest, claim.clone()));
 
             let signer = match (signing_key_of(&policy, &claim.signature), reviewers) {

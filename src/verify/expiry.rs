@@ -1,19 +1,24 @@
 //! Checks that nothing went before its time, and that nothing stays long after it.
 
-use super::Survey;
-use crate::archive::signed::Signed;
-use crate::catalog::{Day, Link, Problem, expired_ends};
+use super::Verification;
+use crate::catalog::{Day, ManifestSummary, Problem, expired_ends};
 use crate::clock::{after, days};
+use crate::format::signed::Signed;
 use crate::store::Result;
 
 /// A rollup lasts until the last of a day's rows expires, and `expire` runs daily.
 const GRACE_DAYS: u32 = 2;
 
-impl Survey {
+impl Verification {
     pub(super) fn check_retention(&mut self, day: &Day) {
-        let (held, due) = (day.held(&self.ledger.holds), after(self.now, -days(GRACE_DAYS)));
+        let (held, due) = (
+            day.held(&self.ledger.holds),
+            after(self.now, -days(GRACE_DAYS)),
+        );
         for object in day.data().filter(|object| {
-            object.expires < due && day.listing.contains_key(&object.path) && !held.contains(&*object.path)
+            object.expires < due
+                && day.listing.contains_key(&object.path)
+                && !held.contains(&*object.path)
         }) {
             self.find(
                 Problem::Overdue,
@@ -21,10 +26,22 @@ impl Survey {
                 "it is past its retention and not held; run `auditsink expire --delete`",
             );
         }
-        for Link { manifest: Signed { path, body, .. }, .. } in &day.links {
-            let expires = body.objects.iter().map(|object| object.expires).fold(body.expires, Ord::max);
+        for ManifestSummary {
+            manifest: Signed { path, body, .. },
+            ..
+        } in &day.links
+        {
+            let expires = body
+                .objects
+                .iter()
+                .map(|object| object.expires)
+                .fold(body.expires, Ord::max);
             if self.ledger.has_expired(&body.writer, body.sequence) && expires > self.now {
-                self.find(Problem::EarlyExpiry, path, "it has not expired, and lies in the expired part of its chain");
+                self.find(
+                    Problem::EarlyExpiry,
+                    path,
+                    "it has not expired, and lies in the expired part of its chain",
+                );
             }
         }
     }
@@ -32,9 +49,16 @@ impl Survey {
     /// Accounts for the proof files, and reads the end of each chain's expired part from them.
     pub(super) async fn check_proofs(&mut self) -> Result<()> {
         let listing = self.archive.list("rollups/expiry/").await?;
-        let proofs: Vec<_> = self.ledger.expiries.iter().filter_map(|record| record.expiry.proof.clone()).collect();
+        let proofs: Vec<_> = self
+            .ledger
+            .expiries
+            .iter()
+            .filter_map(|record| record.expiry.proof.clone())
+            .collect();
         for proof in proofs {
-            let Some(versions) = listing.get(&proof.path) else { continue };
+            let Some(versions) = listing.get(&proof.path) else {
+                continue;
+            };
             if let Some((version, _)) = self.archive.find(&proof, versions).await? {
                 self.explain(versions, Some(&version.id));
             }

@@ -15,10 +15,13 @@ use serde::Serialize;
 
 pub use self::approvals::Approvals;
 use self::objects::Absent;
-use crate::archive::manifest::Object;
-use crate::archive::record::{FOLDER, Span};
-use crate::catalog::{Archive, Chains, Day, Days, ExpiredEnds, Finding, Heads, Ledger, Link, Problem, Trust};
+use crate::catalog::{
+    ArchiveClient, Chains, Day, Days, ExpiredEnds, Finding, Heads, Ledger, ManifestSummary,
+    Problem, Trust,
+};
 use crate::digest::Digest;
+use crate::format::ledger_entry::{ChainSegment, FOLDER};
+use crate::format::manifest::Object;
 use crate::policy::signers::AllowedSigners;
 use crate::store::{Result, Version, VersionKind};
 
@@ -61,8 +64,16 @@ struct Unexplained {
 }
 
 impl Unexplained {
-    fn with<T>(&self, path: &str, id: &Option<String>, work: impl FnOnce(&mut HashSet<u64>, u64) -> T) -> T {
-        work(&mut self.hashes.lock().expect("no holder panics"), self.key.hash_one((path, id)))
+    fn with<T>(
+        &self,
+        path: &str,
+        id: &Option<String>,
+        work: impl FnOnce(&mut HashSet<u64>, u64) -> T,
+    ) -> T {
+        work(
+            &mut self.hashes.lock().expect("no holder panics"),
+            self.key.hash_one((path, id)),
+        )
     }
 
     fn has(&self, path: &str, id: &Option<String>) -> bool {
@@ -71,8 +82,8 @@ impl Unexplained {
 }
 
 /// An archive as verification found it.
-pub struct Survey {
-    pub archive: Archive,
+pub struct Verification {
+    pub archive: ArchiveClient,
     pub ledger: Ledger,
     pub now: Timestamp,
     pub outcome: Outcome,
@@ -88,15 +99,19 @@ pub struct Survey {
     progress: ProgressBar,
 }
 
-impl Survey {
+impl Verification {
     /// With `reviewers`, an approval counts only if one of them signed it.
-    pub async fn take(archive: Archive, reviewers: Option<&AllowedSigners>, progress: &ProgressBar) -> Result<Self> {
+    pub async fn take(
+        archive: ArchiveClient,
+        reviewers: Option<&AllowedSigners>,
+        progress: &ProgressBar,
+    ) -> Result<Self> {
         Self::take_with(archive, reviewers, progress, async |_, _| Ok(())).await
     }
 
     /// `visit` is given each day once it has been checked, oldest first.
     pub async fn take_with(
-        archive: Archive,
+        archive: ArchiveClient,
         reviewers: Option<&AllowedSigners>,
         progress: &ProgressBar,
         mut visit: impl AsyncFnMut(Day, &Self) -> Result<()>,
@@ -105,7 +120,9 @@ impl Survey {
         let unexplained = Arc::<Unexplained>::default();
         let (all, bar) = (unexplained.clone(), progress.clone());
         let note = move |version: &Version| {
-            bar.inc_length(version.size * u64::from(all.with(&version.path, &version.id, HashSet::insert)));
+            bar.inc_length(
+                version.size * u64::from(all.with(&version.path, &version.id, HashSet::insert)),
+            );
             false
         };
         archive.list_where("", Arc::new(note)).await?;
@@ -113,7 +130,10 @@ impl Survey {
         let mut days = Days::of(&archive, &ledger).await?;
         let mut survey = Self {
             now: archive.now(),
-            outcome: Outcome { trust: archive.trust(), ..Outcome::default() },
+            outcome: Outcome {
+                trust: archive.trust(),
+                ..Outcome::default()
+            },
             archive,
             ledger,
             chains: Chains::default(),
@@ -134,13 +154,23 @@ impl Survey {
                 .filter(|finding| finding.problem == Problem::Untrusted)
                 .for_each(|finding| survey.explain(&day.listing[&finding.path], None));
             for (plan, index) in &day.indexes {
-                let wrong = day.findings.iter().filter(|finding| finding.path == day.plans[plan].0.index.path);
+                let wrong = day
+                    .findings
+                    .iter()
+                    .filter(|finding| finding.path == day.plans[plan].0.index.path);
                 survey.index_starts.extend(wrong.flat_map(|finding| {
-                    index.spans.iter().map(|span| (finding.path.clone(), span.writer.clone(), span.first))
+                    index
+                        .spans
+                        .iter()
+                        .map(|span| (finding.path.clone(), span.writer.clone(), span.first))
                 }));
             }
             survey.outcome.findings.append(&mut day.findings);
-            let false_approvals = survey.outcome.approvals.check(&survey.archive, &day, reviewers).await?;
+            let false_approvals = survey
+                .outcome
+                .approvals
+                .check(&survey.archive, &day, reviewers)
+                .await?;
             survey.outcome.findings.extend(false_approvals);
             survey.check_objects(&day).await?;
             survey.check_retention(&day);
@@ -157,33 +187,57 @@ impl Survey {
     }
 
     fn find(&mut self, problem: Problem, path: &str, detail: impl std::fmt::Display) {
-        self.outcome.findings.push(Finding::new(problem, path, detail));
+        self.outcome
+            .findings
+            .push(Finding::new(problem, path, detail));
     }
 
     /// Accounts for the versions of one path. `signed` is the one that is as it was signed, if any is.
     fn explain(&mut self, versions: &[Version], signed: Option<&Option<String>>) {
         for version in versions {
-            if self.unexplained.with(&version.path, &version.id, |hashes, hash| hashes.remove(&hash)) {
+            if self
+                .unexplained
+                .with(&version.path, &version.id, |hashes, hash| {
+                    hashes.remove(&hash)
+                })
+            {
                 self.progress.inc(version.size);
             }
             let detail = match signed {
                 None => continue,
-                Some(id) if *id == version.id && versions.iter().any(|version| version.is_current) => continue,
+                Some(id)
+                    if *id == version.id && versions.iter().any(|version| version.is_current) =>
+                {
+                    continue;
+                }
                 // GCS has no delete markers.
-                Some(id) if *id == version.id => "it has no live version, which hides it from plain readers",
-                _ if version.kind == VersionKind::DeleteMarker => "a delete marker hides it from plain readers",
+                Some(id) if *id == version.id => {
+                    "it has no live version, which hides it from plain readers"
+                }
+                _ if version.kind == VersionKind::DeleteMarker => {
+                    "a delete marker hides it from plain readers"
+                }
                 _ => "it has another version than the one that was signed",
             };
-            self.outcome
-                .findings
-                .push(Finding { version: version.id.clone(), ..Finding::new(Problem::Covered, &version.path, detail) });
+            self.outcome.findings.push(Finding {
+                version: version.id.clone(),
+                ..Finding::new(Problem::Covered, &version.path, detail)
+            });
         }
     }
 
     /// False if it is left for the next run: a listing can pass a manifest just before it is stored, and see the next.
-    fn add_link(&mut self, Link { manifest, version, .. }: &Link) -> bool {
-        let span = Span::of(manifest);
-        let due = self.chains.tip(&span.writer).map_or(0, |tip| tip.sequence.saturating_add(1));
+    fn add_link(
+        &mut self,
+        ManifestSummary {
+            manifest, version, ..
+        }: &ManifestSummary,
+    ) -> bool {
+        let span = ChainSegment::of(manifest);
+        let due = self
+            .chains
+            .tip(&span.writer)
+            .map_or(0, |tip| tip.sequence.saturating_add(1));
         if span.first > due
             && !self.ledger.has_expired(&span.writer, span.first - 1)
             && !self.unexplained.has(&manifest.path, version)
@@ -191,8 +245,15 @@ impl Survey {
             return false;
         }
         if span.first >= due {
-            let claim = manifest.body.partition.as_ref().and_then(|partition| partition.claim.as_ref());
-            self.claimed.insert(span.writer.clone(), claim.map(|claim| claim.paths.clone()).unwrap_or_default());
+            let claim = manifest
+                .body
+                .partition
+                .as_ref()
+                .and_then(|partition| partition.claim.as_ref());
+            self.claimed.insert(
+                span.writer.clone(),
+                claim.map(|claim| claim.paths.clone()).unwrap_or_default(),
+            );
         }
         self.chains.add(span, &self.archive.heads);
         self.outcome.manifests += 1;
@@ -200,9 +261,17 @@ impl Survey {
     }
 
     async fn check_strays(&mut self) -> Result<()> {
-        let signed: BTreeMap<_, _> =
-            self.ledger.versions.iter().map(|version| (version.path.clone(), version.id.clone())).collect();
-        self.archive.list(FOLDER).await?.iter().for_each(|(path, versions)| self.explain(versions, signed.get(path)));
+        let signed: BTreeMap<_, _> = self
+            .ledger
+            .versions
+            .iter()
+            .map(|version| (version.path.clone(), version.id.clone()))
+            .collect();
+        self.archive
+            .list(FOLDER)
+            .await?
+            .iter()
+            .for_each(|(path, versions)| self.explain(versions, signed.get(path)));
         let left = self.unexplained.clone();
         if left.hashes.lock().expect("no holder panics").is_empty() {
             return Ok(());
@@ -215,14 +284,20 @@ impl Survey {
             expires: self.now,
             rows: None,
         };
-        for version in
-            self.archive.list_where("", Arc::new(move |version| left.has(&version.path, &version.id))).await?
+        for version in self
+            .archive
+            .list_where(
+                "",
+                Arc::new(move |version| left.has(&version.path, &version.id)),
+            )
+            .await?
         {
             let Version { path, id, kind, .. } = version.clone();
             if claimed.contains(&path) {
                 self.outcome.unfinished.push(path);
             } else if path != probe.path
-                || (kind != VersionKind::DeleteMarker && self.archive.find(&probe, &[version]).await?.is_none())
+                || (kind != VersionKind::DeleteMarker
+                    && self.archive.find(&probe, &[version]).await?.is_none())
             {
                 self.outcome.findings.push(Finding {
                     version: id,
@@ -237,7 +312,10 @@ impl Survey {
         self.outcome.writers = self.chains.writers();
         self.outcome.manifests += self.ledger.records.len();
         let mut findings = std::mem::take(&mut self.outcome.findings);
-        findings.extend(self.chains.findings(&self.archive, &self.ledger, &self.expired_ends));
+        findings.extend(
+            self.chains
+                .findings(&self.archive, &self.ledger, &self.expired_ends),
+        );
         // An index whose manifests are expiring may already have lost some. Readers don't use it.
         let expiring: HashSet<_> = self
             .index_starts
@@ -245,17 +323,22 @@ impl Survey {
             .filter(|(_, writer, first)| self.ledger.has_expired(writer, *first))
             .map(|(path, ..)| path)
             .collect();
-        findings.retain(|finding| finding.problem != Problem::WrongIndex || !expiring.contains(&finding.path));
+        findings.retain(|finding| {
+            finding.problem != Problem::WrongIndex || !expiring.contains(&finding.path)
+        });
 
         let sorted = self.ledger.sort_out(findings);
-        let acknowledged = sorted.acknowledged.into_iter().map(|(finding, reason)| Acknowledged { finding, reason });
+        let acknowledged = sorted
+            .acknowledged
+            .into_iter()
+            .map(|(finding, reason)| Acknowledged { finding, reason });
         self.outcome.acknowledged = acknowledged.collect();
         self.outcome.findings = sorted.open;
         self.outcome.ok = self.outcome.findings.is_empty();
     }
 
     fn is_expiring(&self, object: &Object) -> bool {
-        self.ledger.excuses(object, self.now)
+        self.ledger.expiry_explains(object, self.now)
     }
 
     pub fn heads(&self) -> Heads {

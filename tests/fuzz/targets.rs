@@ -4,18 +4,19 @@
 use std::cell::RefCell;
 use std::sync::{Arc, LazyLock};
 
-use auditsink::admit::{Admitter, RawLine, Verdict};
-use auditsink::agent::Mandate;
-use auditsink::archive::keys::{Role, Signer, TrustedKeys};
-use auditsink::archive::manifest::Manifest;
-use auditsink::archive::record::{Index, Record};
-use auditsink::archive::signed;
-use auditsink::kafka::{Known, envelope};
+use auditsink::admit::{Admitter, LineVerdict, RawLine};
+use auditsink::agent::AgentConfig;
+use auditsink::fleet::{Known, envelope};
+use auditsink::format::keys::{Role, Signer, TrustedKeys};
+use auditsink::format::ledger_entry::{Index, LedgerEntry};
+use auditsink::format::manifest::Manifest;
+use auditsink::format::signed;
 use auditsink::policy::{Approved, Pipeline};
 use auditsink::provenance::{LogId, Origin, Place};
 use prost::Message;
 
-static SHOP: LazyLock<Pipeline> = LazyLock::new(|| Pipeline::load("tests/fixtures/shop/shop.yaml".as_ref()).unwrap());
+static SHOP: LazyLock<Pipeline> =
+    LazyLock::new(|| Pipeline::load("tests/fixtures/shop/shop.yaml".as_ref()).unwrap());
 static SHIPPED: LazyLock<Pipeline> =
     LazyLock::new(|| Pipeline::load("pipelines/fgentic-extended.yaml".as_ref()).unwrap());
 static KEYS: LazyLock<(Signer, TrustedKeys)> = LazyLock::new(|| {
@@ -31,13 +32,32 @@ fn framing(bytes: &[u8]) {
     std::fs::create_dir_all(&folder).unwrap();
     let (rotated, live) = bytes.split_at(bytes.iter().position(|byte| *byte == 0x1e).unwrap_or(0));
     std::fs::write(folder.join("0.log.20270101-000000"), rotated).unwrap();
-    std::fs::write(folder.join("0.log"), live.strip_prefix(b"\x1e").unwrap_or(live)).unwrap();
-    let settings =
-        auditsink::policy::Settings { pod_logs: ROOT.path().into(), max_line: 1 << 10, ..SHOP.settings.clone() };
-    let mandate =
-        Mandate { approved: Approved { policy: SHOP.policy.clone(), approval: None }, settings, pseudonyms: None };
-    for tally in auditsink::agent::dry_run::dry_run(&mandate, false).unwrap().sources {
-        assert_eq!(tally.lines, tally.noise + tally.rejected + tally.admitted.values().sum::<u64>());
+    std::fs::write(
+        folder.join("0.log"),
+        live.strip_prefix(b"\x1e").unwrap_or(live),
+    )
+    .unwrap();
+    let settings = auditsink::policy::Settings {
+        pod_logs: ROOT.path().into(),
+        max_line: 1 << 10,
+        ..SHOP.settings.clone()
+    };
+    let config = AgentConfig {
+        approved: Approved {
+            policy: SHOP.policy.clone(),
+            approval: None,
+        },
+        settings,
+        pseudonyms: None,
+    };
+    for tally in auditsink::agent::dry_run::dry_run(&config, false)
+        .unwrap()
+        .sources
+    {
+        assert_eq!(
+            tally.lines,
+            tally.noise + tally.rejected + tally.admitted.values().sum::<u64>()
+        );
         assert!(tally.lines <= bytes.split(|byte| *byte == b'\n').count() as u64 + 1);
     }
 }
@@ -46,16 +66,33 @@ fn framing(bytes: &[u8]) {
 fn admission(bytes: &[u8]) {
     thread_local!(static ADMITTER: RefCell<Admitter> = Admitter::new(&SHIPPED.policy, &SHIPPED.settings, None).unwrap().into());
     ADMITTER.with_borrow_mut(|admitter| {
-        let (line, log) = (RawLine::new(bytes), Arc::new(LogId { origin: Origin::Node, file: None }));
+        let (line, log) = (
+            RawLine::new(bytes),
+            Arc::new(LogId {
+                origin: Origin::Node,
+                file: None,
+            }),
+        );
         for source in &SHIPPED.policy.sources {
             let gate = admitter.gate(&source.admit);
-            let verdict = admitter.admit(gate, line, Place { log: &log, offset: 0, time: Default::default() });
+            let verdict = admitter.admit(
+                gate,
+                line,
+                Place {
+                    log: &log,
+                    offset: 0,
+                    time: Default::default(),
+                },
+            );
             assert!(
-                verdict == Verdict::Noise || admitter.may_matter_alone(gate, line),
+                verdict == LineVerdict::Noise || admitter.may_matter_alone(gate, line),
                 "the scan would have missed it"
             );
         }
-        admitter.take().iter().for_each(|batch| drop(auditsink::rows::to_json(batch.rows())));
+        admitter
+            .take()
+            .iter()
+            .for_each(|batch| drop(auditsink::display::to_json(batch.rows())));
         drop(admitter.import("kagent.task.v1", line, Default::default(), true));
     });
 }
@@ -64,11 +101,20 @@ fn admission(bytes: &[u8]) {
 fn manifest(bytes: &[u8]) {
     let (signer, keys) = &*KEYS;
     assert!(signed::open::<Manifest>("path", bytes, Role::Writer, keys).is_err());
-    drop((serde_json::from_slice::<Record>(bytes), serde_json::from_slice::<Index>(bytes)));
-    if let Ok(manifest) = signed::open::<Manifest>("path", &signed::sign("path", bytes, signer), Role::Writer, keys) {
+    drop((
+        serde_json::from_slice::<LedgerEntry>(bytes),
+        serde_json::from_slice::<Index>(bytes),
+    ));
+    if let Ok(manifest) = signed::open::<Manifest>(
+        "path",
+        &signed::sign("path", bytes, signer),
+        Role::Writer,
+        keys,
+    ) {
         Index::of([&manifest], Vec::new());
         assert_eq!(
-            serde_json::from_slice::<Manifest>(&serde_json::to_vec(&manifest.body).unwrap()).unwrap(),
+            serde_json::from_slice::<Manifest>(&serde_json::to_vec(&manifest.body).unwrap())
+                .unwrap(),
             manifest.body
         );
     }
@@ -83,7 +129,7 @@ fn envelope(bytes: &[u8]) {
         .unwrap_or_default();
     for rows in &batch.rows {
         for (_, batch) in KNOWN.decode(rows).unwrap_or_default() {
-            auditsink::archive::encode::seal(&rows.table, &[batch]).unwrap();
+            auditsink::format::encode::seal(&rows.table, &[batch]).unwrap();
         }
     }
 }

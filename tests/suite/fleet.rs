@@ -12,8 +12,8 @@ use rustix::process::Signal;
 
 use crate::rig::logs::Container;
 use crate::rig::{
-    GAPS, LOGINS, REFUNDS, REJECTIONS, Ran, Running, SECRET, Site, TestClock, copy_folder, holds_secret, login,
-    numbers, refund_with, texts,
+    GAPS, LOGINS, REFUNDS, REJECTIONS, Ran, Running, SECRET, Site, TestClock, copy_folder,
+    holds_secret, login, numbers, refund_with, texts,
 };
 
 struct Fleet {
@@ -25,11 +25,18 @@ impl Fleet {
     fn new(partitions: i32) -> Self {
         let cluster = MockCluster::new(3).unwrap();
         cluster.create_topic("auditsink", partitions, 3).unwrap();
-        Self { site: Site::new(), cluster }
+        Self {
+            site: Site::new(),
+            cluster,
+        }
     }
 
     fn pod(&self, node: &str) -> Container {
-        Container::new(&self.site.path(node), ("shop", node, "api"), TestClock::at(jiff::Timestamp::now()))
+        Container::new(
+            &self.site.path(node),
+            ("shop", node, "api"),
+            TestClock::at(jiff::Timestamp::now()),
+        )
     }
 
     fn agent(&self, node: &str) -> String {
@@ -40,7 +47,10 @@ impl Fleet {
     }
 
     fn archiver(&self) -> String {
-        format!("archiver shop.yaml --kafka {} --flush-interval 300ms", self.cluster.bootstrap_servers())
+        format!(
+            "archiver shop.yaml --kafka {} --flush-interval 300ms",
+            self.cluster.bootstrap_servers()
+        )
     }
 
     fn publish(&self, node: &str) {
@@ -52,7 +62,9 @@ impl Fleet {
     }
 
     fn client(&self) -> ClientConfig {
-        ClientConfig::new().set("bootstrap.servers", self.cluster.bootstrap_servers()).clone()
+        ClientConfig::new()
+            .set("bootstrap.servers", self.cluster.bootstrap_servers())
+            .clone()
     }
 
     fn messages(&self) -> Vec<Vec<u8>> {
@@ -62,16 +74,32 @@ impl Fleet {
             .add_partition_offset("auditsink", 0, rdkafka::Offset::Beginning)
             .and_then(|()| consumer.assign(&place))
             .unwrap();
-        let (low, high) = consumer.fetch_watermarks("auditsink", 0, Duration::from_secs(30)).unwrap();
+        let (low, high) = consumer
+            .fetch_watermarks("auditsink", 0, Duration::from_secs(30))
+            .unwrap();
         (low..high)
-            .map(|_| consumer.poll(Duration::from_secs(30)).unwrap().unwrap().payload().unwrap().to_vec())
+            .map(|_| {
+                consumer
+                    .poll(Duration::from_secs(30))
+                    .unwrap()
+                    .unwrap()
+                    .payload()
+                    .unwrap()
+                    .to_vec()
+            })
             .collect()
     }
 
     fn send<'a>(&self, messages: impl IntoIterator<Item = &'a [u8]>) {
         let producer: BaseProducer = self.client().create().unwrap();
         for message in messages {
-            producer.send(BaseRecord::<(), _>::to("auditsink").partition(0).payload(message)).unwrap();
+            producer
+                .send(
+                    BaseRecord::<(), _>::to("auditsink")
+                        .partition(0)
+                        .payload(message),
+                )
+                .unwrap();
             producer.flush(Duration::from_secs(30)).unwrap();
         }
     }
@@ -79,7 +107,10 @@ impl Fleet {
     #[track_caller]
     fn expect(&self, refunds: impl IntoIterator<Item = u64>, gaps: &[&str]) {
         self.archive().exits(0).keeps_the_secret();
-        assert_eq!(numbers(&self.site.rows(REFUNDS), "n"), Vec::from_iter(refunds));
+        assert_eq!(
+            numbers(&self.site.rows(REFUNDS), "n"),
+            Vec::from_iter(refunds)
+        );
         assert_eq!(texts(&self.site.rows(GAPS), "reason"), gaps);
         self.site.run("verify").exits(0);
     }
@@ -89,9 +120,16 @@ impl Fleet {
 fn every_record_is_stored_once_through_kills_pauses_and_lost_brokers() {
     let fleet = Fleet::new(2);
     let nodes = ["n0", "n1", "n2"];
-    let commands = [nodes.map(|node| fleet.agent(node)).to_vec(), vec![fleet.archiver(); 2]].concat();
+    let commands = [
+        nodes.map(|node| fleet.agent(node)).to_vec(),
+        vec![fleet.archiver(); 2],
+    ]
+    .concat();
     let (mut pods, mut printed) = (nodes.map(|node| fleet.pod(node)), 0);
-    let mut processes: Vec<Option<Running>> = commands.iter().map(|command| Some(fleet.site.spawn(command))).collect();
+    let mut processes: Vec<Option<Running>> = commands
+        .iter()
+        .map(|command| Some(fleet.site.spawn(command)))
+        .collect();
     let mut print = || {
         for pod in &mut pods {
             pod.refunds(printed..printed + 10);
@@ -108,7 +146,9 @@ fn every_record_is_stored_once_through_kills_pauses_and_lost_brokers() {
             RDKafkaRespErr::RD_KAFKA_RESP_ERR_REQUEST_TIMED_OUT,
             RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND,
         ];
-        fleet.cluster.request_errors(RDKafkaApiKey::Produce, &errors);
+        fleet
+            .cluster
+            .request_errors(RDKafkaApiKey::Produce, &errors);
         print();
         processes[index] = None;
         processes[paused].as_ref().unwrap().signal(Signal::STOP);
@@ -120,12 +160,27 @@ fn every_record_is_stored_once_through_kills_pauses_and_lost_brokers() {
         processes[paused].as_ref().unwrap().signal(Signal::CONT);
     }
     let total = print();
-    fleet.site.wait_for(|| fleet.site.rows(REFUNDS).len() as u64 >= total);
-    processes.into_iter().flatten().for_each(|process| assert_eq!(process.stop(), Some(0)));
+    fleet
+        .site
+        .wait_for(|| fleet.site.rows(REFUNDS).len() as u64 >= total);
+    processes
+        .into_iter()
+        .flatten()
+        .for_each(|process| assert_eq!(process.stop(), Some(0)));
     fleet.expect(0..total, &[]);
-    assert!(fleet.site.rows(REFUNDS).iter().all(|row| row["sink_node"] == row["sink_pod"]));
+    assert!(
+        fleet
+            .site
+            .rows(REFUNDS)
+            .iter()
+            .all(|row| row["sink_node"] == row["sink_pod"])
+    );
     assert_eq!(
-        fleet.site.run("coverage --format json --tolerate 10m").exits(0).json()["tables"][REFUNDS]["admitted"],
+        fleet
+            .site
+            .run("coverage --format json --tolerate 10m")
+            .exits(0)
+            .json()["tables"][REFUNDS]["admitted"],
         total
     );
 }
@@ -140,30 +195,51 @@ fn a_resent_batch_is_stored_once_and_a_forged_one_blocks_nothing() {
     assert!(!messages.iter().any(|message| holds_secret(message)));
     let mut changed = messages[1].clone();
     changed[100] ^= 1;
-    fleet.send(messages.iter().map(Vec::as_slice).chain([SECRET.as_bytes(), &changed]));
+    fleet.send(
+        messages
+            .iter()
+            .map(Vec::as_slice)
+            .chain([SECRET.as_bytes(), &changed]),
+    );
     fleet.expect(0..3, &[]);
     fleet.send(messages.iter().map(Vec::as_slice));
     pod.refunds(3..5);
     fleet.publish("n0");
     fleet.expect(0..5, &[]);
-    assert_eq!(texts(&fleet.site.rows(REJECTIONS), "reason"), ["forged", "forged"]);
+    assert_eq!(
+        texts(&fleet.site.rows(REJECTIONS), "reason"),
+        ["forged", "forged"]
+    );
 }
 
 #[test]
 fn parquet_that_makes_its_reader_panic_is_only_a_bad_batch() {
-    use auditsink::kafka::envelope::{Batch, Envelope, Rows};
+    use auditsink::fleet::envelope::{Batch, Envelope, Rows};
     use prost::Message;
-    let envelope =
-        Envelope::decode(&*std::fs::read(crate::rig::project("tests/fixtures/format-1/envelope.bin")).unwrap())
-            .unwrap();
-    let rows = Batch::decode(envelope.batch).unwrap().rows.into_iter().find(|rows| rows.table == REFUNDS).unwrap();
-    let known = auditsink::kafka::Known::new(crate::rig::SHOP.policy.clone());
+    let envelope = Envelope::decode(
+        &*std::fs::read(crate::rig::project("tests/fixtures/format-1/envelope.bin")).unwrap(),
+    )
+    .unwrap();
+    let rows = Batch::decode(envelope.batch)
+        .unwrap()
+        .rows
+        .into_iter()
+        .find(|rows| rows.table == REFUNDS)
+        .unwrap();
+    let known = auditsink::fleet::Known::new(crate::rig::SHOP.policy.clone());
     let is_refused = |at: &usize| {
         let mut file = rows.parquet.to_vec();
         file[*at] ^= 0x41;
-        known.decode(&Rows { parquet: file.into(), ..rows.clone() }).is_none()
+        known
+            .decode(&Rows {
+                parquet: file.into(),
+                ..rows.clone()
+            })
+            .is_none()
     };
-    assert!(known.decode(&rows).is_some() && (0..rows.parquet.len()).filter(is_refused).count() > 500);
+    assert!(
+        known.decode(&rows).is_some() && (0..rows.parquet.len()).filter(is_refused).count() > 500
+    );
 }
 
 #[test]
@@ -206,7 +282,8 @@ fn an_unknown_policy_pauses_the_archiver_until_it_is_given() {
     widen();
     fleet.pod("n0").refunds(0..2);
     fleet.publish("n0");
-    old.iter().for_each(|(file, text)| fleet.site.write(file, text));
+    old.iter()
+        .for_each(|(file, text)| fleet.site.write(file, text));
     fleet.archive().exits(2).says("paused");
     widen();
     fleet.expect(0..2, &[]);
@@ -221,7 +298,10 @@ fn an_archivers_last_objects_cannot_go_unnoticed_and_a_stray_does_not_stop_it() 
     fleet.expect([0], &[]);
     std::fs::remove_dir_all(fleet.site.path("archive/tables")).unwrap();
     fleet.site.run("verify").exits(1).says("is gone");
-    fleet.site.write("archive/manifests/2999-01-01/auditsink_kafka-0/999999999999.json", "");
+    fleet.site.write(
+        "archive/manifests/2999-01-01/auditsink_kafka-0/999999999999.json",
+        "",
+    );
     pod.refunds(1..2);
     fleet.publish("n0");
     fleet.archive().exits(0);
@@ -232,7 +312,10 @@ fn an_archivers_last_objects_cannot_go_unnoticed_and_a_stray_does_not_stop_it() 
 fn publish_under_another_key(fleet: &Fleet) {
     fleet.site.run("keygen other").exits(0);
     fleet.pod("n1").refunds(0..1);
-    fleet.site.run(&(fleet.agent("n1") + " --once --signing-key other/signing.key")).exits(0);
+    fleet
+        .site
+        .run(&(fleet.agent("n1") + " --once --signing-key other/signing.key"))
+        .exits(0);
     fleet.pod("n0").refunds(1..2);
     fleet.publish("n0");
 }
@@ -245,7 +328,11 @@ fn a_batch_under_an_unknown_key_pauses_its_partition_until_the_key_is_given() {
     site.write("later.pub", site.read("keys/signing.pub"));
     let archiver = site.spawn(&(fleet.archiver() + " --key later.pub --listen 127.0.0.1:0"));
     site.wait_for(|| site.read("log").contains("unknown key"));
-    assert!(site.metrics().contains(r#"auditsink_archiver_paused{partition="0"} 1"#) && site.rows(REFUNDS).is_empty());
+    assert!(
+        site.metrics()
+            .contains(r#"auditsink_archiver_paused{partition="0"} 1"#)
+            && site.rows(REFUNDS).is_empty()
+    );
 
     site.write("later.pub", site.read("other/signing.pub"));
     site.wait_for(|| site.rows(REFUNDS).len() == 2);
@@ -262,10 +349,15 @@ fn a_key_that_is_skipped_is_a_gap_and_every_drop_is_logged_and_counted() {
     let refusal = fleet.archive().exits(2).err;
     let key = &refusal.split_once("--skip-key ").unwrap().1[..64];
 
-    let archiver = site.spawn(&format!("{} --skip-key {key} --listen 127.0.0.1:0", fleet.archiver()));
+    let archiver = site.spawn(&format!(
+        "{} --skip-key {key} --listen 127.0.0.1:0",
+        fleet.archiver()
+    ));
     site.wait_for(|| site.read("log").contains("stored before"));
     let (log, metrics) = (site.read("log"), site.metrics());
-    assert!(log.contains("batches_skipped") && log.contains("forged") && !holds_secret(log.as_bytes()));
+    assert!(
+        log.contains("batches_skipped") && log.contains("forged") && !holds_secret(log.as_bytes())
+    );
     for count in [
         r#"gaps_total{reason="batches_skipped"} 3"#,
         r#"rejected_total{reason="forged"} 1"#,
@@ -281,14 +373,21 @@ fn a_key_that_is_skipped_is_a_gap_and_every_drop_is_logged_and_counted() {
 #[test]
 fn a_rejection_that_names_an_odd_forbidden_key_costs_no_other_rows() {
     let fleet = Fleet::new(1);
-    fleet.site.edit("schemas/shop.refund.v1.yaml", "[customer_note]", "[\"clé du client\"]\non_violation: reject");
+    fleet.site.edit(
+        "schemas/shop.refund.v1.yaml",
+        "[customer_note]",
+        "[\"clé du client\"]\non_violation: reject",
+    );
     fleet.site.run("schema approve shop.yaml").exits(0);
     let mut pod = fleet.pod("n0");
     pod.print(refund_with(9, r#","clé du client":1"#));
     pod.refunds(0..2);
     fleet.publish("n0");
     fleet.expect(0..2, &[]);
-    assert_eq!(texts(&fleet.site.rows(REJECTIONS), "field"), ["clé du client"]);
+    assert_eq!(
+        texts(&fleet.site.rows(REJECTIONS), "field"),
+        ["clé du client"]
+    );
 }
 
 #[test]
@@ -313,21 +412,27 @@ fn a_clone_that_only_the_archiver_can_tell_is_stored_and_is_a_gap() {
         fleet.pod(logs).refunds(n..n + 1);
         fleet
             .site
-            .run(&(fleet.agent("n0").replace("--pod-logs n0", &format!("--pod-logs {logs}")) + " --once"))
+            .run(
+                &(fleet
+                    .agent("n0")
+                    .replace("--pod-logs n0", &format!("--pod-logs {logs}"))
+                    + " --once"),
+            )
             .exits(0);
     }
     fleet.expect(0..2, &["state_cloned"]);
 }
 
 #[test]
-fn a_parcel_that_was_half_stored_is_finished_in_its_archive_after_a_change_to_kafka() {
+fn a_sealed_batch_that_was_half_stored_is_finished_in_its_archive_after_a_change_to_kafka() {
     let fleet = Fleet::new(1);
     let site = &fleet.site;
     let mut pod = fleet.pod("n0");
     pod.refunds(0..2);
     pod.print(login(0));
     site.write(&format!("archive/tables/{REFUNDS}"), "");
-    let direct = site.spawn("run shop.yaml --node n0 --pod-logs n0 --state state-n0 --flush-interval 200ms");
+    let direct =
+        site.spawn("run shop.yaml --node n0 --pod-logs n0 --state state-n0 --flush-interval 200ms");
     site.wait_for(|| !site.rows(LOGINS).is_empty());
     drop(direct);
     std::fs::remove_file(site.path(&format!("archive/tables/{REFUNDS}"))).unwrap();
@@ -340,7 +445,7 @@ fn a_parcel_that_was_half_stored_is_finished_in_its_archive_after_a_change_to_ka
 }
 
 #[test]
-fn a_parcel_that_may_be_half_published_is_not_sent_elsewhere_without_the_operators_word() {
+fn a_sealed_batch_that_may_be_half_published_is_not_sent_elsewhere_without_the_operators_word() {
     let fleet = Fleet::new(1);
     let site = &fleet.site;
     let mut pod = fleet.pod("n0");
@@ -362,11 +467,24 @@ fn a_parcel_that_may_be_half_published_is_not_sent_elsewhere_without_the_operato
 #[test]
 fn an_agent_never_creates_the_topic() {
     let fleet = Fleet::new(1);
-    fleet.site.write("kafka.conf", "allow.auto.create.topics=true\n");
-    let _agent = fleet.site.spawn(&(fleet.agent("n0") + " --kafka-topic misspelt --kafka-config kafka.conf"));
-    fleet.site.wait_for(|| fleet.site.read("log").contains("does not exist"));
+    fleet
+        .site
+        .write("kafka.conf", "allow.auto.create.topics=true\n");
+    let _agent = fleet
+        .site
+        .spawn(&(fleet.agent("n0") + " --kafka-topic misspelt --kafka-config kafka.conf"));
+    fleet
+        .site
+        .wait_for(|| fleet.site.read("log").contains("does not exist"));
     let client: BaseConsumer = fleet.client().create().unwrap();
-    assert_eq!(client.fetch_metadata(None, Duration::from_secs(30)).unwrap().topics().len(), 1);
+    assert_eq!(
+        client
+            .fetch_metadata(None, Duration::from_secs(30))
+            .unwrap()
+            .topics()
+            .len(),
+        1
+    );
 }
 
 #[test]
@@ -375,9 +493,15 @@ fn doctor_warns_of_a_topic_with_one_replica() {
     fleet.cluster.create_topic("lone", 1, 1).unwrap();
     for (topic, status) in [("auditsink", "ok"), ("lone", "warning")] {
         let brokers = fleet.cluster.bootstrap_servers();
-        let report = fleet.site.run(&format!("doctor shop.yaml --kafka {brokers} --kafka-topic {topic} --format json"));
+        let report = fleet.site.run(&format!(
+            "doctor shop.yaml --kafka {brokers} --kafka-topic {topic} --format json"
+        ));
         let report = report.exits(0).json();
-        let check = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == "replicas");
+        let check = report["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|check| check["name"] == "replicas");
         assert_eq!(check.unwrap()["status"], status);
     }
 }
@@ -387,9 +511,14 @@ fn a_topic_is_read_under_each_codec() {
     let fleet = Fleet::new(1);
     let mut pod = fleet.pod("n0");
     for (first, codec) in (0..).step_by(50).zip(["gzip", "snappy", "lz4", "zstd"]) {
-        fleet.site.write("kafka.conf", format!("compression.type={codec}\n"));
+        fleet
+            .site
+            .write("kafka.conf", format!("compression.type={codec}\n"));
         pod.refunds(first..first + 50);
-        fleet.site.run(&(fleet.agent("n0") + " --once --kafka-config kafka.conf")).exits(0);
+        fleet
+            .site
+            .run(&(fleet.agent("n0") + " --once --kafka-config kafka.conf"))
+            .exits(0);
     }
     fleet.expect(0..200, &[]);
 }

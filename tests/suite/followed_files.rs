@@ -8,7 +8,14 @@ use crate::rig::logs::{append_to, gzip};
 use crate::rig::{GAPS, Node, REFUNDS, Site, numbers, refund};
 
 fn print(path: &Path, numbers: std::ops::Range<u64>) {
-    append_to(path).write_all(numbers.map(|n| refund(n) + "\n").collect::<String>().as_bytes()).unwrap();
+    append_to(path)
+        .write_all(
+            numbers
+                .map(|n| refund(n) + "\n")
+                .collect::<String>()
+                .as_bytes(),
+        )
+        .unwrap();
 }
 
 fn following(numbers: std::ops::Range<u64>) -> (Node, PathBuf) {
@@ -70,7 +77,14 @@ fn generations_that_start_with_the_same_long_banner_are_told_apart() {
                 // Each file's birth must lie in another tick of the kernel's clock.
                 std::thread::sleep(std::time::Duration::from_millis(12));
             }
-            node.expect(0..14, if options.copytruncate { &["truncated"; 3] } else { &[] });
+            node.expect(
+                0..14,
+                if options.copytruncate {
+                    &["truncated"; 3]
+                } else {
+                    &[]
+                },
+            );
         }
     }
 }
@@ -109,7 +123,11 @@ fn a_file_is_followed_through_rename_and_gzip_once_only() {
         } else {
             node.settle()
         }
-        std::fs::write(path.with_added_extension("2.gz"), gzip(&std::fs::read(&renamed).unwrap())).unwrap();
+        std::fs::write(
+            path.with_added_extension("2.gz"),
+            gzip(&std::fs::read(&renamed).unwrap()),
+        )
+        .unwrap();
         std::fs::remove_file(renamed).unwrap();
         stops.then(|| node.start());
         node.expect(0..7, &[]);
@@ -131,7 +149,11 @@ fn truncation_is_a_gap_and_a_new_generation() {
 #[test]
 fn a_file_saved_on_windows_gives_the_same_rows() {
     let (mut node, path) = following(0..0);
-    std::fs::write(path, format!("\u{feff}{}\r\n\r\n{}\r\n", refund(0), refund(1))).unwrap();
+    std::fs::write(
+        path,
+        format!("\u{feff}{}\r\n\r\n{}\r\n", refund(0), refund(1)),
+    )
+    .unwrap();
     node.expect(0..2, &[]);
 }
 
@@ -139,8 +161,14 @@ fn a_file_saved_on_windows_gives_the_same_rows() {
 fn every_way_to_rotate_stores_each_line_once_wherever_the_agent_looks() {
     for options in Options::all(3) {
         // It looks after every step, after one of them, or never, and either runs on or is restarted.
-        let steps = FollowedFile::new(&Node::new().followed_file(), options).rotation().len();
-        for (looks_after, stops) in (0..=steps).map(Some).chain([None]).flat_map(|step| [(step, false), (step, true)]) {
+        let steps = FollowedFile::new(&Node::new().followed_file(), options)
+            .rotation()
+            .len();
+        for (looks_after, stops) in (0..=steps)
+            .map(Some)
+            .chain([None])
+            .flat_map(|step| [(step, false), (step, true)])
+        {
             let mut node = Node::new();
             let mut file = FollowedFile::new(&node.followed_file(), options);
             node.start();
@@ -163,9 +191,16 @@ fn every_way_to_rotate_stores_each_line_once_wherever_the_agent_looks() {
             node.settle();
             node.stop();
             let case = format!("{options:?}, looking after {looks_after:?}, stopping: {stops}");
-            assert_eq!(numbers(&node.store.rows(REFUNDS), "n"), Vec::from_iter(0..24), "{case}");
+            assert_eq!(
+                numbers(&node.store.rows(REFUNDS), "n"),
+                Vec::from_iter(0..24),
+                "{case}"
+            );
             // Lines can fall between a copy and a truncation, and nothing on the node shows that none did.
-            assert!(options.copytruncate != node.store.rows(GAPS).is_empty() || looks_after.is_some(), "{case}");
+            assert!(
+                options.copytruncate != node.store.rows(GAPS).is_empty() || looks_after.is_some(),
+                "{case}"
+            );
         }
     }
 }
@@ -175,7 +210,13 @@ fn the_real_logrotate_leaves_each_line_once_under_a_running_agent() {
     let rotate = |directives: &str| {
         let site = Site::new();
         let path = site.path("till/till.log");
-        site.write("rotate.conf", format!("\"{}\" {{\n rotate 9\n copytruncate\n{directives}}}\n", path.display()));
+        site.write(
+            "rotate.conf",
+            format!(
+                "\"{}\" {{\n rotate 9\n copytruncate\n{directives}}}\n",
+                path.display()
+            ),
+        );
         print(&path, 0..0);
         let agent = site.spawn("run shop.yaml --flush-interval 100ms");
         site.wait_for(|| site.read("log").contains("following logs"));
@@ -187,18 +228,31 @@ fn the_real_logrotate_leaves_each_line_once_under_a_running_agent() {
                 _ => {}
             }
             let mut logrotate = std::process::Command::new("logrotate");
-            logrotate.args(["--force", "--state", "rotate.state", "rotate.conf"]).current_dir(site.path(""));
-            let status =
-                logrotate.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").status().expect("logrotate is installed");
+            logrotate
+                .args(["--force", "--state", "rotate.state", "rotate.conf"])
+                .current_dir(site.path(""));
+            let status = logrotate
+                .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+                .status()
+                .expect("logrotate is installed");
             assert!(status.success());
             agent.signal(rustix::process::Signal::CONT);
         }
         print(&path, 300..301);
         assert_eq!(agent.stop(), Some(0));
-        assert_eq!(numbers(&site.rows(REFUNDS), "n"), Vec::from_iter(0..301), "{directives}");
+        assert_eq!(
+            numbers(&site.rows(REFUNDS), "n"),
+            Vec::from_iter(0..301),
+            "{directives}"
+        );
     };
     std::thread::scope(|scope| {
-        for directives in ["", "compress\n", "delaycompress\n", "compress\ndelaycompress\n"] {
+        for directives in [
+            "",
+            "compress\n",
+            "delaycompress\n",
+            "compress\ndelaycompress\n",
+        ] {
             scope.spawn(move || rotate(directives));
         }
     });
@@ -221,7 +275,10 @@ fn a_writer_that_keeps_its_offset_through_truncations_has_each_line_stored_once(
     }
     node.settle();
     node.stop();
-    assert_eq!(numbers(&node.store.rows(REFUNDS), "n"), Vec::from_iter(0..80));
+    assert_eq!(
+        numbers(&node.store.rows(REFUNDS), "n"),
+        Vec::from_iter(0..80)
+    );
 }
 
 #[test]
@@ -239,14 +296,14 @@ fn two_generations_with_the_same_lines_are_both_stored() {
 fn a_file_that_was_unbound_or_unmounted_for_a_while_is_not_read_again() {
     let (mut node, path) = following(0..3);
     node.stop();
-    let bound = node.mandate.clone();
-    node.mandate.approved.policy.sources.remove(1);
-    node.mandate.settings.files.clear();
+    let bound = node.config.clone();
+    node.config.approved.policy.sources.remove(1);
+    node.config.settings.files.clear();
     for _ in 0..3 {
         node.days_pass(2);
         node.once();
     }
-    node.mandate = bound;
+    node.config = bound;
     print(&path, 3..4);
     node.once();
     node.expect(0..4, &[]);
@@ -316,7 +373,14 @@ fn next_tick() {
 }
 
 fn shell(folder: &Path, script: &str) {
-    assert!(std::process::Command::new("sh").args(["-ec", script]).current_dir(folder).status().unwrap().success());
+    assert!(
+        std::process::Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(folder)
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 #[test]
@@ -376,11 +440,16 @@ fn a_copy_that_no_agent_saw_beside_its_source_adds_nothing() {
 
 #[test]
 fn a_rotated_file_that_is_unpacked_beside_its_archive_adds_nothing() {
-    for unpack in ["gunzip -k till.log.1.gz", "zcat till.log.1.gz > till.log.1", "cp -p till.log.1.gz till.log.bak.gz"]
-    {
+    for unpack in [
+        "gunzip -k till.log.1.gz",
+        "zcat till.log.1.gz > till.log.1",
+        "cp -p till.log.1.gz till.log.bak.gz",
+    ] {
         each_way(|node, path, act| {
             let folder = path.parent().unwrap();
-            act(node, &|| shell(folder, "mv till.log till.log.1; gzip till.log.1"));
+            act(node, &|| {
+                shell(folder, "mv till.log till.log.1; gzip till.log.1")
+            });
             act(node, &|| print(path, 3..5));
             act(node, &|| shell(folder, unpack));
             act(node, &|| shell(folder, "rm till.log.1.gz"));
@@ -396,7 +465,10 @@ fn a_folder_that_is_restored_from_a_copy_is_not_read_again_and_leaves_a_gap() {
         act(node, &|| shell(folder, "mv till.log till.log.1"));
         act(node, &|| print(path, 3..5));
         act(node, &|| {
-            shell(folder.parent().unwrap(), "cp -a till copy; rm -r till; mv copy till");
+            shell(
+                folder.parent().unwrap(),
+                "cp -a till copy; rm -r till; mv copy till",
+            );
             print(path, 5..7);
         });
         node.expect(0..7, &["replaced"]);
@@ -423,20 +495,40 @@ fn files_that_are_rotated_into_another_folder_are_followed_there() {
             let path = site.path("till/till.log");
             // logrotate takes no space in this path, and the site's has one.
             let elsewhere = tempfile::TempDir::new().unwrap();
-            let old = if is_absolute { elsewhere.path().to_str().unwrap() } else { "old" };
-            site.edit("shop.yaml", "till/till.log", &format!("till/till.log, rotated: ['{old}/till.log.*']"));
+            let old = if is_absolute {
+                elsewhere.path().to_str().unwrap()
+            } else {
+                "old"
+            };
+            site.edit(
+                "shop.yaml",
+                "till/till.log",
+                &format!("till/till.log, rotated: ['{old}/till.log.*']"),
+            );
             site.run("schema approve shop.yaml").exits(0);
-            let directives = format!("rotate 9\ncompress\ndelaycompress\nolddir {old}\ncreateolddir\n{directive}");
-            site.write("rotate.conf", format!("\"{}\" {{\n{directives}\n}}\n", path.display()));
+            let directives = format!(
+                "rotate 9\ncompress\ndelaycompress\nolddir {old}\ncreateolddir\n{directive}"
+            );
+            site.write(
+                "rotate.conf",
+                format!("\"{}\" {{\n{directives}\n}}\n", path.display()),
+            );
 
             print(&path, 0..0);
             site.run("run shop.yaml --once").exits(0);
             for numbers in [0..3, 3..6] {
                 print(&path, numbers.clone());
-                shell(&site.path(""), "PATH=/usr/sbin:$PATH logrotate --force --state rotate.state rotate.conf");
+                shell(
+                    &site.path(""),
+                    "PATH=/usr/sbin:$PATH logrotate --force --state rotate.state rotate.conf",
+                );
                 site.run("run shop.yaml --once").exits(0);
             }
-            assert_eq!(numbers(&site.rows(REFUNDS), "n"), Vec::from_iter(0..6), "{directive}");
+            assert_eq!(
+                numbers(&site.rows(REFUNDS), "n"),
+                Vec::from_iter(0..6),
+                "{directive}"
+            );
             assert_eq!(site.rows(GAPS).len(), gaps, "{directive}");
         }
     }

@@ -78,8 +78,16 @@ fn a_file_that_was_empty_at_the_stop_and_is_gone_at_the_start_is_a_gap() {
 fn a_cut_gzip_file_is_a_gap_and_the_rest_is_read() {
     let mut node = Node::new();
     let mut pod = node.container("a");
-    let whole = gzip(format!("2027-01-01T11:00:00Z stdout F {}\n", noise()).repeat(5000).as_bytes());
-    std::fs::write(pod.live().with_added_extension("20270101-000000.gz"), &whole[..whole.len() / 2]).unwrap();
+    let whole = gzip(
+        format!("2027-01-01T11:00:00Z stdout F {}\n", noise())
+            .repeat(5000)
+            .as_bytes(),
+    );
+    std::fs::write(
+        pod.live().with_added_extension("20270101-000000.gz"),
+        &whole[..whole.len() / 2],
+    )
+    .unwrap();
     pod.refunds(0..2);
     node.once();
     node.once();
@@ -89,7 +97,7 @@ fn a_cut_gzip_file_is_a_gap_and_the_rest_is_read() {
 #[test]
 fn deleted_files_beyond_the_cap_are_abandoned_as_a_gap() {
     let mut node = Node::new();
-    node.mandate.settings.max_deleted = 1 << 10;
+    node.config.settings.max_deleted = 1 << 10;
     let mut pod = node.container("a");
     node.start();
     pod.write(format!("2027-01-01T12:00:00Z stdout F {}\n", "x".repeat(1000)).repeat(40_000));
@@ -101,7 +109,9 @@ fn deleted_files_beyond_the_cap_are_abandoned_as_a_gap() {
 
 #[test]
 fn a_log_that_was_deleted_before_it_was_opened_is_a_gap_while_its_folders_linger() {
-    for (leaves_container_folder, stops) in [(true, false), (false, false), (true, true), (false, true)] {
+    for (leaves_container_folder, stops) in
+        [(true, false), (false, false), (true, true), (false, true)]
+    {
         let (mut node, _pod) = running();
         if stops {
             node.stop();
@@ -129,7 +139,7 @@ fn a_log_that_was_deleted_before_it_was_opened_is_a_gap_while_its_folders_linger
 #[test]
 fn a_pod_that_is_slow_to_start_or_never_does_is_no_gap() {
     let (mut node, _pod) = running();
-    let root = node.mandate.settings.pod_logs.clone();
+    let root = node.config.settings.pod_logs.clone();
     for pod in ["slow", "never"] {
         std::fs::create_dir(root.join(format!("shop_{pod}_uid-{pod}"))).unwrap();
     }
@@ -160,7 +170,12 @@ fn the_lingering_folders_of_a_pod_that_was_read_are_no_gap_after_a_restart() {
 #[test]
 fn a_rotation_that_may_have_deleted_a_file_unseen_is_a_gap() {
     // The agent is told of 5 files. With 3 rotated ones the kubelet may be in the middle of a rotation.
-    for (rotated, gaps) in [(2, &[][..]), (3, &["rotated_away"]), (4, &["rotated_away"]), (9, &["rotated_away"])] {
+    for (rotated, gaps) in [
+        (2, &[][..]),
+        (3, &["rotated_away"]),
+        (4, &["rotated_away"]),
+        (9, &["rotated_away"]),
+    ] {
         let mut node = Node::new();
         node.once();
         let mut pod = node.container("a");
@@ -176,11 +191,20 @@ fn a_rotation_that_may_have_deleted_a_file_unseen_is_a_gap() {
 #[test]
 fn a_link_that_leads_nowhere_is_never_covered() {
     let (mut node, _pod) = running();
-    let folder = node.mandate.settings.pod_logs.join("shop_b_uid-b/api");
+    let folder = node.config.settings.pod_logs.join("shop_b_uid-b/api");
     std::fs::create_dir_all(&folder).unwrap();
     std::os::unix::fs::symlink("/not/mounted/b-json.log", folder.join("0.log")).unwrap();
     node.run_for(200);
-    assert_eq!(node.coverage().completeness.failing_silences().next().unwrap().reason.to_string(), "unreadable_source");
+    assert_eq!(
+        node.coverage()
+            .completeness
+            .failing_silences()
+            .next()
+            .unwrap()
+            .reason
+            .to_string(),
+        "unreadable_source"
+    );
     std::fs::remove_dir_all(folder.parent().unwrap()).unwrap();
     node.expect([], &["deleted_unread"]);
 }

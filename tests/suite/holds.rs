@@ -1,10 +1,10 @@
 //! A legal hold keeps what it was meant to.
 
-use auditsink::archive::record::{Action, Expiry, Hold};
 use auditsink::catalog::Problem;
 use auditsink::clock::Window;
 use auditsink::completeness::{Scope, Verdict};
-use auditsink::policy::{Field, KeyPath, Kind, LockMode};
+use auditsink::format::ledger_entry::{Action, Expiry, Hold};
+use auditsink::policy::{Field, FieldType, KeyPath, LockMode};
 use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -20,11 +20,21 @@ fn late_refund(event_time: Option<&str>, is_personal: bool) -> (Node, Timestamp)
     let schema = node.schema("shop.refund.v1");
     schema.event_time = event_time.map(str::to_owned);
     for name in ["decided", "ordered"] {
-        let field = Field::built_in(name, Kind::Timestamp { unit: None }, "When.");
-        schema.fields.push(Field { from: KeyPath(vec![name.to_owned()]), personal: is_personal, ..field });
+        let field = Field::built_in(name, FieldType::Timestamp { unit: None }, "When.");
+        schema.fields.push(Field {
+            from: KeyPath(vec![name.to_owned()]),
+            personal: is_personal,
+            ..field
+        });
     }
-    node.container("a")
-        .print(refund_with(1, &format!(r#","decided":"{}","ordered":"{}""#, now - DAY * 30, now - DAY * 60)));
+    node.container("a").print(refund_with(
+        1,
+        &format!(
+            r#","decided":"{}","ordered":"{}""#,
+            now - DAY * 30,
+            now - DAY * 60
+        ),
+    ));
     node.once();
     (node, now)
 }
@@ -40,9 +50,15 @@ fn a_hold_goes_by_the_event_time_and_by_sink_time_and_by_any_timestamp_where_non
     ];
     for (event_time, days_ago, is_kept) in cases {
         // A personal time is not in the manifest, and is read from the object, as for the first release's objects.
-        for (is_personal, compacts) in [(false, false), (false, true), (true, false), (true, true)] {
+        for (is_personal, compacts) in [(false, false), (false, true), (true, false), (true, true)]
+        {
             let (node, now) = late_refund(event_time, is_personal);
-            node.hold("case", now - DAY * (days_ago + 1), now - DAY * (days_ago - 1), &[]);
+            node.hold(
+                "case",
+                now - DAY * (days_ago + 1),
+                now - DAY * (days_ago - 1),
+                &[],
+            );
             node.days_pass(2);
             if compacts {
                 node.compact();
@@ -50,7 +66,11 @@ fn a_hold_goes_by_the_event_time_and_by_sink_time_and_by_any_timestamp_where_non
             node.days_pass(100);
             node.expire(true);
             assert_eq!(node.problems(), []);
-            assert_eq!(node.store.rows(REFUNDS).len(), usize::from(is_kept), "{event_time:?} {days_ago} {is_personal}");
+            assert_eq!(
+                node.store.rows(REFUNDS).len(),
+                usize::from(is_kept),
+                "{event_time:?} {days_ago} {is_personal}"
+            );
             if is_kept {
                 let (rows, completeness) = node.answer("select n from shop_refund_v1");
                 assert_eq!((rows, completeness.expired.len()), (json!([[1]]), 0));
@@ -64,7 +84,11 @@ fn a_manifest_holds_no_personal_time() {
     let (node, now) = late_refund(None, true);
     let day = (now - DAY * 30).to_string()[..10].to_owned();
     let manifests = node.store.paths("manifests/");
-    assert!(manifests.iter().all(|path| !json!(node.manifest(path)).to_string().contains(&day)));
+    assert!(
+        manifests
+            .iter()
+            .all(|path| !json!(node.manifest(path)).to_string().contains(&day))
+    );
 }
 
 #[test]
@@ -76,7 +100,9 @@ fn the_deletion_of_rows_that_are_held_by_their_event_time_is_found() {
     node.days_pass(100);
     node.expire(true);
     assert_eq!(numbers(&node.store.rows(REFUNDS), "n"), [1]);
-    node.store.objects().retain(|path, _| !path.starts_with("tables/"));
+    node.store
+        .objects()
+        .retain(|path, _| !path.starts_with("tables/"));
     assert_eq!(node.problems(), [Problem::Missing]);
 }
 
@@ -93,7 +119,9 @@ fn an_expiry_record_that_is_dated_ahead_outranks_no_later_hold() {
     node.forge_record(Action::Expiry(expiry), now + DAY * 3650);
     node.hold("case", now - DAY, now + DAY, &[]);
     node.days_pass(100);
-    node.store.objects().retain(|path, _| !path.starts_with("tables/"));
+    node.store
+        .objects()
+        .retain(|path, _| !path.starts_with("tables/"));
     assert_eq!(node.problems(), [Problem::Missing]);
 }
 
@@ -105,8 +133,13 @@ fn a_chain_cannot_pass_as_expired_under_a_hold() {
         node.expire(true);
         let mut records = node.records();
         let mut placing = records[0].clone();
-        let hold =
-            Hold { name: "case".into(), from: now - DAY, to: now + DAY, tables: Vec::new(), reason: "A claim".into() };
+        let hold = Hold {
+            name: "case".into(),
+            from: now - DAY,
+            to: now + DAY,
+            tables: Vec::new(),
+            reason: "A claim".into(),
+        };
         (placing.action, placing.written) = (Action::Hold(hold), now);
         records.insert(usize::from(is_dated_ahead), placing);
         (records[0].sequence, records[1].sequence) = (0, 1);
@@ -134,15 +167,32 @@ fn held_rows_are_not_reported_as_expired() {
     node.days_pass(100);
     node.expire(true);
     node.once();
-    let window = |from: Timestamp| node.completeness(REFUNDS, Some(from), Some(from + SignedDuration::from_secs(5)));
+    let window = |from: Timestamp| {
+        node.completeness(
+            REFUNDS,
+            Some(from),
+            Some(from + SignedDuration::from_secs(5)),
+        )
+    };
     assert_eq!(window(first_day).verdict(), Verdict::Whole);
     assert_eq!(window(first_day + DAY).expired.len(), 1);
 
     // A recipe's SQL can read further than its window.
     let session = node.session();
     node.answer_in(&session, "select n from shop_refund_v1");
-    let held = Window { from: Some(first_day), to: Some(first_day + SignedDuration::from_secs(5)) };
-    assert!(session.completeness(vec![Scope { table: Some(REFUNDS.into()), window: held }]).expired.is_empty());
+    let held = Window {
+        from: Some(first_day),
+        to: Some(first_day + SignedDuration::from_secs(5)),
+    };
+    assert!(
+        session
+            .completeness(vec![Scope {
+                table: Some(REFUNDS.into()),
+                window: held
+            }])
+            .expired
+            .is_empty()
+    );
 }
 
 #[test]
@@ -155,7 +205,12 @@ fn a_line_with_a_wild_time_is_held_and_reported_by_when_it_arrived() {
             pod.write(format!("{time} stdout F {line}\n"));
         }
         node.once();
-        assert_eq!(node.completeness(REFUNDS, Some(start), Some(node.now())).rejected.len(), 1);
+        assert_eq!(
+            node.completeness(REFUNDS, Some(start), Some(node.now()))
+                .rejected
+                .len(),
+            1
+        );
         node.hold("case", start - DAY, start + DAY, &[]);
         node.days_pass(100);
         node.expire(true);
@@ -169,7 +224,11 @@ fn lost_rows_are_a_gap_where_their_events_happened() {
     let object = node.store.paths("tables/").remove(0);
     node.store.objects().remove(&object);
     node.acknowledge_everything();
-    let gaps = |days_ago| node.completeness(REFUNDS, None, Some(now - DAY * days_ago)).gaps.len();
+    let gaps = |days_ago| {
+        node.completeness(REFUNDS, None, Some(now - DAY * days_ago))
+            .gaps
+            .len()
+    };
     assert_eq!([gaps(29), gaps(31)], [1, 0]);
 }
 
@@ -179,13 +238,24 @@ fn rows_that_conflict_are_reported_where_their_events_happened() {
     node.schema("shop.refund.v1").unique = vec!["n".into()];
     let mut pod = node.container("b");
     for days_ago in [40, 41] {
-        pod.print(refund_with(2, &format!(r#","decided":"{}""#, now - DAY * days_ago)));
+        pod.print(refund_with(
+            2,
+            &format!(r#","decided":"{}""#, now - DAY * days_ago),
+        ));
     }
     node.once();
     let session = node.session();
     let conflicts = |days_ago| {
-        let window = Window { from: None, to: Some(now - DAY * days_ago) };
-        block_on(session.conflicts(&[Scope { table: Some(REFUNDS.into()), window }])).unwrap().len()
+        let window = Window {
+            from: None,
+            to: Some(now - DAY * days_ago),
+        };
+        block_on(session.conflicts(&[Scope {
+            table: Some(REFUNDS.into()),
+            window,
+        }]))
+        .unwrap()
+        .len()
     };
     assert_eq!([conflicts(39), conflicts(42)], [1, 0]);
 }
@@ -201,21 +271,37 @@ fn a_hold_on_an_unknown_table_is_refused() {
         reason: "A claim".into(),
     };
     let error = block_on(node.maintainer().place(hold, &ProgressBar::hidden())).unwrap_err();
-    assert!(error.to_string().contains("did you mean `shop_refund_v1`") && node.records().is_empty());
+    assert!(
+        error.to_string().contains("did you mean `shop_refund_v1`") && node.records().is_empty()
+    );
 }
 
 #[test]
 fn each_object_gets_the_stores_hold_by_its_own_lock_and_a_refusal_is_an_error() {
     let (node, now) = late_refund(None, false);
     let mut unlocked = node.neighbour("z");
-    unlocked.mandate.approved.policy.lock = LockMode::None;
+    unlocked.config.approved.policy.lock = LockMode::None;
     unlocked.container("b").refunds(2..3);
     unlocked.once();
     node.hold("case", now - DAY, now + DAY, &[]);
     let held = node.store.held.lock().unwrap().clone().unwrap();
-    assert_eq!(Vec::from_iter(node.store.paths("tables/").iter().map(|path| held.contains(path))), [true, false]);
+    assert_eq!(
+        Vec::from_iter(
+            node.store
+                .paths("tables/")
+                .iter()
+                .map(|path| held.contains(path))
+        ),
+        [true, false]
+    );
 
     *node.store.held.lock().unwrap() = None;
-    let hold = Hold { name: "other".into(), from: now, to: now + DAY, tables: Vec::new(), reason: "A claim".into() };
+    let hold = Hold {
+        name: "other".into(),
+        from: now,
+        to: now + DAY,
+        tables: Vec::new(),
+        reason: "A claim".into(),
+    };
     assert!(block_on(node.maintainer().place(hold, &ProgressBar::hidden())).is_err());
 }

@@ -42,9 +42,25 @@ fn provenance_comes_from_the_runtime() {
     ];
     assert_eq!(
         json!(columns.map(|name| &row[name])),
-        json!(["node-1", "shop", "a", "uid-a", "api", format!("uid-a/api/0/{first}"), offset, 1])
+        json!([
+            "node-1",
+            "shop",
+            "a",
+            "uid-a",
+            "api",
+            format!("uid-a/api/0/{first}"),
+            offset,
+            1
+        ])
     );
-    assert_eq!(row["sink_time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap(), time);
+    assert_eq!(
+        row["sink_time"]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap(),
+        time
+    );
 }
 
 #[test]
@@ -58,7 +74,7 @@ fn two_equal_lines_are_two_events() {
 fn only_bound_containers_and_streams_are_admitted() {
     let (mut node, mut pod) = running();
     for place in [("other", "a", "api"), ("shop", "a", "sidecar")] {
-        Container::new(&node.mandate.settings.pod_logs, place, node.clock.clone()).print(refund(1));
+        Container::new(&node.config.settings.pod_logs, place, node.clock.clone()).print(refund(1));
     }
     pod.frame("stderr F", refund(2));
     pod.print(refund(3));
@@ -77,7 +93,13 @@ fn a_backlog_is_read_in_order_through_gzip() {
     pod.refunds(30..40);
     node.once();
     node.expect(0..40, &[]);
-    assert!(node.store.rows(REFUNDS).iter().map(|row| row["n"].as_u64()).is_sorted());
+    assert!(
+        node.store
+            .rows(REFUNDS)
+            .iter()
+            .map(|row| row["n"].as_u64())
+            .is_sorted()
+    );
 }
 
 #[test]
@@ -173,8 +195,11 @@ fn a_reused_inode_is_a_new_file() {
     pod.refunds(0..3);
     node.stop();
     // The first file lives on as a copy, and its inode holds the next.
-    std::fs::write(pod.live().with_added_extension("20270101-000000.gz"), gzip(&std::fs::read(pod.live()).unwrap()))
-        .unwrap();
+    std::fs::write(
+        pod.live().with_added_extension("20270101-000000.gz"),
+        gzip(&std::fs::read(pod.live()).unwrap()),
+    )
+    .unwrap();
     std::fs::write(pod.live(), "").unwrap();
     pod.refunds(3..9);
     node.start();
@@ -240,17 +265,28 @@ fn a_frame_that_is_half_written_waits_for_its_end() {
 #[test]
 fn times_have_any_fraction_and_offset_and_pick_the_day() {
     let (mut node, mut pod) = running();
-    for (n, time) in
-        (0..).zip(["2026-12-31T23:59:59Z", "2027-01-01T01:59:59.9+02:00", "2026-12-31T19:00:00.123456789-05:00"])
-    {
+    for (n, time) in (0..).zip([
+        "2026-12-31T23:59:59Z",
+        "2027-01-01T01:59:59.9+02:00",
+        "2026-12-31T19:00:00.123456789-05:00",
+    ]) {
         pod.write(format!("{time} stdout F {}\n", refund(n)));
     }
     node.expect(0..3, &[]);
     assert_eq!(
         texts(&node.store.rows(REFUNDS), "sink_time"),
-        ["2026-12-31T23:59:59Z", "2026-12-31T23:59:59.900Z", "2027-01-01T00:00:00.123456Z"]
+        [
+            "2026-12-31T23:59:59Z",
+            "2026-12-31T23:59:59.900Z",
+            "2027-01-01T00:00:00.123456Z"
+        ]
     );
-    assert_eq!(node.store.paths("tables/shop_refund_v1/sink_day=2026-12-31/").len(), 1);
+    assert_eq!(
+        node.store
+            .paths("tables/shop_refund_v1/sink_day=2026-12-31/")
+            .len(),
+        1
+    );
 }
 
 #[test]
@@ -265,7 +301,10 @@ fn nuls_and_invalid_utf8_in_a_line_cost_no_other() {
             .collect::<Vec<_>>(),
     );
     node.expect([2], &[]);
-    assert_eq!(node.store.rows(REFUNDS)[0]["sink_withheld"], json!(["outcome"]));
+    assert_eq!(
+        node.store.rows(REFUNDS)[0]["sink_withheld"],
+        json!(["outcome"])
+    );
     assert_eq!(texts(&node.store.rows(REJECTIONS), "reason"), ["malformed"]);
 }
 
@@ -295,19 +334,36 @@ fn dockers_files_behind_symlinks_give_the_same_rows() {
     let mut node = Node::new();
     let (pod, target) = (node.container("a"), node.folder.path().join("abc-json.log"));
     let frame = |text: &str, second: u32| {
-        format!("{}\n", json!({"log": text, "stream": "stdout", "time": format!("2027-01-01T12:00:0{second}Z")}))
+        format!(
+            "{}\n",
+            json!({"log": text, "stream": "stdout", "time": format!("2027-01-01T12:00:0{second}Z")})
+        )
     };
     let line = refund(1) + "\n";
-    std::fs::write(target.with_added_extension("1"), frame(&(refund(0) + "\n"), 0) + &frame(&line[..20], 1)).unwrap();
-    std::fs::write(&target, frame(&line[20..], 2) + &frame(&(noise() + "\n"), 3)).unwrap();
+    std::fs::write(
+        target.with_added_extension("1"),
+        frame(&(refund(0) + "\n"), 0) + &frame(&line[..20], 1),
+    )
+    .unwrap();
+    std::fs::write(
+        &target,
+        frame(&line[20..], 2) + &frame(&(noise() + "\n"), 3),
+    )
+    .unwrap();
     std::fs::remove_file(pod.live()).unwrap();
     std::os::unix::fs::symlink(&target, pod.live()).unwrap();
     node.start();
     node.settle();
-    std::fs::rename(target.with_added_extension("1"), target.with_added_extension("2")).unwrap();
+    std::fs::rename(
+        target.with_added_extension("1"),
+        target.with_added_extension("2"),
+    )
+    .unwrap();
     std::fs::rename(&target, target.with_added_extension("1")).unwrap();
-    let (escaped, whole) =
-        (refund(2).replace("audit_schema", r"audit\u005fschema") + "\n", frame(&(refund(3) + "\n"), 5));
+    let (escaped, whole) = (
+        refund(2).replace("audit_schema", r"audit\u005fschema") + "\n",
+        frame(&(refund(3) + "\n"), 5),
+    );
     std::fs::write(&target, frame(&escaped, 4) + &whole[..20] + &whole).unwrap();
     node.expect(0..3, &[]);
     assert_eq!(texts(&node.store.rows(REJECTIONS), "reason"), ["unframed"]);
@@ -317,7 +373,10 @@ fn dockers_files_behind_symlinks_give_the_same_rows() {
 fn long_stretches_of_noise_are_counted_exactly_on_any_number_of_threads() {
     for threads in [1, 3] {
         let (mut node, mut random, mut n) = (Node::new(), fastrand::Rng::with_seed(1), 0);
-        (node.mandate.settings.threads, node.mandate.settings.flush_size) = (threads, 1 << 10);
+        (
+            node.config.settings.threads,
+            node.config.settings.flush_size,
+        ) = (threads, 1 << 10);
         for name in ["a", "b", "c"] {
             let mut pod = node.container(name);
             for _ in 0..12_000 {
@@ -331,7 +390,12 @@ fn long_stretches_of_noise_are_counted_exactly_on_any_number_of_threads() {
                         pod.print(refund(n));
                         n += 1;
                     }
-                    2 => _ = (pod.frame("stderr P", "half"), pod.frame("stderr F", "and half")),
+                    2 => {
+                        _ = (
+                            pod.frame("stderr P", "half"),
+                            pod.frame("stderr F", "and half"),
+                        )
+                    }
                     3 => _ = pod.print("a POST, a \0 and a \\u0061"),
                     _ => _ = pod.print(noise()),
                 }
@@ -339,7 +403,12 @@ fn long_stretches_of_noise_are_counted_exactly_on_any_number_of_threads() {
         }
         node.once();
         node.expect(0..n, &[]);
-        assert!(node.coverage().nodes[0].sources.iter().all(|source| source.tally.lines == 12_000));
+        assert!(
+            node.coverage().nodes[0]
+                .sources
+                .iter()
+                .all(|source| source.tally.lines == 12_000)
+        );
     }
 }
 
@@ -359,17 +428,22 @@ fn an_overlong_line_is_one_rejection_however_it_is_framed() {
     let (mut node, mut pod) = running();
     let line = refund_with(0, &format!(r#","msg":"{}""#, "x".repeat(3 << 20)));
     pod.print(&line);
-    line.as_bytes().chunks(16 << 10).for_each(|chunk| _ = pod.frame("stdout P", chunk));
+    line.as_bytes()
+        .chunks(16 << 10)
+        .for_each(|chunk| _ = pod.frame("stdout P", chunk));
     pod.print("");
     pod.refunds(1..2);
     node.expect([1], &[]);
-    assert_eq!(texts(&node.store.rows(REJECTIONS), "reason"), ["too_long", "too_long"]);
+    assert_eq!(
+        texts(&node.store.rows(REJECTIONS), "reason"),
+        ["too_long", "too_long"]
+    );
 }
 
 #[test]
 fn a_full_spool_pauses_reading_and_drops_nothing() {
     let mut node = Node::new();
-    node.mandate.settings.spool_size = 1 << 10;
+    node.config.settings.spool_size = 1 << 10;
     let mut pod = node.container("a");
     node.start();
     for n in 0..5 {
@@ -379,7 +453,11 @@ fn a_full_spool_pauses_reading_and_drops_nothing() {
     assert!(node.is_paused());
     node.expect(0..5, &[]);
     let silences = node.coverage().completeness.silences;
-    assert!(silences.iter().any(|silence| silence.reason.to_string() == "spool_full"));
+    assert!(
+        silences
+            .iter()
+            .any(|silence| silence.reason.to_string() == "spool_full")
+    );
 }
 
 #[test]
@@ -398,13 +476,17 @@ fn a_changed_policy_takes_effect_between_two_lines() {
     let (mut node, mut pod) = running();
     pod.refunds(0..2);
     node.settle();
-    node.mandate.approved.policy.retention_days = 120;
+    node.config.approved.policy.retention_days = 120;
     node.reload();
     pod.refunds(2..3);
     node.expect(0..3, &[]);
-    let digest = node.mandate.approved.policy.digest().to_string();
+    let digest = node.config.approved.policy.digest().to_string();
     assert_eq!(
-        node.store.rows(REFUNDS).iter().map(|row| row["sink_policy"] == digest).collect::<Vec<_>>(),
+        node.store
+            .rows(REFUNDS)
+            .iter()
+            .map(|row| row["sink_policy"] == digest)
+            .collect::<Vec<_>>(),
         [false, false, true]
     );
 }

@@ -6,8 +6,7 @@ use serde_json::json;
 
 use crate::rig::{LOGINS, Node, block_on, login};
 
-const COUNTS: &str =
-    "select (select count(*) from shop_refund_v1) as refunds, (select count(*) from shop_login_v1) as logins";
+const COUNTS: &str = "select (select count(*) from shop_refund_v1) as refunds, (select count(*) from shop_login_v1) as logins";
 
 /// On each of January 1 and 2: two refunds, kept for 90 days, and a login, kept for 30.
 fn written() -> Node {
@@ -24,7 +23,10 @@ fn written() -> Node {
 
 #[track_caller]
 fn expect(node: &Node, refunds: u64, logins: u64) {
-    assert_eq!((node.query(COUNTS), node.verify().outcome.findings), (json!([[refunds, logins]]), vec![]));
+    assert_eq!(
+        (node.query(COUNTS), node.verify().outcome.findings),
+        (json!([[refunds, logins]]), vec![])
+    );
 }
 
 fn hold(node: &Node, name: &str, days: [&str; 2]) {
@@ -41,15 +43,32 @@ fn each_schema_expires_on_its_own_day_with_its_rollups() {
         node.days_pass(40);
         assert_eq!(node.problems(), [Problem::Overdue]);
         let before = node.store.paths("");
-        assert_eq!((node.expire(false).rows["shop_login_v1"], node.store.paths("")), (2, before));
+        assert_eq!(
+            (
+                node.expire(false).rows["shop_login_v1"],
+                node.store.paths("")
+            ),
+            (2, before)
+        );
         node.expire(true);
         expect(&node, 4, 0);
-        assert!(node.coverage().tables["shop_login_v1"].expired_through.is_some());
+        assert!(
+            node.coverage().tables["shop_login_v1"]
+                .expired_through
+                .is_some()
+        );
         node.days_pass(60);
         node.once();
         node.expire(true);
         expect(&node, 0, 0);
-        assert_eq!(node.store.paths("").iter().filter(|path| path.contains("2027-01")).collect::<Vec<_>>(), [""; 0]);
+        assert_eq!(
+            node.store
+                .paths("")
+                .iter()
+                .filter(|path| path.contains("2027-01"))
+                .collect::<Vec<_>>(),
+            [""; 0]
+        );
     }
 }
 
@@ -61,13 +80,17 @@ fn overlapping_holds_release_correctly() {
     hold(&node, "second", ["2027-01-02", "2027-01-03"]);
     node.days_pass(100);
     for (released, logins) in [(None, 2), (Some("both"), 1)] {
-        released.map(|name| block_on(node.maintainer().release(name, &ProgressBar::hidden())).unwrap());
+        released
+            .map(|name| block_on(node.maintainer().release(name, &ProgressBar::hidden())).unwrap());
         node.expire(true);
         expect(&node, 0, logins);
     }
     block_on(node.maintainer().release("second", &ProgressBar::hidden())).unwrap();
     node.expire(true);
-    assert_eq!((node.store.paths("tables/"), node.problems()), (vec![], vec![]));
+    assert_eq!(
+        (node.store.paths("tables/"), node.problems()),
+        (vec![], vec![])
+    );
 }
 
 #[test]
@@ -87,17 +110,35 @@ fn an_expiry_record_excuses_no_early_or_held_deletion() {
 fn what_fails_verification_is_skipped_until_it_is_acknowledged() {
     let node = written();
     let changed = node.store.paths("tables/shop_login_v1/").remove(0);
-    node.store.objects().insert(changed.clone(), "changed".into());
+    node.store
+        .objects()
+        .insert(changed.clone(), "changed".into());
     node.days_pass(40);
     assert_eq!(
-        (node.expire(true).skipped.len(), node.store.paths("tables/shop_login_v1/")),
+        (
+            node.expire(true).skipped.len(),
+            node.store.paths("tables/shop_login_v1/")
+        ),
         (1, vec![changed.clone()])
     );
-    block_on(node.maintainer().acknowledge(&[changed], "Known", None, &ProgressBar::hidden())).unwrap();
+    block_on(
+        node.maintainer()
+            .acknowledge(&[changed], "Known", None, &ProgressBar::hidden()),
+    )
+    .unwrap();
     let outcome = node.verify().outcome;
-    let acknowledged: Vec<_> = outcome.acknowledged.iter().map(|known| known.finding.problem).collect();
-    assert_eq!((outcome.ok, acknowledged), (true, vec![Problem::Changed, Problem::Overdue]));
-    node.store.objects().insert("tables/stray".into(), "".into());
+    let acknowledged: Vec<_> = outcome
+        .acknowledged
+        .iter()
+        .map(|known| known.finding.problem)
+        .collect();
+    assert_eq!(
+        (outcome.ok, acknowledged),
+        (true, vec![Problem::Changed, Problem::Overdue])
+    );
+    node.store
+        .objects()
+        .insert("tables/stray".into(), "".into());
     assert_eq!(node.problems(), [Problem::Unnamed]);
 }
 
@@ -108,7 +149,8 @@ fn compaction_and_expiry_can_be_killed_at_any_step_and_run_again() {
     for step in 1.. {
         node.store = original.copy();
         node.store.fuse.restart(step);
-        let has_finished = block_on(node.maintainer().compact(None, &ProgressBar::hidden())).is_ok();
+        let has_finished =
+            block_on(node.maintainer().compact(None, &ProgressBar::hidden())).is_ok();
         node.store.fuse.restart(0);
         assert_eq!(node.problems(), [], "step {step}");
         node.compact();
@@ -126,14 +168,20 @@ fn compaction_and_expiry_can_be_killed_at_any_step_and_run_again() {
             .is_ok_and(|expired| expired.failed.is_empty());
         node.store.fuse.restart(0);
         assert!(
-            node.problems().iter().all(|problem| *problem == Problem::Overdue),
+            node.problems()
+                .iter()
+                .all(|problem| *problem == Problem::Overdue),
             "step {step}: {:?}",
             node.verify().outcome.findings
         );
         node.expire(true);
         assert_eq!(node.verify().outcome.findings, [], "step {step}");
         assert_eq!(
-            node.store.paths("").iter().filter(|path| path.contains("2027-01")).collect::<Vec<_>>(),
+            node.store
+                .paths("")
+                .iter()
+                .filter(|path| path.contains("2027-01"))
+                .collect::<Vec<_>>(),
             [""; 0],
             "step {step}"
         );
@@ -163,9 +211,17 @@ fn a_lost_rollup_or_index_costs_no_rows_and_compaction_repairs_it() {
     for suffix in [".parquet", ".json"] {
         let node = written();
         node.compact();
-        let lost = node.store.paths("rollups/").into_iter().find(|path| path.ends_with(suffix)).unwrap();
+        let lost = node
+            .store
+            .paths("rollups/")
+            .into_iter()
+            .find(|path| path.ends_with(suffix))
+            .unwrap();
         node.store.objects().remove(&lost);
-        assert_eq!((node.problems(), node.query(COUNTS)), (vec![Problem::Missing], json!([[4, 2]])));
+        assert_eq!(
+            (node.problems(), node.query(COUNTS)),
+            (vec![Problem::Missing], json!([[4, 2]]))
+        );
         assert_eq!(node.compact(), 1);
         expect(&node, 4, 2);
     }
@@ -177,7 +233,11 @@ fn an_acknowledged_break_excuses_no_longer_one() {
     let manifests = node.store.paths("manifests/");
     node.store.objects().remove(&manifests[2]);
     let path = node.verify().outcome.findings.remove(0).path;
-    block_on(node.maintainer().acknowledge(&[path], "Known", None, &ProgressBar::hidden())).unwrap();
+    block_on(
+        node.maintainer()
+            .acknowledge(&[path], "Known", None, &ProgressBar::hidden()),
+    )
+    .unwrap();
     assert_eq!(node.problems(), []);
     node.store.objects().remove(&manifests[3]);
     assert_eq!(node.problems(), [Problem::BrokenChain]);
@@ -189,6 +249,8 @@ fn the_policy_of_held_rows_cannot_pass_as_expired() {
     hold(&node, "second", ["2027-01-02", "2027-01-03"]);
     node.days_pass(100);
     node.expire(true);
-    node.store.objects().retain(|path, _| !path.starts_with("policies/"));
+    node.store
+        .objects()
+        .retain(|path, _| !path.starts_with("policies/"));
     assert_eq!(node.problems(), [Problem::Missing]);
 }

@@ -26,7 +26,10 @@ mod queries;
 #[cfg(feature = "query")]
 mod recipes;
 mod reference;
-#[cfg_attr(not(all(feature = "kafka", feature = "query")), allow(dead_code, unused_imports))]
+#[cfg_attr(
+    not(all(feature = "kafka", feature = "query")),
+    allow(dead_code, unused_imports)
+)]
 mod rig;
 mod simulation;
 mod streams;

@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use auditsink::agent::AgentError;
-use auditsink::agent::upload::{Outlet, Uploader};
-use auditsink::archive::chain::{Link, Parcel};
-use auditsink::archive::manifest::Kind;
-use auditsink::spool::{Limit, Spool};
+use auditsink::agent::upload::{Delivery, Uploader};
+use auditsink::format::chain::{SealedBatch, SignedManifest};
+use auditsink::format::manifest::ManifestKind;
+use auditsink::spool::{MaxObjectBytes, Spool};
 use auditsink::tail::{Discovery, Watcher};
 
-use crate::rig::{GAPS, Node, REFUNDS, Ran, Running, Site, copy_folder, numbers, refund, refund_with, texts};
+use crate::rig::{
+    GAPS, Node, REFUNDS, Ran, Running, Site, copy_folder, numbers, refund, refund_with, texts,
+};
 
 const FOLLOW: &str = "run shop.yaml --flush-interval 100ms --listen 127.0.0.1:0";
 
@@ -26,7 +28,13 @@ fn follow(site: &Site, command: std::process::Command) -> Running {
 /// Root reads any folder unless it gives up these two capabilities.
 fn follow_unprivileged(site: &Site) -> Running {
     if rustix::process::geteuid().is_root() {
-        follow(site, site.command_under(&["setpriv", "--bounding-set=-dac_override,-dac_read_search"], FOLLOW))
+        follow(
+            site,
+            site.command_under(
+                &["setpriv", "--bounding-set=-dac_override,-dac_read_search"],
+                FOLLOW,
+            ),
+        )
     } else {
         follow(site, site.command(FOLLOW))
     }
@@ -91,24 +99,52 @@ fn a_spool_that_filled_its_disk_drains_once_the_store_is_back() {
         site.run("schema approve shop.yaml").exits(0);
         let mut pod = site.container("a");
         for n in 0..80_000_u64 {
-            pod.print(refund_with(n, &format!(r#","digest":"{}""#, auditsink::digest::Digest::of(&n.to_le_bytes()))));
+            pod.print(refund_with(
+                n,
+                &format!(
+                    r#","digest":"{}""#,
+                    auditsink::digest::Digest::of(&n.to_le_bytes())
+                ),
+            ));
         }
         site.write("archive/tables", "");
         site.write("state/mount-point", "");
         if is_filled_by_another {
             site.write("fills", "");
         }
-        let wrapper = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, "sh"];
-        Ran::of(site.command_under(&wrapper, "run shop.yaml --flush-size 128KiB").env_remove("RUST_LOG"), b"").exits(0);
-        assert_eq!(site.run("verify --format json").exits(0).json()["rows"], 80_000);
+        let wrapper = [
+            "unshare",
+            "--user",
+            "--map-root-user",
+            "--mount",
+            "sh",
+            "-c",
+            script,
+            "sh",
+        ];
+        Ran::of(
+            site.command_under(&wrapper, "run shop.yaml --flush-size 128KiB")
+                .env_remove("RUST_LOG"),
+            b"",
+        )
+        .exits(0);
+        assert_eq!(
+            site.run("verify --format json").exits(0).json()["rows"],
+            80_000
+        );
     }
 }
 
 #[test]
 fn a_restart_under_a_refused_policy_goes_on_under_the_last_good_one_and_alerts() {
-    for (file, old, new) in
-        [("schemas/shop.refund.v1.yaml", "declined]", "declined, void]"), ("shop.yaml", "sources:", "sources: [")]
-    {
+    for (file, old, new) in [
+        (
+            "schemas/shop.refund.v1.yaml",
+            "declined]",
+            "declined, void]",
+        ),
+        ("shop.yaml", "sources:", "sources: ["),
+    ] {
         let site = Site::new();
         site.run("run shop.yaml --once").exits(0);
         let approved = site.read(file);
@@ -116,9 +152,13 @@ fn a_restart_under_a_refused_policy_goes_on_under_the_last_good_one_and_alerts()
         site.run("run shop.yaml --once").exits(2);
 
         let agent = follow(&site, site.command(FOLLOW));
-        site.container("a").print(refund_with(1, r#","outcome":"void""#));
+        site.container("a")
+            .print(refund_with(1, r#","outcome":"void""#));
         site.wait_for(|| site.rows(REFUNDS).len() == 1);
-        assert!(site.rows(REFUNDS)[0]["outcome"].is_null() && site.read("log").contains("the last good one stays"));
+        assert!(
+            site.rows(REFUNDS)[0]["outcome"].is_null()
+                && site.read("log").contains("the last good one stays")
+        );
         assert!(site.metrics().contains("auditsink_policy_refused 1"));
         site.write(file, approved);
         site.wait_for(|| site.metrics().contains("auditsink_policy_refused 0"));
@@ -129,20 +169,33 @@ fn a_restart_under_a_refused_policy_goes_on_under_the_last_good_one_and_alerts()
 #[test]
 fn a_reload_applies_a_setting_or_says_that_it_cannot() {
     let site = Site::new();
-    site.edit("shop.yaml", "archive: {", "agent: {max_line: 1MiB}\narchive: {url: archive, ");
+    site.edit(
+        "shop.yaml",
+        "archive: {",
+        "agent: {max_line: 1MiB}\narchive: {url: archive, ",
+    );
     let mut command = site.command(FOLLOW);
     command.env_remove("AUDITSINK_ARCHIVE");
     let agent = follow(&site, command);
-    site.write("shop.yaml", site.read("shop.yaml").replace("url: archive", "url: production").replace("1MiB", "1KiB"));
+    site.write(
+        "shop.yaml",
+        site.read("shop.yaml")
+            .replace("url: archive", "url: production")
+            .replace("1MiB", "1KiB"),
+    );
     site.wait_for(|| site.read("log").contains("the changed policy is in force"));
     assert!(
         site.read("log").contains(r#""settings":"archive.url""#)
             && site.metrics().contains("auditsink_restart_needed 1")
     );
 
-    site.container("a").print(refund_with(1, &format!(r#","msg":"{}""#, "x".repeat(2000))));
+    site.container("a")
+        .print(refund_with(1, &format!(r#","msg":"{}""#, "x".repeat(2000))));
     assert_eq!(agent.stop(), Some(0));
-    assert_eq!(texts(&site.rows(crate::rig::REJECTIONS), "reason"), ["too_long"]);
+    assert_eq!(
+        texts(&site.rows(crate::rig::REJECTIONS), "reason"),
+        ["too_long"]
+    );
 }
 
 #[test]
@@ -153,10 +206,15 @@ fn a_copied_state_directory_starts_a_chain_of_its_own() {
         copy_folder(&site.path("state"), &site.path("copy"));
         site.container("a").refunds(0..1);
         site.run("run shop.yaml --once").exits(0);
-        site.run(&format!("run shop.yaml --once --state copy --pod-logs none --node {node}"))
-            .exits(0)
-            .says("was copied");
-        assert_eq!(site.run("verify --format json").exits(0).json()["writers"], 2);
+        site.run(&format!(
+            "run shop.yaml --once --state copy --pod-logs none --node {node}"
+        ))
+        .exits(0)
+        .says("was copied");
+        assert_eq!(
+            site.run("verify --format json").exits(0).json()["writers"],
+            2
+        );
         assert_eq!(numbers(&site.rows(REFUNDS), "n"), [0]);
     }
 }
@@ -164,8 +222,14 @@ fn a_copied_state_directory_starts_a_chain_of_its_own() {
 struct Panicking;
 
 #[async_trait]
-impl Outlet for Panicking {
-    async fn deliver(&mut self, _: &Spool, _: u64, _: Parcel, _: Option<Link>) -> Result<(), AgentError> {
+impl Delivery for Panicking {
+    async fn deliver(
+        &mut self,
+        _: &Spool,
+        _: u64,
+        _: SealedBatch,
+        _: Option<SignedManifest>,
+    ) -> Result<(), AgentError> {
         panic!("on purpose")
     }
 }
@@ -174,7 +238,7 @@ impl Outlet for Panicking {
 fn a_helper_thread_that_dies_ends_the_agent() {
     let (site, node) = (Site::empty(), Node::new());
     site.write("log", "");
-    let mut discovery = Discovery::new(node.mandate.bindings(), true);
+    let mut discovery = Discovery::new(node.config.bindings(), true);
     discovery.survey();
     let watcher = Watcher::spawn(discovery, |_| panic!("on purpose")).unwrap();
     let _pod = node.container("a");
@@ -182,10 +246,20 @@ fn a_helper_thread_that_dies_ends_the_agent() {
 
     let spool = Arc::new(Spool::open(node.disk.clone()).unwrap());
     spool
-        .commit(|change| change.seal(Vec::new(), Limit(None), |_| node.mandate.report(Kind::Start, node.now())))
+        .commit(|change| {
+            change.seal(Vec::new(), MaxObjectBytes(None), |_| {
+                node.config.report(ManifestKind::Start, node.now())
+            })
+        })
         .unwrap();
     let runtime = auditsink::agent::run::runtime().unwrap();
-    let mut uploader = Uploader::new(runtime.handle().clone(), spool, Box::new(Panicking), Arc::default(), || {});
+    let mut uploader = Uploader::new(
+        runtime.handle().clone(),
+        spool,
+        Box::new(Panicking),
+        Arc::default(),
+        || {},
+    );
     uploader.ring();
     site.wait_for(|| uploader.check(None).is_err());
 }

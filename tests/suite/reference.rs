@@ -50,61 +50,132 @@ fn any_record() -> impl Strategy<Value = Map<String, Value>> {
         "é",
         "",
     ];
-    prop::collection::vec((prop::sample::select(keys), prop::option::weighted(0.8, any_value())), 0..5).prop_map(
-        |changes| {
-            let mut record: Map<_, _> = serde_json::from_str(&crate::rig::refund(5)).unwrap();
-            for (key, value) in changes {
-                record.remove(key);
-                record.extend(value.map(|value| (key.to_owned(), value)));
-            }
-            record
-        },
+    prop::collection::vec(
+        (
+            prop::sample::select(keys),
+            prop::option::weighted(0.8, any_value()),
+        ),
+        0..5,
     )
+    .prop_map(|changes| {
+        let mut record: Map<_, _> = serde_json::from_str(&crate::rig::refund(5)).unwrap();
+        for (key, value) in changes {
+            record.remove(key);
+            record.extend(value.map(|value| (key.to_owned(), value)));
+        }
+        record
+    })
 }
 
 /// `None` for noise, a rejection's reason, or a row's columns.
 fn reference(record: &Map<String, Value>) -> Option<Value> {
     let get = |key: &str| record.get(key).unwrap_or(&Value::Null);
-    match (record.get("audit_schema")?.as_str(), get("log_stream") == "audit", get("n")) {
+    match (
+        record.get("audit_schema")?.as_str(),
+        get("log_stream") == "audit",
+        get("n"),
+    ) {
         (Some("shop.refund.v1"), true, n) if n.is_i64() => {}
         (Some("shop.refund.v1"), true, n) => {
-            return Some(json!(if n.is_null() { "missing_field" } else { "invalid_field" }));
+            return Some(json!(if n.is_null() {
+                "missing_field"
+            } else {
+                "invalid_field"
+            }));
         }
         (Some("shop.refund.v1"), ..) => return Some(json!("mismatch")),
         _ => return Some(json!("unknown_schema")),
     }
-    let is_text =
-        |value: &Value, passes: fn(&str) -> bool| value.as_str().is_some_and(|text| text.is_empty() || passes(text));
+    let is_text = |value: &Value, passes: fn(&str) -> bool| {
+        value
+            .as_str()
+            .is_some_and(|text| text.is_empty() || passes(text))
+    };
     let is_tag = |tag: &Value| {
-        is_text(tag, |text| text.len() <= 8 && text.chars().all(|c| c.is_ascii_lowercase() || "=+".contains(c)))
+        is_text(tag, |text| {
+            text.len() <= 8
+                && text
+                    .chars()
+                    .all(|c| c.is_ascii_lowercase() || "=+".contains(c))
+        })
     };
     let actor = get("actor");
-    let clerk = if actor.is_object() { &actor["id"] } else { actor };
+    let clerk = if actor.is_object() {
+        &actor["id"]
+    } else {
+        actor
+    };
     let checks = [
         (
             "clerk",
             clerk,
             actor.is_object()
-                && is_text(clerk, |text| text.strip_prefix("u-").is_some_and(|n| n.parse::<u32>().is_ok())),
+                && is_text(clerk, |text| {
+                    text.strip_prefix("u-")
+                        .is_some_and(|n| n.parse::<u32>().is_ok())
+                }),
         ),
-        ("outcome", get("outcome"), is_text(get("outcome"), |text| ["approved", "declined"].contains(&text))),
+        (
+            "outcome",
+            get("outcome"),
+            is_text(get("outcome"), |text| {
+                ["approved", "declined"].contains(&text)
+            }),
+        ),
         ("cents", get("cents"), get("cents").is_u64()),
-        ("tags", get("tags"), get("tags").as_array().is_some_and(|tags| tags.len() <= 2 && tags.iter().all(is_tag))),
+        (
+            "tags",
+            get("tags"),
+            get("tags")
+                .as_array()
+                .is_some_and(|tags| tags.len() <= 2 && tags.iter().all(is_tag)),
+        ),
     ];
-    let withheld = checks.iter().filter(|(_, value, passes)| !passes && !value.is_null()).map(|(name, ..)| *name);
-    let withheld: Vec<_> = withheld.chain(record.contains_key("customer_note").then_some("customer_note")).collect();
-    let inner = actor.as_object().map_or(0, |actor| actor.keys().filter(|key| *key != "id").count());
-    let unknown = inner + ["actor.id", "é", ""].iter().filter(|key| record.contains_key(**key)).count();
+    let withheld = checks
+        .iter()
+        .filter(|(_, value, passes)| !passes && !value.is_null())
+        .map(|(name, ..)| *name);
+    let withheld: Vec<_> = withheld
+        .chain(
+            record
+                .contains_key("customer_note")
+                .then_some("customer_note"),
+        )
+        .collect();
+    let inner = actor
+        .as_object()
+        .map_or(0, |actor| actor.keys().filter(|key| *key != "id").count());
+    let unknown = inner
+        + ["actor.id", "é", ""]
+            .iter()
+            .filter(|key| record.contains_key(**key))
+            .count();
     let [clerk, outcome, cents, tags] = checks.map(|(_, value, passes)| passes.then_some(value));
-    Some(json!([get("n"), clerk, outcome, cents, tags, withheld, unknown]))
+    Some(json!([
+        get("n"),
+        clerk,
+        outcome,
+        cents,
+        tags,
+        withheld,
+        unknown
+    ]))
 }
 
 fn write(value: &Value, random: &mut Rng) -> String {
     let text = match value {
         Value::String(text) => {
             let spell = |c: char| match random.u32(..12) {
-                0 => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
-                1 => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect(),
+                0 => c
+                    .encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}"))
+                    .collect(),
+                1 => c
+                    .encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04X}"))
+                    .collect(),
                 2..8 if c == '/' => "\\/".to_owned(),
                 _ if c == '"' => "\\\"".to_owned(),
                 _ => c.to_string(),
@@ -112,12 +183,21 @@ fn write(value: &Value, random: &mut Rng) -> String {
             format!("\"{}\"", text.chars().map(spell).collect::<String>())
         }
         Value::Array(items) => {
-            format!("[{}]", items.iter().map(|item| write(item, random)).collect::<Vec<_>>().join(","))
+            format!(
+                "[{}]",
+                items
+                    .iter()
+                    .map(|item| write(item, random))
+                    .collect::<Vec<_>>()
+                    .join(",")
+            )
         }
         Value::Object(map) => {
             let mut members: Vec<_> = map
                 .iter()
-                .map(|(key, value)| format!("{}:{}", write(&json!(key), random), write(value, random)))
+                .map(|(key, value)| {
+                    format!("{}:{}", write(&json!(key), random), write(value, random))
+                })
                 .collect();
             random.shuffle(&mut members);
             format!("{{{}}}", members.join(","))

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use auditsink::archive::keys::TrustedKeys;
-use auditsink::archive::record::{Action, Expiry, Proof};
-use auditsink::catalog::{Archive, Catalog, Problem};
+use auditsink::catalog::{ArchiveClient, Catalog, Problem};
 use auditsink::completeness::Verdict;
+use auditsink::format::keys::TrustedKeys;
+use auditsink::format::ledger_entry::{Action, Expiry, Proof};
 use auditsink::maintain::Maintainer;
 use auditsink::policy::signers::Approval;
-use auditsink::policy::{Kind, Unit};
-use auditsink::verify::Survey;
+use auditsink::policy::{FieldType, Unit};
+use auditsink::verify::Verification;
 use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -23,7 +23,7 @@ fn two_nodes() -> Node {
     let mut node = Node::new();
     let mut other = node.neighbour("node-2");
     for each in [&mut node, &mut other] {
-        let mut pod = each.container(&each.mandate.settings.node.clone());
+        let mut pod = each.container(&each.config.settings.node.clone());
         for _ in 0..2 {
             pod.refunds(0..3);
             each.once();
@@ -34,7 +34,11 @@ fn two_nodes() -> Node {
 }
 
 fn manifests_of(node: &Node, name: &str) -> Vec<String> {
-    node.store.paths("manifests/2").into_iter().filter(|path| path.contains(name)).collect()
+    node.store
+        .paths("manifests/2")
+        .into_iter()
+        .filter(|path| path.contains(name))
+        .collect()
 }
 
 #[test]
@@ -43,10 +47,17 @@ fn no_index_hides_manifests_that_it_left_out() {
     for left_out in [0..6, 1..6, 4..6, 0..2, 2..5] {
         let node = two_nodes();
         let paths = &manifests_of(&node, "node-2")[left_out.clone()];
-        let late: Vec<_> = paths.iter().map(|path| node.store.objects().remove_entry(path).unwrap()).collect();
+        let late: Vec<_> = paths
+            .iter()
+            .map(|path| node.store.objects().remove_entry(path).unwrap())
+            .collect();
         assert_eq!(node.compact(), 1);
         node.store.objects().extend(late);
-        assert_eq!((node.problems(), node.query(COUNT)), (vec![], json!([[12]])), "{left_out:?}");
+        assert_eq!(
+            (node.problems(), node.query(COUNT)),
+            (vec![], json!([[12]])),
+            "{left_out:?}"
+        );
     }
 }
 
@@ -56,11 +67,24 @@ fn what_follows_a_manifest_that_an_index_left_pending_is_read() {
     let last_object = node.store.paths("tables/").pop().unwrap();
     let mut late = vec![last_object];
     late.extend(manifests_of(&node, "node-2").pop());
-    let late: Vec<_> = late.iter().map(|path| node.store.objects().remove_entry(path).unwrap()).collect();
+    let late: Vec<_> = late
+        .iter()
+        .map(|path| node.store.objects().remove_entry(path).unwrap())
+        .collect();
     assert_eq!(node.compact(), 1);
     node.store.objects().extend(late);
-    assert_eq!(node.catalog().reports.iter().filter(|report| report.next_due.is_none()).count(), 4);
-    assert_eq!((node.problems(), node.query(COUNT)), (vec![], json!([[12]])));
+    assert_eq!(
+        node.catalog()
+            .reports
+            .iter()
+            .filter(|report| report.next_due.is_none())
+            .count(),
+        4
+    );
+    assert_eq!(
+        (node.problems(), node.query(COUNT)),
+        (vec![], json!([[12]]))
+    );
 }
 
 #[test]
@@ -89,18 +113,31 @@ fn a_writer_whose_key_is_missing_takes_the_verdict_away_even_behind_an_index() {
         let mut other = node.neighbour("node-2");
         other.use_unknown_key();
         for each in [&mut node, &mut other] {
-            each.container(&each.mandate.settings.node.clone()).refunds(0..3);
+            each.container(&each.config.settings.node.clone())
+                .refunds(0..3);
             each.once();
         }
         if compacts {
             node.days_pass(2);
-            let mut keys =
-                TrustedKeys::read(&[node.folder.path(), other.folder.path()].map(|at| at.join("signing.pub")), &[])
-                    .unwrap();
+            let mut keys = TrustedKeys::read(
+                &[node.folder.path(), other.folder.path()].map(|at| at.join("signing.pub")),
+                &[],
+            )
+            .unwrap();
             keys.add(&MAINTAINER);
-            let archive = Archive { keys: Arc::new(keys), ..node.archive() };
-            let maintainer = block_on(auditsink::maintain::Maintainer::open(archive, MAINTAINER.clone())).unwrap();
-            assert_eq!(block_on(maintainer.compact(None, &ProgressBar::hidden())).unwrap()[0].rows, 6);
+            let archive = ArchiveClient {
+                keys: Arc::new(keys),
+                ..node.archive()
+            };
+            let maintainer = block_on(auditsink::maintain::Maintainer::open(
+                archive,
+                MAINTAINER.clone(),
+            ))
+            .unwrap();
+            assert_eq!(
+                block_on(maintainer.compact(None, &ProgressBar::hidden())).unwrap()[0].rows,
+                6
+            );
         }
         let (rows, completeness) = node.answer(COUNT);
         assert_eq!((rows, completeness.untrusted.len()), (json!([[3]]), 3));
@@ -115,7 +152,10 @@ fn an_index_that_outlives_the_end_of_its_chain_is_a_finding_for_every_reader() {
     let last = manifests_of(&node, "node-2").pop().unwrap();
     node.store.objects().remove(&last);
     assert_eq!(node.problems(), [Problem::WrongIndex]);
-    assert_eq!(node.completeness(REFUNDS, None, None).verdict(), Verdict::Broken);
+    assert_eq!(
+        node.completeness(REFUNDS, None, None).verdict(),
+        Verdict::Broken
+    );
 }
 
 #[test]
@@ -126,13 +166,25 @@ fn an_acknowledged_false_rollup_is_never_read_and_is_replaced() {
     assert!(node.forge_rollup(part));
     assert_eq!(node.problems(), [Problem::WrongRollup]);
     node.acknowledge_everything();
-    assert_eq!((node.problems(), node.query(COUNT)), (vec![], json!([[12]])));
+    assert_eq!(
+        (node.problems(), node.query(COUNT)),
+        (vec![], json!([[12]]))
+    );
     assert_eq!([node.compact(), node.compact()], [1, 0]);
-    assert_eq!((node.problems(), node.query(COUNT)), (vec![], json!([[12]])));
+    assert_eq!(
+        (node.problems(), node.query(COUNT)),
+        (vec![], json!([[12]]))
+    );
 }
 
 fn expiry() -> Expiry {
-    Expiry { except: Vec::new(), chains: Default::default(), proof: None, tables: Default::default(), reports: None }
+    Expiry {
+        except: Vec::new(),
+        chains: Default::default(),
+        proof: None,
+        tables: Default::default(),
+        reports: None,
+    }
 }
 
 #[test]
@@ -140,7 +192,9 @@ fn a_rollup_cannot_pass_as_expired_while_its_sources_are_kept() {
     let node = two_nodes();
     node.compact();
     let mut records = node.records();
-    let Action::Plan(plan) = &mut records[0].action else { panic!("a compaction starts with its plan") };
+    let Action::Plan(plan) = &mut records[0].action else {
+        panic!("a compaction starts with its plan")
+    };
     plan.rollups[0].expires = Timestamp::UNIX_EPOCH;
     node.store.objects().remove(&plan.rollups[0].path);
     node.forge_records(records);
@@ -158,7 +212,11 @@ fn an_acknowledgement_hides_no_object_that_is_intact_and_a_lost_one_is_never_a_w
             node.compact();
         }
         let path = node.store.paths("tables/").remove(0);
-        let original = node.store.objects().insert(path.clone(), "changed".into()).unwrap();
+        let original = node
+            .store
+            .objects()
+            .insert(path.clone(), "changed".into())
+            .unwrap();
         node.acknowledge_everything();
         assert!(node.answer(COUNT).1.leaves_signed_rows_out());
         node.store.objects().insert(path, original);
@@ -169,9 +227,19 @@ fn an_acknowledgement_hides_no_object_that_is_intact_and_a_lost_one_is_never_a_w
 #[test]
 fn acknowledged_lost_manifests_are_a_gap_wherever_in_the_chain_they_were() {
     // The middle, the start, the end and the whole chain, removed or else damaged.
-    for (lost, is_damaged) in [(1..2, false), (1..2, true), (0..2, false), (4..6, false), (4..6, true), (0..6, false)] {
+    for (lost, is_damaged) in [
+        (1..2, false),
+        (1..2, true),
+        (0..2, false),
+        (4..6, false),
+        (4..6, true),
+        (0..6, false),
+    ] {
         let node = two_nodes();
-        let archive = Archive { heads: Arc::new(node.verify().heads()), ..node.archive() };
+        let archive = ArchiveClient {
+            heads: Arc::new(node.verify().heads()),
+            ..node.archive()
+        };
         for path in &manifests_of(&node, "node-2")[lost.clone()] {
             if is_damaged {
                 node.store.objects().insert(path.clone(), "damaged".into());
@@ -179,18 +247,34 @@ fn acknowledged_lost_manifests_are_a_gap_wherever_in_the_chain_they_were() {
                 node.store.objects().remove(path);
             }
         }
-        let survey = block_on(Survey::take(archive.clone(), None, &ProgressBar::hidden())).unwrap();
-        let paths: Vec<_> = survey.outcome.findings.into_iter().map(|finding| finding.path).collect();
+        let survey = block_on(Verification::take(
+            archive.clone(),
+            None,
+            &ProgressBar::hidden(),
+        ))
+        .unwrap();
+        let paths: Vec<_> = survey
+            .outcome
+            .findings
+            .into_iter()
+            .map(|finding| finding.path)
+            .collect();
         let maintainer = block_on(Maintainer::open(archive, MAINTAINER.clone())).unwrap();
         block_on(maintainer.acknowledge(&paths, "Known", None, &ProgressBar::hidden())).unwrap();
-        assert!(node.problems().is_empty() && node.answer(COUNT).1.leaves_signed_rows_out(), "{lost:?}");
+        assert!(
+            node.problems().is_empty() && node.answer(COUNT).1.leaves_signed_rows_out(),
+            "{lost:?}"
+        );
     }
 }
 
 #[test]
 fn an_acknowledged_stray_manifest_is_no_loss() {
     let node = two_nodes();
-    node.store.objects().insert("manifests/2027-01-01/stranger_1/000000000000-0.json".into(), "stray".into());
+    node.store.objects().insert(
+        "manifests/2027-01-01/stranger_1/000000000000-0.json".into(),
+        "stray".into(),
+    );
     node.acknowledge_everything();
     assert!(node.problems().is_empty() && !node.answer(COUNT).1.leaves_signed_rows_out());
 }
@@ -203,14 +287,24 @@ fn an_acknowledged_chain_under_an_unknown_key_is_a_gap() {
     other.container("c").refunds(20..22);
     other.once();
     node.acknowledge_everything();
-    assert!(node.problems().is_empty() && node.answer(COUNT).1.leaves_signed_rows_out() && !node.coverage().ok);
+    assert!(
+        node.problems().is_empty()
+            && node.answer(COUNT).1.leaves_signed_rows_out()
+            && !node.coverage().ok
+    );
 }
 
 #[test]
 fn an_expiry_record_hides_no_manifest_that_has_not_expired() {
     let node = two_nodes();
     let writer = node.manifest(&manifests_of(&node, "node-2")[0]).writer;
-    node.forge_record(Action::Expiry(Expiry { chains: [(writer, 5)].into(), ..expiry() }), node.now());
+    node.forge_record(
+        Action::Expiry(Expiry {
+            chains: [(writer, 5)].into(),
+            ..expiry()
+        }),
+        node.now(),
+    );
     assert_eq!(node.problems(), [Problem::EarlyExpiry]);
     assert_eq!(node.query(COUNT), json!([[12]]));
 }
@@ -226,22 +320,53 @@ fn a_stolen_key_proves_no_expiry_against_saved_heads() {
         let mut manifest = node.manifest(&last);
         (manifest.sequence, manifest.expires) = (sequence, Timestamp::UNIX_EPOCH);
         let path = last.replace("/000000000002-", &format!("/{sequence:012}-"));
-        let proof =
-            Proof::from([(path.clone(), String::from_utf8(node.forged_manifest(&path, &manifest).to_vec()).unwrap())]);
+        let proof = Proof::from([(
+            path.clone(),
+            String::from_utf8(node.forged_manifest(&path, &manifest).to_vec()).unwrap(),
+        )]);
         node.store.objects().clear();
-        let proof = Some(node.put("rollups/expiry/forged.json", serde_json::to_vec(&proof).unwrap().into()));
+        let proof = Some(node.put(
+            "rollups/expiry/forged.json",
+            serde_json::to_vec(&proof).unwrap().into(),
+        ));
         node.forge_record(
-            Action::Expiry(Expiry { chains: [(manifest.writer, sequence)].into(), proof, ..expiry() }),
+            Action::Expiry(Expiry {
+                chains: [(manifest.writer, sequence)].into(),
+                proof,
+                ..expiry()
+            }),
             node.now(),
         );
 
         let key = [node.folder.path().join("signing.pub")];
-        let mut keys = if is_retired { TrustedKeys::read(&[], &key) } else { TrustedKeys::read(&key, &[]) }.unwrap();
+        let mut keys = if is_retired {
+            TrustedKeys::read(&[], &key)
+        } else {
+            TrustedKeys::read(&key, &[])
+        }
+        .unwrap();
         keys.add(&MAINTAINER);
-        let archive = Archive { keys: Arc::new(keys), heads, ..node.archive() };
-        let findings = block_on(Survey::take(archive.clone(), None, &ProgressBar::hidden())).unwrap().outcome.findings;
-        assert_eq!(Vec::from_iter(findings.iter().map(|finding| finding.problem)), [Problem::EarlyExpiry]);
-        assert_eq!(block_on(Catalog::read(archive, &[])).unwrap().findings, findings);
+        let archive = ArchiveClient {
+            keys: Arc::new(keys),
+            heads,
+            ..node.archive()
+        };
+        let findings = block_on(Verification::take(
+            archive.clone(),
+            None,
+            &ProgressBar::hidden(),
+        ))
+        .unwrap()
+        .outcome
+        .findings;
+        assert_eq!(
+            Vec::from_iter(findings.iter().map(|finding| finding.problem)),
+            [Problem::EarlyExpiry]
+        );
+        assert_eq!(
+            block_on(Catalog::read(archive, &[])).unwrap().findings,
+            findings
+        );
     }
 }
 
@@ -253,18 +378,35 @@ fn a_chain_that_has_wholly_expired_keeps_a_head_so_that_its_key_can_be_retired()
     node.expire(true);
     let mut keys = TrustedKeys::read(&[], &[node.folder.path().join("signing.pub")]).unwrap();
     keys.add(&MAINTAINER);
-    let archive = Archive { keys: Arc::new(keys), heads: Arc::new(node.verify().heads()), ..node.archive() };
-    assert_eq!(block_on(Survey::take(archive, None, &ProgressBar::hidden())).unwrap().outcome.findings, []);
+    let archive = ArchiveClient {
+        keys: Arc::new(keys),
+        heads: Arc::new(node.verify().heads()),
+        ..node.archive()
+    };
+    assert_eq!(
+        block_on(Verification::take(archive, None, &ProgressBar::hidden()))
+            .unwrap()
+            .outcome
+            .findings,
+        []
+    );
 }
 
 #[test]
 fn a_made_up_approval_is_a_finding_and_names_nobody() {
     let mut node = Node::new();
-    let claim = Approval { signer: "alice".into(), fingerprint: "SHA256:none".into(), signature: "none".into() };
-    node.mandate.approved.approval = Some(claim);
+    let claim = Approval {
+        signer: "alice".into(),
+        fingerprint: "SHA256:none".into(),
+        signature: "none".into(),
+    };
+    node.config.approved.approval = Some(claim);
     node.once();
     let outcome = node.verify().outcome;
-    assert_eq!((node.problems(), outcome.approvals.unsigned_policies.len()), (vec![Problem::FalseApproval], 1));
+    assert_eq!(
+        (node.problems(), outcome.approvals.unsigned_policies.len()),
+        (vec![Problem::FalseApproval], 1)
+    );
     assert!(!json!(outcome).to_string().contains("alice"));
 }
 
@@ -272,7 +414,12 @@ fn a_made_up_approval_is_a_finding_and_names_nobody() {
 fn a_unique_key_applies_only_to_the_rows_of_the_policies_that_have_it() {
     let mut node = Node::new();
     let mut pod = node.container("a");
-    for (unique, snapshot, count) in [(false, false, 3), (true, false, 5), (true, true, 6), (false, false, 9)] {
+    for (unique, snapshot, count) in [
+        (false, false, 3),
+        (true, false, 5),
+        (true, true, 6),
+        (false, false, 9),
+    ] {
         let schema = node.schema("shop.refund.v1");
         schema.unique = Vec::from_iter(unique.then(|| "n".to_owned()));
         schema.snapshot = snapshot;
@@ -292,7 +439,10 @@ fn rows_that_share_a_unique_key_and_differ_are_all_shown() {
         pod.print(line);
     }
     node.once();
-    assert_eq!(node.query("select ok from shop_login_v1 order by sink_time"), json!([[true], [false]]));
+    assert_eq!(
+        node.query("select ok from shop_login_v1 order by sink_time"),
+        json!([[true], [false]])
+    );
 }
 
 #[test]
@@ -300,12 +450,18 @@ fn a_column_that_has_had_several_types_is_compacted_and_read_as_text() {
     let mut node = Node::new();
     let mut pod = node.container("a");
     let int = node.schema("shop.refund.v1").fields[3].kind.clone();
-    let versions = [(int, "5"), (Kind::Bool, "true"), (Kind::Duration { unit: Unit::Ms }, "10"), (Kind::Uuid, "null")];
+    let versions = [
+        (int, "5"),
+        (FieldType::Bool, "true"),
+        (FieldType::Duration { unit: Unit::Ms }, "10"),
+        (FieldType::Uuid, "null"),
+    ];
     for (n, (kind, value)) in (0..).zip(versions) {
         node.schema("shop.refund.v1").fields[3].kind = kind;
         pod.print(refund_with(
             n,
-            &format!(r#","cents":{value},"tags":["a"]"#).replace(r#"["a"]"#, if n < 2 { r#"["a"]"# } else { r#""b""# }),
+            &format!(r#","cents":{value},"tags":["a"]"#)
+                .replace(r#"["a"]"#, if n < 2 { r#"["a"]"# } else { r#""b""# }),
         ));
         node.once();
         if n == 1 {
@@ -313,18 +469,36 @@ fn a_column_that_has_had_several_types_is_compacted_and_read_as_text() {
         }
     }
     for _ in 0..2 {
-        let rows = json!([["5", "[a]"], ["true", "[a]"], ["10 milliseconds", "b"], [null, "b"]]);
-        assert_eq!(node.query("select cents, tags from shop_refund_v1 order by n"), rows);
+        let rows = json!([
+            ["5", "[a]"],
+            ["true", "[a]"],
+            ["10 milliseconds", "b"],
+            [null, "b"]
+        ]);
         assert_eq!(
-            node.query("select n from shop_refund_v1 where cents = 'true' or cents = '5' order by n"),
+            node.query("select cents, tags from shop_refund_v1 order by n"),
+            rows
+        );
+        assert_eq!(
+            node.query(
+                "select n from shop_refund_v1 where cents = 'true' or cents = '5' order by n"
+            ),
             json!([[0], [1]])
         );
-        assert_eq!(node.query("select n from shop_refund_v1 where tags = 'b' order by n"), json!([[2], [3]]));
+        assert_eq!(
+            node.query("select n from shop_refund_v1 where tags = 'b' order by n"),
+            json!([[2], [3]])
+        );
         node.days_pass(2);
         node.compact();
     }
     node.expect(0..4, &[]);
-    assert!(node.catalog().entries.iter().all(|entry| entry.object.path.starts_with("rollups/")));
+    assert!(
+        node.catalog()
+            .entries
+            .iter()
+            .all(|entry| entry.object.path.starts_with("rollups/"))
+    );
 }
 
 #[test]
@@ -334,10 +508,19 @@ fn a_query_that_races_expiry_finds_no_tampering() {
     for has_planned in [false, true] {
         let node = two_nodes();
         node.days_pass(100);
-        let session =
-            Session::new(node.catalog(), Options { verifies: true, cites: false, memory: 64 << 20, pseudonyms: None })
-                .unwrap();
-        let rows = block_on(session.plan(COUNT, &Default::default())).unwrap().0;
+        let session = Session::new(
+            node.catalog(),
+            Options {
+                verifies: true,
+                cites: false,
+                memory: 64 << 20,
+                pseudonyms: None,
+            },
+        )
+        .unwrap();
+        let rows = block_on(session.plan(COUNT, &Default::default()))
+            .unwrap()
+            .0;
         let context = Arc::new(rows.task_ctx());
         let plan = has_planned.then(|| block_on(rows.clone().create_physical_plan()).unwrap());
         node.expire(true);
@@ -345,7 +528,12 @@ fn a_query_that_races_expiry_finds_no_tampering() {
             Some(plan) => block_on(datafusion::physical_plan::collect(plan, context)).err(),
             None => block_on(execute(rows)).err(),
         };
-        assert!(error.unwrap().to_string().contains("expired while the query ran"));
+        assert!(
+            error
+                .unwrap()
+                .to_string()
+                .contains("expired while the query ran")
+        );
         assert_eq!(session.findings(), []);
     }
 }

@@ -73,7 +73,9 @@ impl History {
             ("expire", |history| drop(history.node().expire(true))),
             ("expire", |history| drop(history.node().expire(true))),
             ("tamper", Self::tamper),
-            ("acknowledge", |history| history.node().acknowledge_everything()),
+            ("acknowledge", |history| {
+                history.node().acknowledge_everything()
+            }),
         ];
         let (name, action) = actions[self.random.usize(..actions.len())];
         self.story.push(name);
@@ -95,7 +97,12 @@ impl History {
 
     fn compact(&mut self) {
         let through = self.random.bool().then_some(jiff::civil::Date::MAX);
-        block_on(self.node().maintainer().compact(through, &ProgressBar::hidden())).unwrap();
+        block_on(
+            self.node()
+                .maintainer()
+                .compact(through, &ProgressBar::hidden()),
+        )
+        .unwrap();
     }
 
     /// A run of manifests arrives after the compaction, or is left out by it.
@@ -106,8 +113,10 @@ impl History {
         }
         let start = self.random.usize(1..paths.len());
         let end = self.random.usize(start..paths.len());
-        let late: Vec<(String, Bytes)> =
-            paths[start..=end].iter().filter_map(|path| self.node().store.objects().remove_entry(path)).collect();
+        let late: Vec<(String, Bytes)> = paths[start..=end]
+            .iter()
+            .filter_map(|path| self.node().store.objects().remove_entry(path))
+            .collect();
         self.compact();
         self.node().store.objects().extend(late);
     }
@@ -117,7 +126,10 @@ impl History {
         let name = format!("case-{}", self.story.len());
         let (from, to) = (time - DAY / 2, time + DAY / 2);
         self.node().hold(&name, from, to, &[]);
-        let held = self.stored().into_iter().filter(|n| (from..to).contains(&self.printed[*n as usize]));
+        let held = self
+            .stored()
+            .into_iter()
+            .filter(|n| (from..to).contains(&self.printed[*n as usize]));
         self.holds.insert(name, held.collect());
     }
 
@@ -129,7 +141,9 @@ impl History {
 
     fn tamper(&mut self) {
         let kind = self.random.u32(..5);
-        let Some(path) = self.pick(if kind < 2 { "rollups/2" } else { "tables/" }) else { return };
+        let Some(path) = self.pick(if kind < 2 { "rollups/2" } else { "tables/" }) else {
+            return;
+        };
         let node = &self.nodes[0];
         match kind {
             0 => drop(node.store.objects().remove(&path)),
@@ -156,23 +170,43 @@ impl History {
         }
         let stored = self.stored();
         let is_kept = |n: &u64| self.printed[*n as usize] + DAY * RETENTION_DAYS > node.now();
-        let must_stay = (0..self.printed.len() as u64).filter(is_kept).chain(self.holds.values().flatten().copied());
-        if let Some(n) = must_stay.filter(|_| !self.has_lost_sources).find(|n| !stored.contains(n)) {
+        let must_stay = (0..self.printed.len() as u64)
+            .filter(is_kept)
+            .chain(self.holds.values().flatten().copied());
+        if let Some(n) = must_stay
+            .filter(|_| !self.has_lost_sources)
+            .find(|n| !stored.contains(n))
+        {
             return Err(format!("refund {n} was deleted"));
         }
 
         // Once every policy has expired, there is no table to ask for.
         if node.catalog().policies.is_empty() {
-            return if stored.is_empty() { Ok(true) } else { Err("the table is unknown".into()) };
+            return if stored.is_empty() {
+                Ok(true)
+            } else {
+                Err("the table is unknown".into())
+            };
         }
         let (rows, completeness) = node.answer("select n from shop_refund_v1 order by n");
-        let shown: Vec<u64> = rows.as_array().unwrap().iter().map(|row| row[0].as_u64().unwrap()).collect();
+        let shown: Vec<u64> = rows
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| row[0].as_u64().unwrap())
+            .collect();
         if !completeness.findings.is_empty() {
             Err(format!("query finds {:?}", completeness.findings))
         } else if completeness.leaves_signed_rows_out() {
-            if self.has_lost_sources { Ok(true) } else { Err("query leaves rows out, though none is lost".into()) }
+            if self.has_lost_sources {
+                Ok(true)
+            } else {
+                Err("query leaves rows out, though none is lost".into())
+            }
         } else if shown != stored {
-            Err(format!("query shows {shown:?}, and the writers' objects hold {stored:?}"))
+            Err(format!(
+                "query shows {shown:?}, and the writers' objects hold {stored:?}"
+            ))
         } else {
             Ok(true)
         }
@@ -189,7 +223,9 @@ fn whenever_verify_passes_query_shows_the_signed_rows() {
         for _ in 0..16 {
             history.act();
             passes += u32::from(
-                history.check().unwrap_or_else(|broken| panic!("seed {seed}: {broken}\n{:?}", history.story)),
+                history
+                    .check()
+                    .unwrap_or_else(|broken| panic!("seed {seed}: {broken}\n{:?}", history.story)),
             );
         }
     }

@@ -70,7 +70,11 @@ impl Disk {
         }
         let share = [0.0, 0.5, 0.95][random.usize(..3)];
         for (offset, bytes) in std::mem::take(&mut image.unsynced) {
-            for (index, sector) in bytes.chunks(SECTOR).enumerate().filter(|_| random.f64() < share) {
+            for (index, sector) in bytes
+                .chunks(SECTOR)
+                .enumerate()
+                .filter(|_| random.f64() < share)
+            {
                 put(&mut image.durable, offset + index * SECTOR, sector);
             }
         }
@@ -107,7 +111,9 @@ impl redb::StorageBackend for Disk {
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
         let image = self.image.lock().unwrap();
-        let bytes = image.cached.get(offset as usize..offset as usize + out.len());
+        let bytes = image
+            .cached
+            .get(offset as usize..offset as usize + out.len());
         out.copy_from_slice(bytes.ok_or(std::io::Error::from(std::io::ErrorKind::UnexpectedEof))?);
         Ok(())
     }

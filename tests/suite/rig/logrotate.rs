@@ -19,7 +19,12 @@ pub struct Options {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Rename(PathBuf, PathBuf),
-    Copy { from: PathBuf, to: PathBuf, compresses: bool, is_whole: bool },
+    Copy {
+        from: PathBuf,
+        to: PathBuf,
+        compresses: bool,
+        is_whole: bool,
+    },
     Truncate,
     Reopen,
     Remove(PathBuf),
@@ -48,7 +53,11 @@ impl FollowedFile {
         let file = append_to(path);
         // A copy is told from an earlier generation by its time of birth, which the kernel takes from a coarse clock.
         std::thread::sleep(std::time::Duration::from_millis(12));
-        Self { path: path.to_owned(), options, file }
+        Self {
+            path: path.to_owned(),
+            options,
+            file,
+        }
     }
 
     pub fn print(&mut self, line: &str) {
@@ -56,7 +65,10 @@ impl FollowedFile {
     }
 
     fn rotated(&self, number: usize, is_compressed: bool) -> PathBuf {
-        self.path.with_added_extension(format!("{number}{}", if is_compressed { ".gz" } else { "" }))
+        self.path.with_added_extension(format!(
+            "{number}{}",
+            if is_compressed { ".gz" } else { "" }
+        ))
     }
 
     fn compression(&self) -> [Step; 3] {
@@ -66,18 +78,30 @@ impl FollowedFile {
             compresses: true,
             is_whole,
         };
-        [copy(false), copy(true), Step::Remove(self.rotated(1, false))]
+        [
+            copy(false),
+            copy(true),
+            Step::Remove(self.rotated(1, false)),
+        ]
     }
 
     /// In the order of logrotate's `prerotateSingleLog`, `rotateSingleLog` and `postrotateSingleLog`.
     pub fn rotation(&self) -> Vec<Step> {
-        let Options { copytruncate, compress, delaycompress, rotate } = self.options;
+        let Options {
+            copytruncate,
+            compress,
+            delaycompress,
+            rotate,
+        } = self.options;
         let mut steps = Vec::new();
         if compress && delaycompress {
             steps.extend(self.compression());
         }
         for number in (1..=rotate).rev() {
-            steps.push(Step::Rename(self.rotated(number, compress), self.rotated(number + 1, compress)));
+            steps.push(Step::Rename(
+                self.rotated(number, compress),
+                self.rotated(number + 1, compress),
+            ));
         }
         if copytruncate {
             let copy = |is_whole| Step::Copy {
@@ -88,7 +112,10 @@ impl FollowedFile {
             };
             steps.extend([copy(false), copy(true), Step::Truncate]);
         } else {
-            steps.extend([Step::Rename(self.path.clone(), self.rotated(1, false)), Step::Reopen]);
+            steps.extend([
+                Step::Rename(self.path.clone(), self.rotated(1, false)),
+                Step::Reopen,
+            ]);
         }
         if compress && !delaycompress {
             steps.extend(self.compression());
@@ -100,14 +127,27 @@ impl FollowedFile {
     /// A step for a file that is not there does nothing.
     pub fn take(&mut self, step: &Step) {
         match step {
-            Step::Rename(from, _) | Step::Copy { from, .. } | Step::Remove(from) if !from.exists() => {}
+            Step::Rename(from, _) | Step::Copy { from, .. } | Step::Remove(from)
+                if !from.exists() => {}
             Step::Rename(from, to) => std::fs::rename(from, to).unwrap(),
-            Step::Copy { from, to, compresses, is_whole } => {
+            Step::Copy {
+                from,
+                to,
+                compresses,
+                is_whole,
+            } => {
                 let plain = std::fs::read(from).unwrap();
                 let bytes = if *compresses { gzip(&plain) } else { plain };
                 let mut copy = append_to(to);
                 let written = copy.metadata().unwrap().len() as usize;
-                copy.write_all(&bytes[written..if *is_whole { bytes.len() } else { bytes.len() / 2 }]).unwrap();
+                copy.write_all(
+                    &bytes[written..if *is_whole {
+                        bytes.len()
+                    } else {
+                        bytes.len() / 2
+                    }],
+                )
+                .unwrap();
             }
             Step::Truncate => self.file.set_len(0).unwrap(),
             Step::Reopen => self.file = append_to(&self.path),

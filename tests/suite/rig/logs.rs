@@ -21,7 +21,11 @@ pub struct Container {
 
 pub fn append_to(path: &Path) -> File {
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-    File::options().create(true).append(true).open(path).unwrap()
+    File::options()
+        .create(true)
+        .append(true)
+        .open(path)
+        .unwrap()
 }
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -31,9 +35,20 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 impl Container {
-    pub fn new(root: &Path, (namespace, pod, name): (&str, &str, &str), clock: Arc<TestClock>) -> Self {
+    pub fn new(
+        root: &Path,
+        (namespace, pod, name): (&str, &str, &str),
+        clock: Arc<TestClock>,
+    ) -> Self {
         let folder = root.join(format!("{namespace}_{pod}_uid-{pod}")).join(name);
-        Self { pod: pod.to_owned(), file: append_to(&folder.join("0.log")), folder, restart: 0, rotations: 0, clock }
+        Self {
+            pod: pod.to_owned(),
+            file: append_to(&folder.join("0.log")),
+            folder,
+            restart: 0,
+            rotations: 0,
+            clock,
+        }
     }
 
     pub fn live(&self) -> PathBuf {
@@ -65,23 +80,42 @@ impl Container {
     /// This restart's rotated files, oldest first.
     pub fn rotated(&self) -> Vec<PathBuf> {
         let prefix = format!("{}.", self.live().display());
-        let paths = self.folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-        let mut paths: Vec<_> = paths.filter(|path| path.to_str().unwrap().starts_with(&prefix)).collect();
+        let paths = self
+            .folder
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let mut paths: Vec<_> = paths
+            .filter(|path| path.to_str().unwrap().starts_with(&prefix))
+            .collect();
         paths.sort();
         paths
     }
 
     /// Leaves the original beside its copy, and returns it.
     pub fn compress(&self) -> Option<PathBuf> {
-        let plain = self.rotated().into_iter().find(|path| path.extension().unwrap() != "gz")?;
-        std::fs::write(plain.with_added_extension("tmp"), gzip(&std::fs::read(&plain).unwrap())).unwrap();
-        std::fs::rename(plain.with_added_extension("tmp"), plain.with_added_extension("gz")).unwrap();
+        let plain = self
+            .rotated()
+            .into_iter()
+            .find(|path| path.extension().unwrap() != "gz")?;
+        std::fs::write(
+            plain.with_added_extension("tmp"),
+            gzip(&std::fs::read(&plain).unwrap()),
+        )
+        .unwrap();
+        std::fs::rename(
+            plain.with_added_extension("tmp"),
+            plain.with_added_extension("gz"),
+        )
+        .unwrap();
         Some(plain)
     }
 
     pub fn rename(&mut self) -> PathBuf {
         self.rotations += 1;
-        let renamed = self.live().with_added_extension(format!("20270101-{:06}", self.rotations));
+        let renamed = self
+            .live()
+            .with_added_extension(format!("20270101-{:06}", self.rotations));
         std::fs::rename(self.live(), &renamed).unwrap();
         renamed
     }
@@ -92,7 +126,9 @@ impl Container {
 
     /// A whole rotation that deletes nothing.
     pub fn rotate(&mut self) {
-        self.compress().into_iter().for_each(|plain| std::fs::remove_file(plain).unwrap());
+        self.compress()
+            .into_iter()
+            .for_each(|plain| std::fs::remove_file(plain).unwrap());
         self.rename();
         self.reopen();
     }

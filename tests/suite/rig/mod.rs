@@ -13,8 +13,8 @@ pub mod upkeep;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use auditsink::display::Row;
 use auditsink::policy::Pipeline;
-use auditsink::rows::Row;
 
 pub use self::node::{MAINTAINER, Node, TestClock, WRITER};
 pub use self::site::{Ran, Running, Site};
@@ -39,7 +39,14 @@ pub fn refund_with(n: u64, more: &str) -> String {
 }
 
 pub fn refund(n: u64) -> String {
-    refund_with(n, &format!(r#","actor":{{"id":"u-{}"}},"outcome":"approved","cents":{}"#, n % 7, n * 100))
+    refund_with(
+        n,
+        &format!(
+            r#","actor":{{"id":"u-{}"}},"outcome":"approved","cents":{}"#,
+            n % 7,
+            n * 100
+        ),
+    )
 }
 
 pub fn login(n: u64) -> String {
@@ -52,13 +59,18 @@ pub fn noise() -> String {
 
 /// A column of whole numbers, sorted.
 pub fn numbers(rows: &[Row], column: &str) -> Vec<u64> {
-    let mut numbers: Vec<_> = rows.iter().map(|row| row[column].as_u64().unwrap()).collect();
+    let mut numbers: Vec<_> = rows
+        .iter()
+        .map(|row| row[column].as_u64().unwrap())
+        .collect();
     numbers.sort_unstable();
     numbers
 }
 
 pub fn texts<'a>(rows: &'a [Row], column: &str) -> Vec<&'a str> {
-    rows.iter().map(|row| row[column].as_str().unwrap()).collect()
+    rows.iter()
+        .map(|row| row[column].as_str().unwrap())
+        .collect()
 }
 
 pub fn holds_secret(bytes: &[u8]) -> bool {
@@ -66,19 +78,34 @@ pub fn holds_secret(bytes: &[u8]) -> bool {
 }
 
 pub fn parquet_rows(file: bytes::Bytes) -> Vec<Row> {
-    auditsink::archive::rowset::decode(file).unwrap().iter().flat_map(auditsink::rows::to_json).collect()
+    auditsink::format::rowset::decode(file)
+        .unwrap()
+        .iter()
+        .flat_map(auditsink::display::to_json)
+        .collect()
 }
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build()
+        .unwrap()
+        .block_on(work)
 }
 
 pub fn json_lines<T: serde::de::DeserializeOwned>(path: &str) -> Vec<T> {
-    std::fs::read_to_string(project(path)).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    std::fs::read_to_string(project(path))
+        .unwrap()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 pub fn copy_folder(from: &Path, to: &Path) {
-    for entry in walkdir::WalkDir::new(from).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file())
+    for entry in walkdir::WalkDir::new(from)
+        .into_iter()
+        .map(Result::unwrap)
+        .filter(|entry| entry.file_type().is_file())
     {
         let copy = to.join(entry.path().strip_prefix(from).unwrap());
         std::fs::create_dir_all(copy.parent().unwrap()).unwrap();

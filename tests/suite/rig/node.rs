@@ -4,17 +4,17 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use auditsink::agent::handover::{Writer, choose_chain};
-use auditsink::agent::upload::{ArchiveOutlet, KeyFile, Outlet};
-use auditsink::agent::{Agent, AgentError, Mandate};
-use auditsink::archive::keys::{Role, Signer, TrustedKeys};
-use auditsink::catalog::{Archive, Catalog};
+use auditsink::agent::upload::{ArchiveDelivery, Delivery, KeyFile};
+use auditsink::agent::{Agent, AgentConfig, AgentError};
+use auditsink::catalog::{ArchiveClient, Catalog};
 use auditsink::clock::{Clock, Now, SystemClock, Window};
 use auditsink::completeness::{Completeness, Question, Scope};
 use auditsink::coverage::{Coverage, CoverageOptions};
+use auditsink::format::keys::{Role, Signer, TrustedKeys};
 use auditsink::policy::{Approved, Schema, Settings};
-use auditsink::spool::{Limit, Spool};
+use auditsink::spool::{MaxObjectBytes, Spool};
 use auditsink::tail::{Discovery, Progress};
-use auditsink::verify::Survey;
+use auditsink::verify::Verification;
 use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
 use tempfile::TempDir;
@@ -31,7 +31,10 @@ pub struct TestClock(Mutex<Now>);
 
 impl TestClock {
     pub fn at(wall: Timestamp) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Now { wall, ..SystemClock.now() })))
+        Arc::new(Self(Mutex::new(Now {
+            wall,
+            ..SystemClock.now()
+        })))
     }
 
     pub fn advance(&self, by: Duration) {
@@ -60,7 +63,7 @@ impl Clock for TestClock {
 struct Process {
     agent: Agent,
     discovery: Discovery,
-    outlet: ArchiveOutlet,
+    delivery: ArchiveDelivery,
     spool: Arc<Spool>,
 }
 
@@ -69,7 +72,7 @@ pub struct Node {
     pub clock: Arc<TestClock>,
     pub disk: Disk,
     pub store: Memory,
-    pub mandate: Mandate,
+    pub config: AgentConfig,
     process: Option<Process>,
 }
 
@@ -79,17 +82,36 @@ impl Node {
         let pod_logs = folder.path().join("pods");
         std::fs::create_dir(&pod_logs).unwrap();
         WRITER.write(folder.path()).unwrap();
-        let files = [("till/till.log".to_owned(), folder.path().join("till/till.log"))].into();
-        let settings = Settings { pod_logs, files, node: "node-1".into(), threads: 1, ..Settings::default() };
-        let mandate =
-            Mandate { approved: Approved { policy: SHOP.policy.clone(), approval: None }, settings, pseudonyms: None };
-        let store = Memory { fuse: disk.fuse.clone(), ..Memory::default() };
+        let files = [(
+            "till/till.log".to_owned(),
+            folder.path().join("till/till.log"),
+        )]
+        .into();
+        let settings = Settings {
+            pod_logs,
+            files,
+            node: "node-1".into(),
+            threads: 1,
+            ..Settings::default()
+        };
+        let config = AgentConfig {
+            approved: Approved {
+                policy: SHOP.policy.clone(),
+                approval: None,
+            },
+            settings,
+            pseudonyms: None,
+        };
+        let store = Memory {
+            fuse: disk.fuse.clone(),
+            ..Memory::default()
+        };
         Self {
             folder,
             clock: TestClock::at("2027-01-01T12:00:00Z".parse().unwrap()),
             disk,
             store,
-            mandate,
+            config,
             process: None,
         }
     }
@@ -99,19 +121,21 @@ impl Node {
         let mut other = Self::new();
         other.store.objects = self.store.objects.clone();
         other.clock = self.clock.clone();
-        other.mandate.settings.node = name.to_owned();
+        other.config.settings.node = name.to_owned();
         other
     }
 
     /// Signs with a key that readers don't trust.
     pub fn use_unknown_key(&self) {
         std::fs::remove_file(self.folder.path().join("signing.key")).unwrap();
-        Signer::generate(Role::Writer).write(self.folder.path()).unwrap();
+        Signer::generate(Role::Writer)
+            .write(self.folder.path())
+            .unwrap();
     }
 
     /// A schema of the policy that the next start or reload will enforce.
     pub fn schema(&mut self, name: &str) -> &mut Schema {
-        self.mandate.approved.policy.schemas.get_mut(name).unwrap()
+        self.config.approved.policy.schemas.get_mut(name).unwrap()
     }
 
     pub fn now(&self) -> Timestamp {
@@ -125,7 +149,11 @@ impl Node {
 
     /// A container that the policy binds.
     pub fn container(&self, pod: &str) -> Container {
-        Container::new(&self.mandate.settings.pod_logs, ("shop", pod, "api"), self.clock.clone())
+        Container::new(
+            &self.config.settings.pod_logs,
+            ("shop", pod, "api"),
+            self.clock.clone(),
+        )
     }
 
     pub fn is_running(&self) -> bool {
@@ -140,7 +168,7 @@ impl Node {
         self.clock.tick();
         let (spool, now) = (Arc::new(Spool::open(self.disk.clone())?), self.clock.now());
         let writer = Writer {
-            node: &self.mandate.settings.node,
+            node: &self.config.settings.node,
             owner: "test",
             home: "memory",
             is_relayed: false,
@@ -148,12 +176,29 @@ impl Node {
         };
         let chain = choose_chain(&spool, writer)?.chain;
         let key = KeyFile::read(self.folder.path().join("signing.key"))?;
-        let outlet = ArchiveOutlet::new(Arc::new(self.store.clone()), chain, key, self.clock.clone(), 0);
-        let mut agent = Agent::new(self.mandate.clone(), spool.clone(), Limit(None), Arc::default(), now)?;
+        let delivery = ArchiveDelivery::new(
+            Arc::new(self.store.clone()),
+            chain,
+            key,
+            self.clock.clone(),
+            0,
+        );
+        let mut agent = Agent::new(
+            self.config.clone(),
+            spool.clone(),
+            MaxObjectBytes(None),
+            Arc::default(),
+            now,
+        )?;
         let mut discovery = Discovery::new(agent.bindings(), true);
         agent.see(discovery.survey(), now);
         agent.start(false, now)?;
-        self.process = Some(Process { agent, discovery, outlet, spool });
+        self.process = Some(Process {
+            agent,
+            discovery,
+            delivery,
+            spool,
+        });
         Ok(())
     }
 
@@ -163,7 +208,9 @@ impl Node {
 
     pub fn discover(&mut self) {
         let now = self.clock.now();
-        let Process { agent, discovery, .. } = self.process();
+        let Process {
+            agent, discovery, ..
+        } = self.process();
         agent.see(discovery.changes(), now);
     }
 
@@ -198,10 +245,12 @@ impl Node {
         self.try_settle().unwrap();
     }
 
-    /// One attempt at the oldest parcel. False if there is none.
+    /// One attempt at the oldest sealed batch. False if there is none.
     pub fn try_upload(&mut self) -> Result<bool, AgentError> {
-        let Process { outlet, spool, .. } = self.process();
-        deliver(outlet, spool)
+        let Process {
+            delivery, spool, ..
+        } = self.process();
+        deliver(delivery, spool)
     }
 
     /// As on SIGTERM.
@@ -211,9 +260,14 @@ impl Node {
         while self.try_step()? != Progress::CaughtUp {
             self.try_upload()?;
         }
-        let Process { agent, mut outlet, spool, .. } = self.process.take().unwrap();
+        let Process {
+            agent,
+            mut delivery,
+            spool,
+            ..
+        } = self.process.take().unwrap();
         agent.stop(self.clock.now())?;
-        while deliver(&mut outlet, &spool)? {}
+        while deliver(&mut delivery, &spool)? {}
         Ok(())
     }
 
@@ -239,12 +293,14 @@ impl Node {
         self.disk = Disk::default();
     }
 
-    /// Approves the node's `mandate`, as a changed ConfigMap would.
+    /// Approves the node's `config`, as a changed ConfigMap would.
     pub fn try_reload(&mut self) -> Result<(), AgentError> {
         self.discover();
-        let (mandate, now) = (self.mandate.clone(), self.clock.now());
-        let Process { agent, discovery, .. } = self.process();
-        agent.change(mandate, now)?;
+        let (config, now) = (self.config.clone(), self.clock.now());
+        let Process {
+            agent, discovery, ..
+        } = self.process();
+        agent.change(config, now)?;
         discovery.rebind(agent.bindings());
         agent.see(discovery.survey(), now);
         Ok(())
@@ -254,7 +310,7 @@ impl Node {
         self.try_reload().unwrap();
     }
 
-    /// Stores every parcel that has been sealed.
+    /// Stores every sealed batch that has been sealed.
     pub fn upload(&mut self) {
         while self.try_upload().unwrap() {}
     }
@@ -269,15 +325,29 @@ impl Node {
     }
 
     /// As a reader finds it at the node's time.
-    pub fn archive(&self) -> Archive {
+    pub fn archive(&self) -> ArchiveClient {
         let mut keys = TrustedKeys::default();
-        [&*WRITER, &*MAINTAINER].into_iter().for_each(|signer| keys.add(signer));
-        let skew = self.clock.now().wall.duration_since(Timestamp::now()) + SignedDuration::from_secs(1);
-        Archive { store: Arc::new(Memory { skew, ..self.store.clone() }), keys: Arc::new(keys), heads: Arc::default() }
+        [&*WRITER, &*MAINTAINER]
+            .into_iter()
+            .for_each(|signer| keys.add(signer));
+        let skew =
+            self.clock.now().wall.duration_since(Timestamp::now()) + SignedDuration::from_secs(1);
+        ArchiveClient {
+            store: Arc::new(Memory {
+                skew,
+                ..self.store.clone()
+            }),
+            keys: Arc::new(keys),
+            heads: Arc::default(),
+        }
     }
 
     pub fn maintainer(&self) -> auditsink::maintain::Maintainer {
-        block_on(auditsink::maintain::Maintainer::open(self.archive(), MAINTAINER.clone())).unwrap()
+        block_on(auditsink::maintain::Maintainer::open(
+            self.archive(),
+            MAINTAINER.clone(),
+        ))
+        .unwrap()
     }
 
     pub fn days_pass(&self, days: u64) {
@@ -286,12 +356,19 @@ impl Node {
 
     /// How many days it compacted.
     pub fn compact(&self) -> usize {
-        block_on(self.maintainer().compact(None, &ProgressBar::hidden())).unwrap().len()
+        block_on(self.maintainer().compact(None, &ProgressBar::hidden()))
+            .unwrap()
+            .len()
     }
 
     #[cfg(feature = "query")]
     pub fn session(&self) -> auditsink::query::Session {
-        let options = auditsink::query::Options { verifies: true, cites: true, memory: 256 << 20, pseudonyms: None };
+        let options = auditsink::query::Options {
+            verifies: true,
+            cites: true,
+            memory: 256 << 20,
+            pseudonyms: None,
+        };
         auditsink::query::Session::new(self.catalog(), options).unwrap()
     }
 
@@ -302,13 +379,22 @@ impl Node {
 
     /// The rows, as one array for each, and what qualifies them.
     #[cfg(feature = "query")]
-    pub fn answer_in(&self, session: &auditsink::query::Session, sql: &str) -> (serde_json::Value, Completeness) {
+    pub fn answer_in(
+        &self,
+        session: &auditsink::query::Session,
+        sql: &str,
+    ) -> (serde_json::Value, Completeness) {
         let batches: Vec<_> = block_on(async {
             let rows =
-                auditsink::query::execute(session.plan(sql, &Default::default()).await.unwrap().0).await.unwrap();
+                auditsink::query::execute(session.plan(sql, &Default::default()).await.unwrap().0)
+                    .await
+                    .unwrap();
             futures::TryStreamExt::try_collect(rows).await.unwrap()
         });
-        let rows = batches.iter().flat_map(auditsink::rows::to_json).map(|row| row.into_values().collect::<Vec<_>>());
+        let rows = batches
+            .iter()
+            .flat_map(auditsink::display::to_json)
+            .map(|row| row.into_values().collect::<Vec<_>>());
         (rows.collect(), session.completeness(session.scopes()))
     }
 
@@ -318,12 +404,22 @@ impl Node {
     pub fn query(&self, sql: &str) -> serde_json::Value {
         let (rows, completeness) = self.answer(sql);
         assert_eq!(completeness.findings, []);
-        assert!(!completeness.leaves_signed_rows_out(), "{:?} {:?}", completeness.untrusted, completeness.gaps);
+        assert!(
+            !completeness.leaves_signed_rows_out(),
+            "{:?} {:?}",
+            completeness.untrusted,
+            completeness.gaps
+        );
         rows
     }
 
-    pub fn verify(&self) -> Survey {
-        block_on(Survey::take(self.archive(), None, &ProgressBar::hidden())).unwrap()
+    pub fn verify(&self) -> Verification {
+        block_on(Verification::take(
+            self.archive(),
+            None,
+            &ProgressBar::hidden(),
+        ))
+        .unwrap()
     }
 
     pub fn catalog(&self) -> Catalog {
@@ -335,8 +431,16 @@ impl Node {
     }
 
     /// As a bundle that reads this table in this window has it.
-    pub fn completeness(&self, table: &str, from: Option<Timestamp>, to: Option<Timestamp>) -> Completeness {
-        let scope = Scope { table: Some(table.to_owned()), window: Window { from, to } };
+    pub fn completeness(
+        &self,
+        table: &str,
+        from: Option<Timestamp>,
+        to: Option<Timestamp>,
+    ) -> Completeness {
+        let scope = Scope {
+            table: Some(table.to_owned()),
+            window: Window { from, to },
+        };
         Completeness::of(&self.catalog(), &Question::about(vec![scope]))
     }
 
@@ -347,16 +451,21 @@ impl Node {
             self.settle();
             self.stop();
         }
-        assert_eq!(numbers(&self.store.rows(REFUNDS), "n"), Vec::from_iter(refunds));
+        assert_eq!(
+            numbers(&self.store.rows(REFUNDS), "n"),
+            Vec::from_iter(refunds)
+        );
         assert_eq!(texts(&self.store.rows(GAPS), "reason"), gaps);
         assert_eq!(self.verify().outcome.findings, []);
     }
 }
 
 /// A fault of the store is no error, since the uploader would try again.
-fn deliver(outlet: &mut ArchiveOutlet, spool: &Spool) -> Result<bool, AgentError> {
-    let Some((id, parcel, link)) = spool.next_parcel()? else { return Ok(false) };
-    match futures::executor::block_on(outlet.deliver(spool, id, parcel, link)) {
+fn deliver(delivery: &mut ArchiveDelivery, spool: &Spool) -> Result<bool, AgentError> {
+    let Some((id, sealed_batch, link)) = spool.next_sealed_batch()? else {
+        return Ok(false);
+    };
+    match futures::executor::block_on(delivery.deliver(spool, id, sealed_batch, link)) {
         Ok(()) | Err(AgentError::Store(auditsink::store::StoreError::Unavailable(_))) => Ok(true),
         Err(error) => Err(error),
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use auditsink::rows::Row;
+use auditsink::display::Row;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -25,12 +25,22 @@ pub struct Running(Child);
 
 impl Ran {
     pub fn of(command: &mut Command, input: &[u8]) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         // A command that refuses its arguments reads nothing.
         let _ = child.stdin.take().unwrap().write_all(input);
         let output = child.wait_with_output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { code: output.status.code().unwrap(), out, err }
+        let [out, err] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self {
+            code: output.status.code().unwrap(),
+            out,
+            err,
+        }
     }
 
     #[track_caller]
@@ -42,13 +52,23 @@ impl Ran {
     /// On either stream.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.out.contains(text) || self.err.contains(text), "no {text:?} in:\n{}{}", self.out, self.err);
+        assert!(
+            self.out.contains(text) || self.err.contains(text),
+            "no {text:?} in:\n{}{}",
+            self.out,
+            self.err
+        );
         self
     }
 
     #[track_caller]
     pub fn keeps_the_secret(self) -> Self {
-        assert!(!holds_secret(self.out.as_bytes()) && !holds_secret(self.err.as_bytes()), "{}{}", self.out, self.err);
+        assert!(
+            !holds_secret(self.out.as_bytes()) && !holds_secret(self.err.as_bytes()),
+            "{}{}",
+            self.out,
+            self.err
+        );
         self
     }
 
@@ -90,7 +110,11 @@ impl Site {
     }
 
     pub fn container(&self, pod: &str) -> Container {
-        Container::new(&self.path("pods"), ("shop", pod, "api"), TestClock::at(jiff::Timestamp::now()))
+        Container::new(
+            &self.path("pods"),
+            ("shop", pod, "api"),
+            TestClock::at(jiff::Timestamp::now()),
+        )
     }
 
     /// `words` are split at spaces. Variables point every command at this site's folders and keys.
@@ -103,8 +127,13 @@ impl Site {
             ("KEY", "keys/signing.pub"),
             ("SIGNING_KEY", "keys/signing.key"),
         ];
-        command.env_clear().envs(places.map(|(name, path)| (format!("AUDITSINK_{name}"), path)));
-        command.env("AUDITSINK_NODE", "node-1").env("RUST_LOG", "trace").env("AWS_EC2_METADATA_DISABLED", "true");
+        command
+            .env_clear()
+            .envs(places.map(|(name, path)| (format!("AUDITSINK_{name}"), path)));
+        command
+            .env("AUDITSINK_NODE", "node-1")
+            .env("RUST_LOG", "trace")
+            .env("AWS_EC2_METADATA_DISABLED", "true");
         command.current_dir(self.0.path()).args(words.split(' '));
         command
     }
@@ -113,9 +142,19 @@ impl Site {
     pub fn command_under(&self, wrapper: &[&str], words: &str) -> Command {
         let inner = self.command(words);
         let mut command = Command::new(wrapper[0]);
-        command.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args()).current_dir(self.0.path());
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command
+            .args(&wrapper[1..])
+            .arg(inner.get_program())
+            .args(inner.get_args())
+            .current_dir(self.0.path());
+        command
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap());
+        command.envs(
+            inner
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
         command
     }
 
@@ -133,21 +172,41 @@ impl Site {
     }
 
     pub fn spawn_command(&self, mut command: Command) -> Running {
-        Running(command.stdin(Stdio::null()).stderr(super::logs::append_to(&self.path("log"))).spawn().unwrap())
+        Running(
+            command
+                .stdin(Stdio::null())
+                .stderr(super::logs::append_to(&self.path("log")))
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// From the process that was spawned last with `--listen 127.0.0.1:0`.
     pub fn metrics(&self) -> String {
         let log = self.read("log");
-        let address = log.rsplit_once(r#""address":""#).expect(&log).1.split_once('"').unwrap().0;
+        let address = log
+            .rsplit_once(r#""address":""#)
+            .expect(&log)
+            .1
+            .split_once('"')
+            .unwrap()
+            .0;
         let mut connection = std::net::TcpStream::connect(address).unwrap();
-        connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        connection
+            .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
+            .unwrap();
         std::io::read_to_string(connection).unwrap()
     }
 
     pub fn files(&self, folder: &str) -> Vec<PathBuf> {
-        let entries = walkdir::WalkDir::new(self.path(folder)).sort_by_file_name().into_iter().flatten();
-        entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+        let entries = walkdir::WalkDir::new(self.path(folder))
+            .sort_by_file_name()
+            .into_iter()
+            .flatten();
+        entries
+            .filter(|entry| entry.file_type().is_file())
+            .map(walkdir::DirEntry::into_path)
+            .collect()
     }
 
     /// What a plain Parquet reader sees.
@@ -162,7 +221,11 @@ impl Site {
     pub fn wait_for(&self, is_done: impl Fn() -> bool) {
         let began = Instant::now();
         while !is_done() {
-            assert!(began.elapsed() < Duration::from_secs(120), "it never happened:\n{}", self.read("log"));
+            assert!(
+                began.elapsed() < Duration::from_secs(120),
+                "it never happened:\n{}",
+                self.read("log")
+            );
             std::thread::sleep(Duration::from_millis(50));
         }
     }

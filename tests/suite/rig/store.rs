@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use auditsink::digest::Digest;
+use auditsink::display::Row;
 use auditsink::policy::LockMode;
-use auditsink::rows::Row;
 use auditsink::store::{Created, Keep, Result, Retention, Store, StoreError, Version, VersionKind};
 use bytes::Bytes;
 use jiff::SignedDuration;
@@ -51,11 +51,18 @@ impl Memory {
 
     /// With its own objects, and no faults.
     pub fn copy(&self) -> Self {
-        Self { objects: Arc::new(self.objects().clone().into()), ..Self::default() }
+        Self {
+            objects: Arc::new(self.objects().clone().into()),
+            ..Self::default()
+        }
     }
 
     pub fn paths(&self, prefix: &str) -> Vec<String> {
-        self.objects().keys().filter(|path| path.starts_with(prefix)).cloned().collect()
+        self.objects()
+            .keys()
+            .filter(|path| path.starts_with(prefix))
+            .cloned()
+            .collect()
     }
 
     /// What a plain Parquet reader sees.
@@ -67,7 +74,11 @@ impl Memory {
     }
 
     fn step(&self) -> Result<()> {
-        if self.fuse.step() { Ok(()) } else { Err(StoreError::Setup("the process has died".into())) }
+        if self.fuse.step() {
+            Ok(())
+        } else {
+            Err(StoreError::Setup("the process has died".into()))
+        }
     }
 }
 
@@ -81,15 +92,26 @@ impl Store for Memory {
         self.skew
     }
 
-    async fn create(&self, path: &str, bytes: Bytes, digest: Digest, _: Retention) -> Result<Created> {
+    async fn create(
+        &self,
+        path: &str,
+        bytes: Bytes,
+        digest: Digest,
+        _: Retention,
+    ) -> Result<Created> {
         assert_eq!(Digest::of(&bytes), digest, "{path}");
         self.step()?;
-        let (fault, unavailable) =
-            (self.faults.lock().unwrap().pop_front(), || StoreError::Unavailable("injected".into()));
+        let (fault, unavailable) = (self.faults.lock().unwrap().pop_front(), || {
+            StoreError::Unavailable("injected".into())
+        });
         if let Some(Fault::Refused) = fault {
             return Err(unavailable());
         }
-        let created = if self.objects().contains_key(path) { Created::Exists } else { Created::New };
+        let created = if self.objects().contains_key(path) {
+            Created::Exists
+        } else {
+            Created::New
+        };
         self.objects().entry(path.to_owned()).or_insert(bytes);
         self.step()?;
         fault.map_or(Ok(created), |_| Err(unavailable()))
@@ -103,7 +125,13 @@ impl Store for Memory {
             is_current: true,
             kind: VersionKind::Object,
         };
-        Ok(self.objects().iter().filter(|(path, _)| path.starts_with(prefix)).map(version).filter(&*keep).collect())
+        Ok(self
+            .objects()
+            .iter()
+            .filter(|(path, _)| path.starts_with(prefix))
+            .map(version)
+            .filter(&*keep)
+            .collect())
     }
 
     async fn folders(&self, folder: &str) -> Result<Vec<String>> {
@@ -116,7 +144,10 @@ impl Store for Memory {
     }
 
     async fn read(&self, version: &Version, range: Range<u64>) -> Result<Option<Bytes>> {
-        Ok(self.objects().get(&version.path).map(|bytes| bytes.slice(range.start as usize..range.end as usize)))
+        Ok(self
+            .objects()
+            .get(&version.path)
+            .map(|bytes| bytes.slice(range.start as usize..range.end as usize)))
     }
 
     async fn delete(&self, version: &Version) -> Result<()> {

@@ -1,10 +1,10 @@
 //! What maintainers do to a [`Node`]'s archive, honestly or not.
 
-use auditsink::archive::manifest::{Manifest, Object};
-use auditsink::archive::record::{Action, Hold, Record};
-use auditsink::archive::signed;
 use auditsink::catalog::{Ledger, Problem};
 use auditsink::digest::Digest;
+use auditsink::format::ledger_entry::{Action, Hold, LedgerEntry};
+use auditsink::format::manifest::{Manifest, Object};
+use auditsink::format::signed;
 use auditsink::maintain::expire::Expired;
 use bytes::Bytes;
 use indicatif::ProgressBar;
@@ -20,7 +20,13 @@ impl Node {
     /// With no `tables`, all are held.
     pub fn hold(&self, name: &str, from: Timestamp, to: Timestamp, tables: &[&str]) {
         let tables = tables.iter().map(|table| (*table).to_owned()).collect();
-        let hold = Hold { name: name.into(), from, to, tables, reason: "A claim".into() };
+        let hold = Hold {
+            name: name.into(),
+            from,
+            to,
+            tables,
+            reason: "A claim".into(),
+        };
         block_on(self.maintainer().place(hold, &ProgressBar::hidden())).unwrap();
     }
 
@@ -30,29 +36,53 @@ impl Node {
 
     /// What `verify` finds, with a run of one kind given once.
     pub fn problems(&self) -> Vec<Problem> {
-        let mut problems: Vec<_> = self.verify().outcome.findings.iter().map(|finding| finding.problem).collect();
+        let mut problems: Vec<_> = self
+            .verify()
+            .outcome
+            .findings
+            .iter()
+            .map(|finding| finding.problem)
+            .collect();
         problems.dedup();
         problems
     }
 
     pub fn acknowledge_everything(&self) {
-        let paths: Vec<_> = self.verify().outcome.findings.into_iter().map(|finding| finding.path).collect();
+        let paths: Vec<_> = self
+            .verify()
+            .outcome
+            .findings
+            .into_iter()
+            .map(|finding| finding.path)
+            .collect();
         if !paths.is_empty() {
-            block_on(self.maintainer().acknowledge(&paths, "Known", None, &ProgressBar::hidden())).unwrap();
+            block_on(
+                self.maintainer()
+                    .acknowledge(&paths, "Known", None, &ProgressBar::hidden()),
+            )
+            .unwrap();
         }
     }
 
-    pub fn records(&self) -> Vec<Record> {
+    pub fn records(&self) -> Vec<LedgerEntry> {
         let ledger = block_on(Ledger::read(&self.archive())).unwrap();
-        ledger.records.into_iter().map(|record| record.body).collect()
+        ledger
+            .records
+            .into_iter()
+            .map(|record| record.body)
+            .collect()
     }
 
     /// Signs these as the maintainers' chain, over what is there.
-    pub fn forge_records(&self, records: Vec<Record>) {
+    pub fn forge_records(&self, records: Vec<LedgerEntry>) {
         let mut previous = None;
         for record in records {
-            let path = Record::path(record.sequence);
-            let file = signed::sign(&path, &serde_json::to_vec(&Record { previous, ..record }).unwrap(), &MAINTAINER);
+            let path = LedgerEntry::path(record.sequence);
+            let file = signed::sign(
+                &path,
+                &serde_json::to_vec(&LedgerEntry { previous, ..record }).unwrap(),
+                &MAINTAINER,
+            );
             previous = Some(Digest::of(&file));
             self.store.objects().insert(path, file.into());
         }
@@ -60,7 +90,13 @@ impl Node {
 
     pub fn forge_record(&self, action: Action, written: Timestamp) {
         let mut records = self.records();
-        records.push(Record { format: 1, sequence: records.len() as u64, previous: None, written, action });
+        records.push(LedgerEntry {
+            format: 1,
+            sequence: records.len() as u64,
+            previous: None,
+            written,
+            action,
+        });
         self.forge_records(records);
     }
 
@@ -78,21 +114,39 @@ impl Node {
     pub fn put(&self, path: &str, file: Bytes) -> Object {
         let (size, sha256) = (file.len() as u64, Digest::of(&file));
         self.store.objects().insert(path.to_owned(), file);
-        Object { path: path.to_owned(), size, sha256, expires: Timestamp::MAX, rows: None }
+        Object {
+            path: path.to_owned(),
+            size,
+            sha256,
+            expires: Timestamp::MAX,
+            rows: None,
+        }
     }
 
     /// Has the latest plan's first rollup hold other bytes, under a name of its own. False if there is none.
     pub fn forge_rollup(&self, file: Bytes) -> bool {
         let mut records = self.records();
-        let plans = records.iter_mut().rev().filter_map(|record| match &mut record.action {
-            Action::Plan(plan) => Some(plan),
-            _ => None,
-        });
-        let Some(rollup) = plans.flat_map(|plan| &mut plan.rollups).next() else { return false };
+        let plans = records
+            .iter_mut()
+            .rev()
+            .filter_map(|record| match &mut record.action {
+                Action::Plan(plan) => Some(plan),
+                _ => None,
+            });
+        let Some(rollup) = plans.flat_map(|plan| &mut plan.rollups).next() else {
+            return false;
+        };
         self.store.objects().remove(&rollup.path);
         let folder = rollup.path.rsplit_once('/').unwrap().0;
-        let stored = self.put(&format!("{folder}/{}.parquet", Digest::of(&file).short()), file);
-        *rollup = Object { expires: rollup.expires, rows: rollup.rows.clone(), ..stored };
+        let stored = self.put(
+            &format!("{folder}/{}.parquet", Digest::of(&file).short()),
+            file,
+        );
+        *rollup = Object {
+            expires: rollup.expires,
+            rows: rollup.rows.clone(),
+            ..stored
+        };
         self.forge_records(records);
         true
     }

@@ -56,8 +56,13 @@ pub struct Account {
 impl Account {
     /// Returns the line's number.
     pub fn begin(&mut self, source: &str, kind: Kind, time: Timestamp) -> usize {
-        let line =
-            Line { source: source.to_owned(), kind, times: (time, time), fate: Fate::Unfinished, is_finished: false };
+        let line = Line {
+            source: source.to_owned(),
+            kind,
+            times: (time, time),
+            fate: Fate::Unfinished,
+            is_finished: false,
+        };
         self.lines.push(line);
         self.lines.len() - 1
     }
@@ -83,13 +88,21 @@ impl Account {
 
     /// Nothing is deleted, but the agent may be unable to tell.
     pub fn note_doubt(&mut self, source: &str, is_held: bool, time: Timestamp) {
-        let doubts = if is_held { &mut self.pending_doubts } else { &mut self.doubts };
+        let doubts = if is_held {
+            &mut self.pending_doubts
+        } else {
+            &mut self.doubts
+        };
         doubts.insert(source.to_owned(), time);
     }
 
     /// The agent has read and committed everything. The start of an unfinished line is kept only as a position.
     pub fn note_rest(&mut self, is_bound: impl Fn(&str) -> bool) {
-        for line in self.lines.iter_mut().filter(|line| line.is_finished && is_bound(&line.source)) {
+        for line in self
+            .lines
+            .iter_mut()
+            .filter(|line| line.is_finished && is_bound(&line.source))
+        {
             if line.fate != Fate::Exposed {
                 line.fate = Fate::Committed;
             }
@@ -97,18 +110,26 @@ impl Account {
         let made = std::mem::take(&mut self.made_pods);
         let deleted = std::mem::take(&mut self.deleted_pods);
         if std::mem::take(&mut self.has_exited_since_rest) && made.union(&deleted).count() > 1 {
-            self.traceless_pods.extend(made.intersection(&deleted).cloned());
+            self.traceless_pods
+                .extend(made.intersection(&deleted).cloned());
         }
 
         let lines = &self.lines;
-        self.pending_doubts
-            .retain(|source, _| lines.iter().any(|line| line.source == *source && line.fate == Fate::AtRisk));
+        self.pending_doubts.retain(|source, _| {
+            lines
+                .iter()
+                .any(|line| line.source == *source && line.fate == Fate::AtRisk)
+        });
     }
 
     /// The agent's descriptors are closed.
     pub fn note_exit(&mut self) {
         self.has_exited_since_rest = true;
-        for line in self.lines.iter_mut().filter(|line| line.fate == Fate::AtRisk) {
+        for line in self
+            .lines
+            .iter_mut()
+            .filter(|line| line.fate == Fate::AtRisk)
+        {
             line.fate = Fate::Exposed;
         }
         for (source, time) in std::mem::take(&mut self.pending_doubts) {

@@ -42,7 +42,12 @@ impl World {
         if self.pods.is_empty() || (self.pods.len() < 3 && self.random.u32(..12) == 0) {
             let logs = self.node.container(&format!("p{}", self.pods_made));
             self.account.made_pods.insert(logs.pod.clone());
-            self.pods.push(Pod { logs, rotation: Rotation::Idle, unfinished: None, has_unseen: true });
+            self.pods.push(Pod {
+                logs,
+                rotation: Rotation::Idle,
+                unfinished: None,
+                has_unseen: true,
+            });
             self.pods_made += 1;
         }
         let index = self.random.usize(..self.pods.len());
@@ -51,7 +56,9 @@ impl World {
             0..45 => self.print(index),
             45..50 => {
                 let time = self.pods[index].logs.frame("stderr F", noise());
-                let number = self.account.begin(&self.pods[index].logs.pod, Kind::Noise, time);
+                let number = self
+                    .account
+                    .begin(&self.pods[index].logs.pod, Kind::Noise, time);
                 self.account.finish(number, time);
             }
             50..92 => self.rotate(index),
@@ -75,7 +82,10 @@ impl World {
             15 => (refund_with(n, &format!(",{SECRET}")), Kind::Malformed),
             _ => (format!("{} {n}", noise()), Kind::Noise),
         };
-        (text, self.account.begin(source, kind, self.node.clock.tick()))
+        (
+            text,
+            self.account.begin(source, kind, self.node.clock.tick()),
+        )
     }
 
     fn print(&mut self, index: usize) {
@@ -86,8 +96,18 @@ impl World {
         if self.random.u32(..4) > 0 {
             return self.finish_line(index);
         }
-        let Pod { logs, unfinished: Some((rest, _)), .. } = &mut self.pods[index] else { unreachable!() };
-        logs.frame("stdout P", rest.drain(..self.random.usize(..=rest.len())).as_slice());
+        let Pod {
+            logs,
+            unfinished: Some((rest, _)),
+            ..
+        } = &mut self.pods[index]
+        else {
+            unreachable!()
+        };
+        logs.frame(
+            "stdout P",
+            rest.drain(..self.random.usize(..=rest.len())).as_slice(),
+        );
     }
 
     pub fn finish_line(&mut self, index: usize) {
@@ -108,7 +128,11 @@ impl World {
         self.wait_if_calm(index);
         let pod = &self.pods[index];
         delete(pod);
-        self.account.note_deletion(&pod.logs.pod, self.node.is_running() && !pod.has_unseen, self.node.clock.tick());
+        self.account.note_deletion(
+            &pod.logs.pod,
+            self.node.is_running() && !pod.has_unseen,
+            self.node.clock.tick(),
+        );
     }
 
     /// One step of a rotation, so that anything can happen between two.
@@ -146,7 +170,8 @@ impl World {
         // So many files, none of which the agent knows, may have had an older one.
         if pod.logs.rotated().len() >= MAX_FILES - 2 && !self.is_calm {
             let is_held = self.node.is_running() && !pod.has_unseen;
-            self.account.note_doubt(&pod.logs.pod, is_held, self.node.clock.tick());
+            self.account
+                .note_doubt(&pod.logs.pod, is_held, self.node.clock.tick());
         }
         pod.has_unseen = true;
     }
@@ -157,7 +182,12 @@ impl World {
         if let Some(old) = self.pods[index].logs.restart.checked_sub(1) {
             self.deleting(index, |pod| {
                 for entry in pod.logs.folder.read_dir().unwrap().map(Result::unwrap) {
-                    if entry.file_name().to_str().unwrap().starts_with(&format!("{old}.log")) {
+                    if entry
+                        .file_name()
+                        .to_str()
+                        .unwrap()
+                        .starts_with(&format!("{old}.log"))
+                    {
                         std::fs::remove_file(entry.path()).unwrap();
                     }
                 }
@@ -187,15 +217,18 @@ impl World {
     }
 
     fn take_step(&mut self, step: &Step) {
-        let destroys = *step == Step::Truncate || matches!(step, Step::Remove(path) if path.exists());
+        let destroys =
+            *step == Step::Truncate || matches!(step, Step::Remove(path) if path.exists());
         if destroys && self.is_calm {
             self.rest_at_last();
         }
         self.till.file.take(step);
         if destroys {
             // No descriptor keeps what a truncation takes.
-            let is_held = self.node.is_running() && !self.till.has_unseen && *step != Step::Truncate;
-            self.account.note_deletion(FILE, is_held, self.node.clock.tick());
+            let is_held =
+                self.node.is_running() && !self.till.has_unseen && *step != Step::Truncate;
+            self.account
+                .note_deletion(FILE, is_held, self.node.clock.tick());
         }
         self.till.has_unseen = true;
     }

@@ -39,7 +39,12 @@ fn run_all(plans: impl Iterator<Item = Plan> + Send) -> Totals {
                         serde_json::json!(world.node.store.rows(crate::rig::GAPS))
                     );
                 }
-                let records = world.account.lines.iter().filter(|line| line.kind == Kind::Record).count();
+                let records = world
+                    .account
+                    .lines
+                    .iter()
+                    .filter(|line| line.kind == Kind::Record)
+                    .count();
                 verdict.map(|lost| (world.crashes, records, lost))
             });
             let totals = &mut *totals.lock().unwrap();
@@ -62,7 +67,12 @@ fn run_all(plans: impl Iterator<Item = Plan> + Send) -> Totals {
 fn the_promises_hold_under_random_faults() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..60".into());
     let (from, to) = seeds.split_once("..").expect("SEEDS is FROM..TO");
-    let totals = run_all((from.parse().unwrap()..to.parse().unwrap()).map(|seed| Plan { seed, ..Plan::default() }));
+    let totals = run_all(
+        (from.parse().unwrap()..to.parse().unwrap()).map(|seed| Plan {
+            seed,
+            ..Plan::default()
+        }),
+    );
     println!("{totals:#?}");
     assert!(totals.failures.is_empty() && totals.runs > 0);
     // A model that lost most records would test little else.
@@ -71,18 +81,32 @@ fn the_promises_hold_under_random_faults() {
 
 #[test]
 fn the_promises_hold_after_a_crash_at_every_durable_step() {
-    let plan = Plan { seed: 3, crash_at: Some(0), ..Plan::default() };
+    let plan = Plan {
+        seed: 3,
+        crash_at: Some(0),
+        ..Plan::default()
+    };
     let steps = World::run(plan).node.disk.fuse.steps();
-    let totals = run_all((1..=steps).map(|step| Plan { crash_at: Some(step), ..plan }));
+    let totals = run_all((1..=steps).map(|step| Plan {
+        crash_at: Some(step),
+        ..plan
+    }));
     println!("{totals:#?}");
     assert!(totals.failures.is_empty() && totals.crashes == steps && totals.records > 0);
 }
 
 #[test]
 fn the_oracle_notices_when_commits_are_acted_on_before_they_are_durable() {
-    let totals = run_all((0..24).map(|seed| Plan { seed, disk_lies: true, ..Plan::default() }));
+    let totals = run_all((0..24).map(|seed| Plan {
+        seed,
+        disk_lies: true,
+        ..Plan::default()
+    }));
     assert!(
-        totals.failures.iter().any(|broken| broken.contains("stored twice") || broken.contains("verify fails")),
+        totals
+            .failures
+            .iter()
+            .any(|broken| broken.contains("stored twice") || broken.contains("verify fails")),
         "{totals:#?}"
     );
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use auditsink::agent::AgentError;
-use auditsink::catalog::Archive;
+use auditsink::catalog::ArchiveClient;
 use auditsink::maintain::Maintainer;
 use auditsink::policy::Emitter;
 use fastrand::Rng;
@@ -57,26 +57,38 @@ impl World {
         if !world.till.is_bound {
             world.reload();
         }
-        while world.rest().and_then(|()| world.attempt(Node::try_stop)).is_none() {}
+        while world
+            .rest()
+            .and_then(|()| world.attempt(Node::try_stop))
+            .is_none()
+        {}
         world
     }
 
     fn new(plan: Plan) -> Self {
         let mut random = Rng::with_seed(plan.seed);
         let mut node = Node::new();
-        let settings = &mut node.mandate.settings;
+        let settings = &mut node.config.settings;
         settings.kubelet_max_files = MAX_FILES;
         settings.flush_interval = Duration::from_secs([1, 5, 60][random.usize(..3)]);
         settings.flush_size = [1 << 10, 1 << 20][random.usize(..2)];
         settings.spool_size = [12 << 10, 1 << 30, 1 << 30][random.usize(..3)];
         // With two, the number of durable steps depends on which thread reads what.
-        settings.threads = if plan.crash_at.is_some() { 1 } else { random.usize(1..=2) };
+        settings.threads = if plan.crash_at.is_some() {
+            1
+        } else {
+            random.usize(1..=2)
+        };
 
-        let options = Options::all(random.usize(1..=2)).nth(random.usize(..8)).unwrap();
+        let options = Options::all(random.usize(1..=2))
+            .nth(random.usize(..8))
+            .unwrap();
         let file = FollowedFile::new(&node.followed_file(), options);
         // The binary makes a new spool under another name, so a crash never leaves half of one.
         node.start();
-        node.disk.lies.store(plan.disk_lies, std::sync::atomic::Ordering::Relaxed);
+        node.disk
+            .lies
+            .store(plan.disk_lies, std::sync::atomic::Ordering::Relaxed);
         node.disk.fuse.restart(plan.crash_at.unwrap_or(0));
         Self {
             node,
@@ -87,7 +99,12 @@ impl World {
             pods: Vec::new(),
             pods_made: 0,
             kubelet_max_files: MAX_FILES + random.usize(..2),
-            till: Till { file, steps: VecDeque::new(), has_unseen: false, is_bound: true },
+            till: Till {
+                file,
+                steps: VecDeque::new(),
+                has_unseen: false,
+                is_bound: true,
+            },
             random,
             plan,
         }
@@ -95,19 +112,35 @@ impl World {
 
     /// Adds to the story that a failure prints, with every log and its size.
     fn note(&mut self, event: &str) {
-        let pods = self.pods.iter().map(|pod| (pod.logs.pod.as_str(), pod.logs.folder.as_path()));
+        let pods = self
+            .pods
+            .iter()
+            .map(|pod| (pod.logs.pod.as_str(), pod.logs.folder.as_path()));
         let mut logs = BTreeSet::new();
         for (source, folder) in pods.chain([(FILE, self.till.file.path.parent().unwrap())]) {
             for file in folder.read_dir().into_iter().flatten().flatten() {
-                logs.insert(format!("{source}/{}:{}", file.file_name().display(), file.metadata().unwrap().len()));
+                logs.insert(format!(
+                    "{source}/{}:{}",
+                    file.file_name().display(),
+                    file.metadata().unwrap().len()
+                ));
             }
         }
-        self.story.push(format!("{} {} {event} {logs:?}", self.node.now(), self.account.lines.len()));
+        self.story.push(format!(
+            "{} {} {event} {logs:?}",
+            self.node.now(),
+            self.account.lines.len()
+        ));
     }
 
     /// `None` if the agent crashed.
     fn attempt<T>(&mut self, action: impl FnOnce(&mut Node) -> Result<T, AgentError>) -> Option<T> {
-        self.note(std::any::type_name_of_val(&action).rsplit(':').next().unwrap());
+        self.note(
+            std::any::type_name_of_val(&action)
+                .rsplit(':')
+                .next()
+                .unwrap(),
+        );
         let outcome = action(&mut self.node);
         if !self.node.disk.fuse.is_blown() {
             return Some(outcome.expect("only a crash makes the agent fail"));
@@ -151,7 +184,8 @@ impl World {
     }
 
     fn note_rest(&mut self) {
-        self.account.note_rest(|source| source != FILE || self.till.is_bound);
+        self.account
+            .note_rest(|source| source != FILE || self.till.is_bound);
     }
 
     /// As [`Self::rest`], however often the agent crashes.
@@ -178,16 +212,27 @@ impl World {
                 let fault = [Fault::Refused, Fault::ReplyLost][self.random.usize(..2)];
                 self.node.store.faults.lock().unwrap().push_back(fault);
             }
-            82..86 => self.node.clock.advance(Duration::from_secs([3, 70, 40_000][self.random.usize(..3)])),
+            82..86 => self
+                .node
+                .clock
+                .advance(Duration::from_secs([3, 70, 40_000][self.random.usize(..3)])),
             86..90 => self.stop(),
             90..93 if may_crash => self.crash(),
-            _ if may_crash => self.node.disk.fuse.blow_at(self.node.disk.fuse.steps() + self.random.u64(1..12)),
+            _ if may_crash => self
+                .node
+                .disk
+                .fuse
+                .blow_at(self.node.disk.fuse.steps() + self.random.u64(1..12)),
             _ => {}
         }
     }
 
     fn stop(&mut self) {
-        if self.look().and_then(|()| self.attempt(Node::try_stop)).is_some() {
+        if self
+            .look()
+            .and_then(|()| self.attempt(Node::try_stop))
+            .is_some()
+        {
             self.note_rest();
             self.account.note_exit();
         }
@@ -200,10 +245,12 @@ impl World {
             self.rest_at_last();
         }
         self.till.is_bound = !must_unbind;
-        let policy = &mut self.node.mandate.approved.policy;
+        let policy = &mut self.node.config.approved.policy;
         policy.retention_days += 1;
         policy.sources.clone_from(&SHOP.policy.sources);
-        policy.sources.retain(|source| !(must_unbind && matches!(source.emitter, Emitter::Files { .. })));
+        policy
+            .sources
+            .retain(|source| !(must_unbind && matches!(source.emitter, Emitter::Files { .. })));
         if self.node.is_running() {
             self.attempt(Node::try_reload);
         }
@@ -213,9 +260,15 @@ impl World {
     fn compact(&mut self) {
         self.note("compact");
         let archive = self.node.archive();
-        let store =
-            Memory { objects: self.node.store.objects.clone(), skew: archive.store.skew(), ..Memory::default() };
-        let archive = Archive { store: Arc::new(store), ..archive };
+        let store = Memory {
+            objects: self.node.store.objects.clone(),
+            skew: archive.store.skew(),
+            ..Memory::default()
+        };
+        let archive = ArchiveClient {
+            store: Arc::new(store),
+            ..archive
+        };
         if self.node.store.paths("manifests/").is_empty() || self.plan.disk_lies {
             return;
         }

@@ -18,7 +18,7 @@ const GRACE: SignedDuration = SignedDuration::from_secs(10);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub format: u32,
-    pub kind: Kind,
+    pub kind: ManifestKind,
     pub writer: String,
     pub sequence: u64,
     pub previous: Option<Digest>,
@@ -37,7 +37,7 @@ pub struct Manifest {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ManifestKind {
     Start,
     Data,
     Heartbeat,
@@ -89,7 +89,7 @@ impl TimeRange {
 /// What one agent did from `since` to `sealed`, by its own clock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    pub kind: Kind,
+    pub kind: ManifestKind,
     pub writer: String,
     pub node: String,
     pub since: Timestamp,
@@ -169,7 +169,8 @@ impl Rows {
     }
 
     pub fn overlaps(&self, window: Window) -> bool {
-        self.times().any(|TimeRange(from, to)| window.overlaps(Some(from), to))
+        self.times()
+            .any(|TimeRange(from, to)| window.overlaps(Some(from), to))
     }
 
     pub fn folder(&self) -> String {
@@ -188,8 +189,13 @@ impl Manifest {
 
     /// The first and last moment that its reports cover. A wrong clock on a node can't put that after its signing.
     pub fn window(&self) -> TimeRange {
-        let periods = self.reports.iter().map(|report| TimeRange(report.since, report.sealed));
-        let TimeRange(from, to) = periods.reduce(TimeRange::union).unwrap_or(TimeRange(self.written, self.written));
+        let periods = self
+            .reports
+            .iter()
+            .map(|report| TimeRange(report.since, report.sealed));
+        let TimeRange(from, to) = periods
+            .reduce(TimeRange::union)
+            .unwrap_or(TimeRange(self.written, self.written));
         TimeRange(from.min(self.written), to.min(self.written))
     }
 
@@ -224,8 +230,11 @@ impl Report {
 
     /// Takes in another part of the same report. False if it is not one.
     pub fn join_part(&mut self, part: &Self) -> bool {
-        let is_same_period = (self.kind, self.since, self.sealed) == (part.kind, part.since, part.sealed);
-        if !is_same_period || (&self.writer, &self.node, self.policy) != (&part.writer, &part.node, part.policy) {
+        let is_same_period =
+            (self.kind, self.since, self.sealed) == (part.kind, part.since, part.sealed);
+        if !is_same_period
+            || (&self.writer, &self.node, self.policy) != (&part.writer, &part.node, part.policy)
+        {
             return false;
         }
         self.add_sources(part);
@@ -235,11 +244,23 @@ impl Report {
 
     /// Takes in the writer's next report, unless something that coverage must show lies between them.
     pub fn absorb(&mut self, next: &Self) -> bool {
-        let is_routine = [self.kind, next.kind].iter().all(|kind| matches!(kind, Kind::Data | Kind::Heartbeat));
-        let is_prompt = next.since == self.sealed && self.deadline().is_some_and(|deadline| next.sealed <= deadline);
-        let is_alike = (self.policy, &self.approval, &self.node) == (next.policy, &next.approval, &next.node);
+        let is_routine = [self.kind, next.kind]
+            .iter()
+            .all(|kind| matches!(kind, ManifestKind::Data | ManifestKind::Heartbeat));
+        let is_prompt = next.since == self.sealed
+            && self
+                .deadline()
+                .is_some_and(|deadline| next.sealed <= deadline);
+        let is_alike =
+            (self.policy, &self.approval, &self.node) == (next.policy, &next.approval, &next.node);
         let is_same_clock = self.clock_error.is_some() == next.clock_error.is_some();
-        if !(is_routine && is_prompt && is_alike && is_same_clock && self.pauses.is_empty() && next.pauses.is_empty()) {
+        if !(is_routine
+            && is_prompt
+            && is_alike
+            && is_same_clock
+            && self.pauses.is_empty()
+            && next.pauses.is_empty())
+        {
             return false;
         }
         self.first_sealed = self.first_sealed.or(Some(self.sealed));
@@ -250,7 +271,11 @@ impl Report {
 
     fn add_sources(&mut self, next: &Self) {
         for later in &next.sources {
-            match self.sources.iter_mut().find(|tally| tally.origin == later.origin) {
+            match self
+                .sources
+                .iter_mut()
+                .find(|tally| tally.origin == later.origin)
+            {
                 Some(tally) => tally.absorb(later),
                 None => self.sources.push(later.clone()),
             }

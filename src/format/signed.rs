@@ -5,7 +5,7 @@
 
 use serde::de::DeserializeOwned;
 
-use super::keys::{Distrust, Role, Signer, TrustedKeys};
+use super::keys::{Role, SignatureError, Signer, TrustedKeys};
 use crate::digest::Digest;
 
 const START: &[u8] = br#"{"manifest":"#;
@@ -26,11 +26,20 @@ fn message(path: &str, body: &[u8]) -> Vec<u8> {
 }
 
 fn end(key: &[u8; 32], signature: &[u8; 64]) -> String {
-    format!(",\"key\":\"{}\",\"signature\":\"{}\"}}\n", hex::encode(key), hex::encode(signature))
+    format!(
+        ",\"key\":\"{}\",\"signature\":\"{}\"}}\n",
+        hex::encode(key),
+        hex::encode(signature)
+    )
 }
 
 pub fn sign(path: &str, body: &[u8], signer: &Signer) -> Vec<u8> {
-    [START, body, end(&signer.public(), &signer.sign(&message(path, body))).as_bytes()].concat()
+    [
+        START,
+        body,
+        end(&signer.public(), &signer.sign(&message(path, body))).as_bytes(),
+    ]
+    .concat()
 }
 
 pub fn open<T: DeserializeOwned>(
@@ -38,7 +47,7 @@ pub fn open<T: DeserializeOwned>(
     file: &[u8],
     role: Role,
     keys: &TrustedKeys,
-) -> Result<Signed<T>, Distrust> {
+) -> Result<Signed<T>, SignatureError> {
     let (mut key, mut signature) = ([0; 32], [0; 64]);
     let framed = file.strip_prefix(START).and_then(|rest| {
         let (body, tail) = rest.split_at(rest.len().checked_sub(end(&key, &signature).len())?);
@@ -46,9 +55,17 @@ pub fn open<T: DeserializeOwned>(
         hex::decode_to_slice(&tail[87..215], &mut signature).ok()?;
         (end(&key, &signature).as_bytes() == tail).then_some(body)
     });
-    let body = framed.ok_or(Distrust::Framing)?;
+    let body = framed.ok_or(SignatureError::Framing)?;
     let is_retired = keys.check(&key, role, &message(path, body), &signature)?;
-    let body = Some(body).filter(|body| body.starts_with(format!("{{\"format\":{FORMAT},").as_bytes()));
-    let body = body.and_then(|body| serde_json::from_slice(body).ok()).ok_or(Distrust::Format)?;
-    Ok(Signed { path: path.to_owned(), digest: Digest::of(file), is_retired, body })
+    let body =
+        Some(body).filter(|body| body.starts_with(format!("{{\"format\":{FORMAT},").as_bytes()));
+    let body = body
+        .and_then(|body| serde_json::from_slice(body).ok())
+        .ok_or(SignatureError::Format)?;
+    Ok(Signed {
+        path: path.to_owned(),
+        digest: Digest::of(file),
+        is_retired,
+        body,
+    })
 }

@@ -37,7 +37,8 @@ pub fn check_json(batch: &RecordBatch, json: &[u8]) -> Result<(), ArrowError> {
         return Ok(());
     }
     for column in batch.columns() {
-        let formatter = ArrayFormatter::try_new(column, &FormatOptions::new().with_display_error(false))?;
+        let formatter =
+            ArrayFormatter::try_new(column, &FormatOptions::new().with_display_error(false))?;
         for row in 0..column.len() {
             formatter.value(row).try_to_string()?;
         }
@@ -49,12 +50,22 @@ pub fn check_json(batch: &RecordBatch, json: &[u8]) -> Result<(), ArrowError> {
 pub fn check_durations(batch: &RecordBatch) -> Result<(), ArrowError> {
     let mut columns = batch.columns().to_vec();
     while let Some(column) = columns.pop() {
-        if column.data_type().is_nested() || matches!(column.data_type(), DataType::Dictionary(..)) {
-            columns.extend(column.to_data().child_data().iter().cloned().map(make_array));
+        if column.data_type().is_nested() || matches!(column.data_type(), DataType::Dictionary(..))
+        {
+            columns.extend(
+                column
+                    .to_data()
+                    .child_data()
+                    .iter()
+                    .cloned()
+                    .map(make_array),
+            );
         } else if matches!(column.data_type(), DataType::Duration(_)) {
             let formatter = ArrayFormatter::try_new(&column, &FormatOptions::new())?;
             if (0..column.len()).any(|row| formatter.value(row).to_string() == "<invalid>") {
-                return Err(ArrowError::CastError("a duration is too long to show".into()));
+                return Err(ArrowError::CastError(
+                    "a duration is too long to show".into(),
+                ));
             }
         }
     }
@@ -81,7 +92,8 @@ pub fn printable(text: &str) -> String {
 
 /// A whole output, with its lines and tabs. Every other control is escaped as JSON would, so JSON keeps its meaning.
 pub fn without_controls(text: &str) -> Cow<'_, str> {
-    let must_escape = |character| controls_a_terminal(character) && !matches!(character, '\n' | '\t');
+    let must_escape =
+        |character| controls_a_terminal(character) && !matches!(character, '\n' | '\t');
     if !text.contains(must_escape) {
         return Cow::Borrowed(text);
     }
@@ -97,10 +109,21 @@ pub fn without_controls(text: &str) -> Cow<'_, str> {
 }
 
 /// Plain columns under a header.
-pub fn table<R: IntoIterator<Item = String>>(header: &[&str], rows: impl IntoIterator<Item = R>) -> String {
+pub fn table<R: IntoIterator<Item = String>>(
+    header: &[&str],
+    rows: impl IntoIterator<Item = R>,
+) -> String {
     let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header.iter().map(|name| printable(name)));
-    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell)).collect::<Vec<_>>()));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table
+        .load_style(comfy_table::presets::NOTHING)
+        .set_header(header.iter().map(|name| printable(name)));
+    table.add_rows(rows.into_iter().map(|row| {
+        row.into_iter()
+            .map(|cell| printable(&cell))
+            .collect::<Vec<_>>()
+    }));
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }

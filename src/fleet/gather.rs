@@ -12,10 +12,10 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderB
 
 use super::envelope::{Batch, Rows};
 use crate::admit::{Admitter, Reason, Recheck};
-use crate::agent::{AgentError, Mandate};
-use crate::archive::encode::{self, Sealed};
-use crate::archive::manifest::{HighWater, Kind, Partition, Report};
+use crate::agent::{AgentConfig, AgentError};
 use crate::digest::Digest;
+use crate::format::encode::{self, Sealed};
+use crate::format::manifest::{HighWater, ManifestKind, Partition, Report};
 use crate::policy::Policy;
 use crate::provenance::{Gap, GapReason, LogId, Origin, Place, Tally};
 use crate::spool::SpoolError;
@@ -50,18 +50,41 @@ impl Known {
     fn read(&self, rows: &Rows) -> Option<Vec<(i64, RecordBatch)>> {
         let check = self.tables.get(&rows.table)?;
         let options = ArrowReaderOptions::new().with_schema(check.columns.clone());
-        let file = ParquetRecordBatchReaderBuilder::try_new_with_options(rows.parquet.clone(), options).ok()?;
-        let cells = file.metadata().file_metadata().num_rows().saturating_mul(4 * check.columns.fields().len() as i64);
-        let bytes =
-            file.metadata().row_groups().iter().fold(cells, |sum, group| sum.saturating_add(group.total_byte_size()));
-        let batches = Some(file).filter(|_| bytes <= MAX_DECODED_BYTES)?.with_batch_size(1 << 20).build().ok()?;
+        let file =
+            ParquetRecordBatchReaderBuilder::try_new_with_options(rows.parquet.clone(), options)
+                .ok()?;
+        let cells = file
+            .metadata()
+            .file_metadata()
+            .num_rows()
+            .saturating_mul(4 * check.columns.fields().len() as i64);
+        let bytes = file
+            .metadata()
+            .row_groups()
+            .iter()
+            .fold(cells, |sum, group| {
+                sum.saturating_add(group.total_byte_size())
+            });
+        let batches = Some(file)
+            .filter(|_| bytes <= MAX_DECODED_BYTES)?
+            .with_batch_size(1 << 20)
+            .build()
+            .ok()?;
         let with_day = |batch: RecordBatch| {
-            let times = batch.column_by_name("sink_time")?.as_primitive::<TimestampMicrosecondType>();
+            let times = batch
+                .column_by_name("sink_time")?
+                .as_primitive::<TimestampMicrosecondType>();
             let day_of = |micros: Option<i64>| {
-                Some(Timestamp::from_microsecond(micros?).ok()?.as_microsecond().div_euclid(86_400_000_000))
+                Some(
+                    Timestamp::from_microsecond(micros?)
+                        .ok()?
+                        .as_microsecond()
+                        .div_euclid(86_400_000_000),
+                )
             };
             let day = day_of(times.iter().next()?)?;
-            (times.iter().all(|time| day_of(time) == Some(day)) && check.passes(&batch)).then_some((day, batch))
+            (times.iter().all(|time| day_of(time) == Some(day)) && check.passes(&batch))
+                .then_some((day, batch))
         };
         batches.map(|batch| with_day(batch.ok()?)).collect()
     }
@@ -124,7 +147,10 @@ pub(super) struct Gathered {
 impl Gathering {
     pub fn new(state: Partition, since: Option<Timestamp>) -> Self {
         Self {
-            state: Partition { claim: None, ..state },
+            state: Partition {
+                claim: None,
+                ..state
+            },
             first: None,
             bytes: 0,
             policies: BTreeMap::new(),
@@ -137,7 +163,10 @@ impl Gathering {
     }
 
     fn count(&mut self, node: Option<&str>, dropped: Dropped) {
-        *self.drops.entry((node.map(str::to_owned), dropped)).or_default() += 1;
+        *self
+            .drops
+            .entry((node.map(str::to_owned), dropped))
+            .or_default() += 1;
     }
 
     /// A run of equal gaps is recorded once.
@@ -180,7 +209,11 @@ impl Gathering {
         let node = Some(batch.node.as_str());
         let sealed = Timestamp::from_microsecond(batch.sealed).unwrap_or_default();
         let mark = self.state.marks.get(&batch.writer).copied();
-        let lost = Note::Lost(GapReason::BatchesLost, mark.map(|mark| mark.sealed), Some(sealed));
+        let lost = Note::Lost(
+            GapReason::BatchesLost,
+            mark.map(|mark| mark.sealed),
+            Some(sealed),
+        );
         match mark {
             Some(mark) if batch.sequence <= mark.batch && sealed <= mark.sealed => {
                 return self.count(node, Dropped::Repeated);
@@ -195,7 +228,13 @@ impl Gathering {
         }
 
         let latest = mark.map_or(sealed, |mark| mark.sealed.max(sealed));
-        self.state.marks.insert(batch.writer.clone(), HighWater { batch: batch.sequence, sealed: latest });
+        self.state.marks.insert(
+            batch.writer.clone(),
+            HighWater {
+                batch: batch.sequence,
+                sealed: latest,
+            },
+        );
         if self.keep(batch, known).is_none() {
             self.note(node, Note::Rejected(Reason::BadBatch, offset));
             self.note(node, lost);
@@ -211,12 +250,18 @@ impl Gathering {
         } else {
             Some(serde_json::from_slice(&batch.report).ok().filter(is_own)?)
         };
-        let decoded: Vec<_> =
-            batch.rows.iter().map(|rows| Some((&rows.table, known.decode(rows)?))).collect::<Option<_>>()?;
+        let decoded: Vec<_> = batch
+            .rows
+            .iter()
+            .map(|rows| Some((&rows.table, known.decode(rows)?)))
+            .collect::<Option<_>>()?;
         for (table, batches) in decoded {
             for (day, rows) in batches {
                 self.bytes += rows.get_array_memory_size();
-                self.rows.entry((table.clone(), day, digest)).or_default().push(rows);
+                self.rows
+                    .entry((table.clone(), day, digest))
+                    .or_default()
+                    .push(rows);
             }
         }
         self.bytes += 4 * batch.report.len();
@@ -230,49 +275,93 @@ impl Gathering {
         mut self,
         writer: &str,
         at: Timestamp,
-        mandate: &Mandate,
+        config: &AgentConfig,
         own: Arc<Known>,
     ) -> Result<Gathered, AgentError> {
         for report in &mut self.reports {
             report.check_clock(at, SignedDuration::ZERO);
         }
         let digest = own.policy.digest();
-        let mut admitter = (!self.notes.is_empty()).then(|| Admitter::for_own_rows(&own.policy, &mandate.settings));
+        let mut admitter =
+            (!self.notes.is_empty()).then(|| Admitter::for_own_rows(&own.policy, &config.settings));
         for (node, notes) in std::mem::take(&mut self.notes) {
             let Some(admitter) = &mut admitter else { break };
             let node = node.unwrap_or_else(|| writer.to_owned());
             let (log, mut tally) = (
-                Arc::new(LogId { origin: Origin::Node, file: Some(writer.to_owned()) }),
+                Arc::new(LogId {
+                    origin: Origin::Node,
+                    file: Some(writer.to_owned()),
+                }),
                 Tally::new(Origin::Node, Vec::new()),
             );
             admitter.set_node(&node);
             for note in notes {
                 match note {
                     Note::Rejected(reason, offset) => {
-                        let verdict = admitter.reject(reason, Place { log: &log, offset: offset as u64, time: at });
+                        let verdict = admitter.reject(
+                            reason,
+                            Place {
+                                log: &log,
+                                offset: offset as u64,
+                                time: at,
+                            },
+                        );
                         admitter.count(verdict, at, &mut tally);
                     }
                     Note::Lost(reason, from, to) => {
-                        tally.gaps.push(Gap { reason, from, to: to.unwrap_or(at) });
-                        tally.gaps.last().into_iter().for_each(|gap| admitter.gap(&log, self.state.offset as u64, gap));
+                        tally.gaps.push(Gap {
+                            reason,
+                            from,
+                            to: to.unwrap_or(at),
+                        });
+                        tally
+                            .gaps
+                            .last()
+                            .into_iter()
+                            .for_each(|gap| admitter.gap(&log, self.state.offset as u64, gap));
                     }
                 }
             }
             for batch in admitter.take() {
-                let day = batch.day().duration_since(jiff::civil::date(1970, 1, 1)).as_hours() / 24;
-                self.rows.entry((batch.table().to_owned(), day, digest)).or_default().push(batch.rows().clone());
+                let day = batch
+                    .day()
+                    .duration_since(jiff::civil::date(1970, 1, 1))
+                    .as_hours()
+                    / 24;
+                self.rows
+                    .entry((batch.table().to_owned(), day, digest))
+                    .or_default()
+                    .push(batch.rows().clone());
             }
-            let sources = vec![Tally { open: false, ..tally }];
+            let sources = vec![Tally {
+                open: false,
+                ..tally
+            }];
             // As an import, since it says nothing of whether the node was listening.
-            let blank = mandate.report(Kind::Import, at);
+            let blank = config.report(ManifestKind::Import, at);
             let approval = blank.approval.clone().filter(|_| blank.policy == digest);
-            self.reports.push(Report { writer: writer.to_owned(), node, sources, policy: digest, approval, ..blank });
+            self.reports.push(Report {
+                writer: writer.to_owned(),
+                node,
+                sources,
+                policy: digest,
+                approval,
+                ..blank
+            });
         }
         self.policies.insert(digest, own);
         let seal = |((table, _, policy), rows): ((String, i64, Digest), Vec<RecordBatch>)| {
-            encode::seal(&table, &rows).map(|(sealed, file)| (sealed, file, policy)).map_err(|_| SpoolError::Encoding)
+            encode::seal(&table, &rows)
+                .map(|(sealed, file)| (sealed, file, policy))
+                .map_err(|_| SpoolError::Encoding)
         };
         let objects = self.rows.into_iter().map(seal).collect::<Result<_, _>>()?;
-        Ok(Gathered { objects, reports: self.reports, state: self.state, policies: self.policies, drops: self.drops })
+        Ok(Gathered {
+            objects,
+            reports: self.reports,
+            state: self.state,
+            policies: self.policies,
+            drops: self.drops,
+        })
     }
 }

@@ -14,7 +14,7 @@ pub use self::gather::Known;
 use self::publisher::Publisher;
 use crate::agent::AgentError;
 use crate::agent::run::Destination;
-use crate::spool::Limit;
+use crate::spool::MaxObjectBytes;
 use crate::store::StoreError;
 
 /// Under the 1 MB that brokers allow by default, with room for the envelope.
@@ -27,9 +27,9 @@ pub struct Connection {
 }
 
 fn read(path: &Path) -> Result<String, AgentError> {
-    let text =
-        std::fs::read_to_string(path).map_err(|error| AgentError::Setup(format!("{}: {error}", path.display())))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| AgentError::Setup(format!("{}: {error}", path.display())))?;
+    Ok(crate::text::without_bom(&text).to_owned())
 }
 
 fn unavailable(error: impl std::fmt::Display) -> AgentError {
@@ -64,8 +64,12 @@ impl Connection {
                 .zip(read(path)?.lines().map(str::trim))
                 .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
             {
-                let malformed =
-                    || AgentError::Setup(format!("{}:{number}: write each setting as key=value", path.display()));
+                let malformed = || {
+                    AgentError::Setup(format!(
+                        "{}:{number}: write each setting as key=value",
+                        path.display()
+                    ))
+                };
                 let (key, value) = line.split_once('=').ok_or_else(malformed)?;
                 config.set(key.trim(), value.trim());
             }
@@ -76,12 +80,18 @@ impl Connection {
         config.set("bootstrap.servers", brokers);
         // A topic that a broker makes on demand has its defaults, often one replica, and could lose acknowledged batches.
         config.set("allow.auto.create.topics", "false");
-        Ok(Self { topic: topic.to_owned(), config })
+        Ok(Self {
+            topic: topic.to_owned(),
+            config,
+        })
     }
 
     pub fn destination(self) -> Destination {
         // Brokers come and go, so only the topic says where a chain is.
-        let (home, limit) = (format!("kafka:{}", self.topic), Limit(Some(self.message_bytes() as u64 / 5 * 4)));
+        let (home, limit) = (
+            format!("kafka:{}", self.topic),
+            MaxObjectBytes(Some(self.message_bytes() as u64 / 5 * 4)),
+        );
         Destination::Relay {
             home,
             limit,
@@ -91,20 +101,28 @@ impl Connection {
 
     /// How many replicas each of the topic's partitions has.
     pub fn replicas(&self) -> Result<Vec<usize>, AgentError> {
-        let client: rdkafka::consumer::BaseConsumer = self.client(&[], &[]).create().map_err(unusable)?;
+        let client: rdkafka::consumer::BaseConsumer =
+            self.client(&[], &[]).create().map_err(unusable)?;
         let attempt = || replicas(rdkafka::consumer::Consumer::client(&client), &self.topic);
         (0..4).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt()))
     }
 
     fn message_bytes(&self) -> usize {
-        let limit = self.config.get("message.max.bytes").and_then(|bytes| bytes.parse::<usize>().ok());
+        let limit = self
+            .config
+            .get("message.max.bytes")
+            .and_then(|bytes| bytes.parse::<usize>().ok());
         limit.map_or(MESSAGE_BYTES, |bytes| bytes / 10 * 9)
     }
 
     /// `fixed` is what the guarantees rest on, and overrides the user's settings.
     fn client(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
         let mut config = self.config.clone();
-        for (key, value) in defaults.iter().filter(|(key, _)| self.config.get(key).is_none()).chain(fixed) {
+        for (key, value) in defaults
+            .iter()
+            .filter(|(key, _)| self.config.get(key).is_none())
+            .chain(fixed)
+        {
             config.set(*key, *value);
         }
         config
@@ -116,10 +134,20 @@ fn replicas<C: rdkafka::ClientContext>(
     client: &rdkafka::client::Client<C>,
     topic: &str,
 ) -> Result<Vec<usize>, AgentError> {
-    let metadata = client.fetch_metadata(Some(topic), std::time::Duration::from_secs(3)).map_err(unavailable)?;
-    let partitions = metadata.topics().first().map_or(&[][..], |topic| topic.partitions());
+    let metadata = client
+        .fetch_metadata(Some(topic), std::time::Duration::from_secs(3))
+        .map_err(unavailable)?;
+    let partitions = metadata
+        .topics()
+        .first()
+        .map_or(&[][..], |topic| topic.partitions());
     if partitions.is_empty() {
-        return Err(unavailable(format!("the topic {topic} does not exist, or may not be used; create it")));
+        return Err(unavailable(format!(
+            "the topic {topic} does not exist, or may not be used; create it"
+        )));
     }
-    Ok(partitions.iter().map(|partition| partition.replicas().len()).collect())
+    Ok(partitions
+        .iter()
+        .map(|partition| partition.replicas().len())
+        .collect())
 }

@@ -15,7 +15,10 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use super::manifest::Rows;
 
 pub fn decode(file: Bytes) -> Result<Vec<RecordBatch>, ArrowError> {
-    ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(8192).build()?.collect()
+    ParquetRecordBatchReaderBuilder::try_new(file)?
+        .with_batch_size(8192)
+        .build()?
+        .collect()
 }
 
 /// Every column that any of the batches has: policies may differ in their fields.
@@ -53,26 +56,42 @@ static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 impl RowSet {
     pub fn of(file: Bytes) -> Result<Self, ArrowError> {
         let mut set = Self::default();
-        for batch in ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(8192).build()? {
+        for batch in ParquetRecordBatchReaderBuilder::try_new(file)?
+            .with_batch_size(8192)
+            .build()?
+        {
             let batch = batch?;
             let mut hashes = vec![0_u64; batch.num_rows()];
             for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
                 let name = KEY.hash_one((field.name(), field.data_type()));
                 let converter = RowConverter::new(vec![SortField::new(field.data_type().clone())])?;
                 let values = converter.convert_columns(std::slice::from_ref(column))?;
-                for (row, hash) in hashes.iter_mut().enumerate().filter(|(row, _)| column.is_valid(*row)) {
+                for (row, hash) in hashes
+                    .iter_mut()
+                    .enumerate()
+                    .filter(|(row, _)| column.is_valid(*row))
+                {
                     *hash = hash.wrapping_add(KEY.hash_one((name, values.row(row).data())));
                 }
             }
             let times = batch
                 .column_by_name("sink_time")
                 .and_then(|times| times.as_primitive_opt::<TimestampMicrosecondType>());
-            let times =
-                times.and_then(|times| times.values().iter().copied().min().zip(times.values().iter().copied().max()));
+            let times = times.and_then(|times| {
+                times
+                    .values()
+                    .iter()
+                    .copied()
+                    .min()
+                    .zip(times.values().iter().copied().max())
+            });
             set = set
                 + Self {
                     rows: hashes.len() as u64,
-                    sum: hashes.into_iter().map(|hash| KEY.hash_one(hash)).fold(0, u64::wrapping_add),
+                    sum: hashes
+                        .into_iter()
+                        .map(|hash| KEY.hash_one(hash))
+                        .fold(0, u64::wrapping_add),
                     times,
                 };
         }
@@ -80,7 +99,11 @@ impl RowSet {
     }
 
     pub fn fits(&self, rows: &Rows) -> bool {
-        (self.rows, self.times) == (rows.count, Some((rows.first.as_microsecond(), rows.last.as_microsecond())))
+        (self.rows, self.times)
+            == (
+                rows.count,
+                Some((rows.first.as_microsecond(), rows.last.as_microsecond())),
+            )
     }
 }
 
@@ -88,7 +111,15 @@ impl std::ops::Add for RowSet {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        let times = self.times.into_iter().chain(other.times).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-        Self { rows: self.rows + other.rows, sum: self.sum.wrapping_add(other.sum), times }
+        let times = self
+            .times
+            .into_iter()
+            .chain(other.times)
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        Self {
+            rows: self.rows + other.rows,
+            sum: self.sum.wrapping_add(other.sum),
+            times,
+        }
     }
 }

@@ -17,7 +17,7 @@ pub const MAINTAINER: &str = "maintainer";
 pub const FOLDER: &str = "manifests/maintainer/";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
+pub struct LedgerEntry {
     pub format: u32,
     pub sequence: u64,
     /// The last record that its author trusted.
@@ -31,7 +31,7 @@ pub struct Record {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Action {
     /// These objects are about to be stored. Readers don't use them before their commit.
-    Plan(Plan),
+    Plan(CompactionPlan),
     Commit {
         plan: u64,
     },
@@ -47,7 +47,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Plan {
+pub struct CompactionPlan {
     pub day: Date,
     /// Whether the day had ended. A manifest that was delayed can still arrive in it.
     pub is_closed: bool,
@@ -86,7 +86,7 @@ pub struct Hold {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Index {
     pub format: u32,
-    pub spans: Vec<Span>,
+    pub spans: Vec<ChainSegment>,
     /// Manifests of the day that it leaves out, since an object of theirs was not there.
     pub pending: Vec<String>,
     pub policies: Vec<Object>,
@@ -96,7 +96,7 @@ pub struct Index {
 
 /// Consecutive manifests of one chain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Span {
+pub struct ChainSegment {
     pub writer: String,
     pub first: u64,
     pub previous: Option<Digest>,
@@ -104,13 +104,13 @@ pub struct Span {
     pub digest: Digest,
 }
 
-impl Record {
+impl LedgerEntry {
     pub fn path(sequence: u64) -> String {
         format!("{FOLDER}{sequence:012}.json")
     }
 }
 
-impl Plan {
+impl CompactionPlan {
     pub fn named(&self) -> impl Iterator<Item = &Object> {
         std::iter::once(&self.index).chain(&self.rollups)
     }
@@ -123,37 +123,62 @@ impl Hold {
 
     /// Rejections and gaps qualify every other table, so every hold covers them.
     pub fn covers_table(&self, table: &str) -> bool {
-        [REJECTIONS, GAPS].contains(&table) || self.tables.is_empty() || self.tables.iter().any(|name| name == table)
+        [REJECTIONS, GAPS].contains(&table)
+            || self.tables.is_empty()
+            || self.tables.iter().any(|name| name == table)
     }
 
     /// By when its rows were received, or by when their events happened.
     pub fn covers(&self, object: &Object) -> bool {
-        let Some(rows) = object.rows.as_ref().filter(|rows| self.covers_table(&rows.table)) else { return false };
-        rows.times().any(|TimeRange(from, to)| self.overlaps(from, to))
+        let Some(rows) = object
+            .rows
+            .as_ref()
+            .filter(|rows| self.covers_table(&rows.table))
+        else {
+            return false;
+        };
+        rows.times()
+            .any(|TimeRange(from, to)| self.overlaps(from, to))
     }
 
     /// Whether it keeps a manifest, for the rows that it names or the time that it reports on.
     pub fn keeps(&self, manifest: &Manifest, window: TimeRange) -> bool {
-        self.overlaps(window.0, window.1) || manifest.objects.iter().any(|object| self.covers(object))
+        self.overlaps(window.0, window.1)
+            || manifest.objects.iter().any(|object| self.covers(object))
     }
 }
 
-impl Span {
+impl ChainSegment {
     pub fn of(manifest: &Signed<Manifest>) -> Self {
-        let Manifest { writer, sequence, previous, .. } = &manifest.body;
-        Self { writer: writer.clone(), first: *sequence, previous: *previous, last: *sequence, digest: manifest.digest }
+        let Manifest {
+            writer,
+            sequence,
+            previous,
+            ..
+        } = &manifest.body;
+        Self {
+            writer: writer.clone(),
+            first: *sequence,
+            previous: *previous,
+            last: *sequence,
+            digest: manifest.digest,
+        }
     }
 
     /// Appends it, as part of the last span if it follows that.
     pub fn join(self, spans: &mut Vec<Self>) {
         match spans.last_mut() {
-            Some(last) if last.is_followed_by(&self) => (last.last, last.digest) = (self.last, self.digest),
+            Some(last) if last.is_followed_by(&self) => {
+                (last.last, last.digest) = (self.last, self.digest)
+            }
             _ => spans.push(self),
         }
     }
 
     pub fn is_followed_by(&self, next: &Self) -> bool {
-        self.writer == next.writer && self.last.checked_add(1) == Some(next.first) && next.previous == Some(self.digest)
+        self.writer == next.writer
+            && self.last.checked_add(1) == Some(next.first)
+            && next.previous == Some(self.digest)
     }
 }
 
@@ -161,12 +186,15 @@ impl Span {
 pub type Group = (String, Date, Date);
 
 pub fn group_of(object: &Object) -> Option<Group> {
-    object.rows.as_ref().map(|rows| (rows.table.clone(), rows.day, day_of(object.expires)))
+    object
+        .rows
+        .as_ref()
+        .map(|rows| (rows.table.clone(), rows.day, day_of(object.expires)))
 }
 
 #[derive(Default)]
 pub struct IndexDraft {
-    spans: Vec<Span>,
+    spans: Vec<ChainSegment>,
     policies: BTreeMap<String, Object>,
     /// By writer.
     reports: BTreeMap<String, Vec<Report>>,
@@ -175,8 +203,14 @@ pub struct IndexDraft {
 impl IndexDraft {
     /// Manifests come in chain order.
     pub fn add(&mut self, manifest: &Signed<Manifest>) {
-        Span::of(manifest).join(&mut self.spans);
-        self.policies.extend(manifest.body.policies.iter().map(|policy| (policy.path.clone(), policy.clone())));
+        ChainSegment::of(manifest).join(&mut self.spans);
+        self.policies.extend(
+            manifest
+                .body
+                .policies
+                .iter()
+                .map(|policy| (policy.path.clone(), policy.clone())),
+        );
         for report in &manifest.body.reports {
             let earlier = self.reports.entry(report.writer.clone()).or_default();
             if !earlier.last_mut().is_some_and(|last| last.absorb(report)) {
@@ -186,17 +220,30 @@ impl IndexDraft {
     }
 
     pub fn finish(self, pending: Vec<String>) -> Index {
-        let (policies, reports) =
-            (self.policies.into_values().collect(), self.reports.into_values().flatten().collect());
-        Index { format: super::signed::FORMAT, spans: self.spans, pending, policies, reports }
+        let (policies, reports) = (
+            self.policies.into_values().collect(),
+            self.reports.into_values().flatten().collect(),
+        );
+        Index {
+            format: super::signed::FORMAT,
+            spans: self.spans,
+            pending,
+            policies,
+            reports,
+        }
     }
 }
 
 impl Index {
     /// `manifests` are in chain order.
-    pub fn of<'a>(manifests: impl IntoIterator<Item = &'a Signed<Manifest>>, pending: Vec<String>) -> Self {
+    pub fn of<'a>(
+        manifests: impl IntoIterator<Item = &'a Signed<Manifest>>,
+        pending: Vec<String>,
+    ) -> Self {
         let mut draft = IndexDraft::default();
-        manifests.into_iter().for_each(|manifest| draft.add(manifest));
+        manifests
+            .into_iter()
+            .for_each(|manifest| draft.add(manifest));
         draft.finish(pending)
     }
 
@@ -204,12 +251,16 @@ impl Index {
         self.meets(writer, sequence, sequence)
     }
 
-    pub fn overlaps(&self, span: &Span) -> bool {
+    pub fn overlaps(&self, span: &ChainSegment) -> bool {
         self.meets(&span.writer, span.first, span.last)
     }
 
     fn meets(&self, writer: &str, first: u64, last: u64) -> bool {
-        let after = self.spans.partition_point(|span| (span.writer.as_str(), span.first) <= (writer, last));
-        self.spans[..after].last().is_some_and(|span| span.writer == writer && first <= span.last)
+        let after = self
+            .spans
+            .partition_point(|span| (span.writer.as_str(), span.first) <= (writer, last));
+        self.spans[..after]
+            .last()
+            .is_some_and(|span| span.writer == writer && first <= span.last)
     }
 }

@@ -3,7 +3,7 @@
 pub mod chain;
 pub mod encode;
 pub mod keys;
+pub mod ledger_entry;
 pub mod manifest;
-pub mod record;
 pub mod rowset;
 pub mod signed;

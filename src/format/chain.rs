@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::encode::Sealed;
 use super::keys::Signer;
-use super::manifest::{Kind, Manifest, Object, Report};
+use super::manifest::{Manifest, ManifestKind, Object, Report};
 use super::signed::{self, FORMAT};
 use crate::clock::{after, days};
 use crate::digest::{Digest, random_id};
@@ -15,7 +15,7 @@ use crate::provenance::day_of;
 
 /// A report and its objects: what one manifest will cover.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct SealedBatch {
     pub report: Report,
     pub objects: Vec<Sealed>,
 }
@@ -44,7 +44,7 @@ pub struct Chain {
 
 /// A signed manifest, whose bytes are fixed before its first upload.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Link {
+pub struct SignedManifest {
     pub path: String,
     pub file: String,
     pub manifest: Manifest,
@@ -53,14 +53,29 @@ pub struct Link {
 /// The copy of a policy for the day of `written`. It outlasts every manifest of that day that names it.
 pub fn policy_object(policy: &Policy, written: Timestamp) -> Object {
     let (bytes, day) = (policy.canonical(), day_of(written));
-    let midnight = jiff::tz::Offset::UTC.to_timestamp(day.into()).unwrap_or(written);
-    let (sha256, expires) = (Digest::of(&bytes), after(midnight, days(policy.longest_retention_days() + 2)));
-    Object { path: format!("policies/{day}/{sha256}.json"), size: bytes.len() as u64, sha256, expires, rows: None }
+    let midnight = jiff::tz::Offset::UTC
+        .to_timestamp(day.into())
+        .unwrap_or(written);
+    let (sha256, expires) = (
+        Digest::of(&bytes),
+        after(midnight, days(policy.longest_retention_days() + 2)),
+    );
+    Object {
+        path: format!("policies/{day}/{sha256}.json"),
+        size: bytes.len() as u64,
+        sha256,
+        expires,
+        rows: None,
+    }
 }
 
 /// How the names of a node's writers begin.
 fn writer_prefix(node: &str) -> String {
-    let name: String = node.chars().filter(|c| c.is_ascii_alphanumeric() || ".-".contains(*c)).take(63).collect();
+    let name: String = node
+        .chars()
+        .filter(|c| c.is_ascii_alphanumeric() || ".-".contains(*c))
+        .take(63)
+        .collect();
     name + "_"
 }
 
@@ -81,37 +96,54 @@ impl Chain {
 
     /// `None` before the first manifest.
     pub fn folder_of_last_manifest(&self) -> Option<String> {
-        self.day.map(|day| format!("manifests/{day}/{}/", self.writer))
+        self.day
+            .map(|day| format!("manifests/{day}/{}/", self.writer))
     }
 
     /// The first release recorded no owner, and then the node's name alone tells.
     pub fn belongs_to(&self, node: &str, owner: &str) -> bool {
-        self.writer.starts_with(&writer_prefix(node)) && self.owner.as_deref().is_none_or(|known| known == owner)
+        self.writer.starts_with(&writer_prefix(node))
+            && self.owner.as_deref().is_none_or(|known| known == owner)
     }
 
     /// `lock` is the mode that it will be stored under. `now` is by this node's clock, and `skew` makes it the store's.
     pub fn append(
         &mut self,
-        parcel: Parcel,
+        sealed_batch: SealedBatch,
         (policy, lock): (&Policy, LockMode),
         signer: &Signer,
         now: Timestamp,
         skew: SignedDuration,
-    ) -> Link {
+    ) -> SignedManifest {
         let written = after(now, skew);
         let day = day_of(written).max(self.day.unwrap_or(day_of(self.sealed)));
         self.day = Some(day);
-        // The clock may have been wrong when the parcel was sealed, in either direction, and been set right since.
-        self.sealed = after(parcel.report.sealed, skew).max(self.sealed).min(written);
-        self.expires = self.expires.max(after(self.sealed, days(policy.longest_retention_days())));
+        // The clock may have been wrong when the sealed batch was sealed, in either direction, and been set right since.
+        self.sealed = after(sealed_batch.report.sealed, skew)
+            .max(self.sealed)
+            .min(written);
+        self.expires = self
+            .expires
+            .max(after(self.sealed, days(policy.longest_retention_days())));
         let object = |sealed: Sealed| Object {
-            path: sealed.rows.path(&format!("{}-{:012}-{}", self.writer, self.sequence, sealed.sha256.short())),
-            expires: after(self.sealed, days(policy.retention_days_of(&sealed.rows.table))),
+            path: sealed.rows.path(&format!(
+                "{}-{:012}-{}",
+                self.writer,
+                self.sequence,
+                sealed.sha256.short()
+            )),
+            expires: after(
+                self.sealed,
+                days(policy.retention_days_of(&sealed.rows.table)),
+            ),
             rows: Some(sealed.rows_under(policy, self.sealed)),
             size: sealed.size,
             sha256: sealed.sha256,
         };
-        let mut report = Report { writer: self.writer.clone(), ..parcel.report };
+        let mut report = Report {
+            writer: self.writer.clone(),
+            ..sealed_batch.report
+        };
         report.check_clock(written, skew);
         let kind = report.kind;
         let manifest = Manifest {
@@ -123,8 +155,11 @@ impl Chain {
             written,
             expires: self.expires,
             lock,
-            policies: (kind != Kind::Stop).then(|| policy_object(policy, written)).into_iter().collect(),
-            objects: parcel.objects.into_iter().map(object).collect(),
+            policies: (kind != ManifestKind::Stop)
+                .then(|| policy_object(policy, written))
+                .into_iter()
+                .collect(),
+            objects: sealed_batch.objects.into_iter().map(object).collect(),
             reports: vec![report],
             partition: None,
         };
@@ -133,6 +168,10 @@ impl Chain {
         let path = format!("manifests/{day}/{}/{name}.json", self.writer);
         let file = signed::sign(&path, &body, signer);
         (self.sequence, self.previous) = (self.sequence + 1, Some(Digest::of(&file)));
-        Link { path, file: String::from_utf8(file).expect("JSON is UTF-8"), manifest }
+        SignedManifest {
+            path,
+            file: String::from_utf8(file).expect("JSON is UTF-8"),
+            manifest,
+        }
     }
 }

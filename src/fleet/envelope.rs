@@ -3,8 +3,8 @@
 use prost::Message;
 
 pub use self::generated::{Batch, Envelope, Rows};
-use crate::archive::keys::{Role, Signer, TrustedKeys, is_signed_by};
 use crate::digest::Digest;
+use crate::format::keys::{Role, Signer, TrustedKeys, is_signed_by};
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/auditsink.rs"));
@@ -13,13 +13,25 @@ mod generated {
 /// The topic and partition are signed, or a copy in another partition would be stored again. Signing a
 /// digest spares Ed25519 its slower hash of the whole batch.
 fn message((topic, partition): (&str, i32), batch: &[u8]) -> Vec<u8> {
-    [format!("auditsink batch\n{topic}\n{partition}\n").as_bytes(), Digest::of(batch).bytes()].concat()
+    [
+        format!("auditsink batch\n{topic}\n{partition}\n").as_bytes(),
+        Digest::of(batch).bytes(),
+    ]
+    .concat()
 }
 
 pub fn seal(place: (&str, i32), batch: &Batch, signer: &Signer) -> Vec<u8> {
     let batch = batch.encode_to_vec();
-    let (key, signature) = (signer.public().to_vec().into(), signer.sign(&message(place, &batch)).to_vec().into());
-    Envelope { batch: batch.into(), key, signature }.encode_to_vec()
+    let (key, signature) = (
+        signer.public().to_vec().into(),
+        signer.sign(&message(place, &batch)).to_vec().into(),
+    );
+    Envelope {
+        batch: batch.into(),
+        key,
+        signature,
+    }
+    .encode_to_vec()
 }
 
 /// Why a message is not taken for an agent's batch.
@@ -33,8 +45,14 @@ pub enum Refusal {
 
 /// A signed batch that can't be decoded has format 0.
 pub fn open(place: (&str, i32), value: &[u8], keys: &TrustedKeys) -> Result<Batch, Refusal> {
-    let Envelope { batch, key, signature } = Envelope::decode(value).map_err(|_| Refusal::Forged)?;
-    let (Ok(key), Ok(signature)) = (key[..].try_into(), signature[..].try_into()) else { return Err(Refusal::Forged) };
+    let Envelope {
+        batch,
+        key,
+        signature,
+    } = Envelope::decode(value).map_err(|_| Refusal::Forged)?;
+    let (Ok(key), Ok(signature)) = (key[..].try_into(), signature[..].try_into()) else {
+        return Err(Refusal::Forged);
+    };
     let message = message(place, &batch);
     match keys.check(key, Role::Writer, &message, signature) {
         Ok(false) => Ok(Batch::decode(batch).unwrap_or_default()),

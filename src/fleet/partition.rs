@@ -17,15 +17,15 @@ use super::archiver::Shared;
 use super::envelope::{self, Refusal};
 use super::gather::{Dropped, Drops, Gathered, Gathering, Known, Message};
 use super::{unavailable, unusable};
-use crate::agent::{AgentError, Mandate};
-use crate::archive::chain::policy_object;
-use crate::archive::keys::Distrust;
-use crate::archive::manifest::{Claim, Kind, Manifest, Object, Partition};
-use crate::archive::rowset::RowSet;
-use crate::archive::signed::{self, FORMAT, Signed};
+use crate::agent::{AgentConfig, AgentError};
 use crate::catalog::{Listing, Opened};
 use crate::clock::{after, days};
 use crate::digest::Digest;
+use crate::format::chain::policy_object;
+use crate::format::keys::SignatureError;
+use crate::format::manifest::{Claim, Manifest, ManifestKind, Object, Partition};
+use crate::format::rowset::RowSet;
+use crate::format::signed::{self, FORMAT, Signed};
 use crate::provenance::day_of;
 use crate::store::{Created, Retention, StoreError};
 
@@ -62,7 +62,14 @@ pub(super) struct Worker {
 impl Worker {
     pub fn new(shared: Arc<Shared>, partition: i32, stop: Arc<AtomicBool>) -> Self {
         let writer = format!("{}_kafka-{partition}", shared.connection.topic);
-        Self { shared, partition, writer, stop, known: HashMap::new(), stored_policies: Default::default() }
+        Self {
+            shared,
+            partition,
+            writer,
+            stop,
+            known: HashMap::new(),
+            stored_policies: Default::default(),
+        }
     }
 
     fn wait<T>(&self, work: impl Future<Output = Result<T, StoreError>>) -> Result<T, Halt> {
@@ -74,19 +81,34 @@ impl Worker {
         let mut folders = self.wait(archive.folders("manifests/"))?;
         folders.retain(|day| day.parse::<jiff::civil::Date>().is_ok());
         let (mut tip, mut untrusted) = (None, HashMap::new());
-        let paused = |(path, distrust): (String, Distrust)| {
-            Halt::Paused(format!("{path}: {distrust}; give every archiver's --key"))
+        let paused = |(path, signature_error): (String, SignatureError)| {
+            Halt::Paused(format!(
+                "{path}: {signature_error}; give every archiver's --key"
+            ))
         };
-        'folders: for folder in folders.iter().rev().map(String::as_str).chain([FIRST_FOLDER]) {
-            for entry in self.wait(archive.list(&format!("manifests/{folder}/{}/", self.writer)))?.into_iter().rev() {
-                let Some(Opened { path, valid }) = self.wait(archive.manifests(Listing::from([entry])))?.pop() else {
+        'folders: for folder in folders
+            .iter()
+            .rev()
+            .map(String::as_str)
+            .chain([FIRST_FOLDER])
+        {
+            for entry in self
+                .wait(archive.list(&format!("manifests/{folder}/{}/", self.writer)))?
+                .into_iter()
+                .rev()
+            {
+                let Some(Opened { path, valid }) =
+                    self.wait(archive.manifests(Listing::from([entry])))?.pop()
+                else {
                     continue;
                 };
                 match valid {
                     Ok((manifest, _)) => tip = Some(manifest),
                     // Another archiver's, as far as can be told, so the chain may go further than it can be trusted.
-                    Err(distrust @ (Distrust::UnknownKey | Distrust::Format)) => return Err(paused((path, distrust))),
-                    Err(distrust) => drop(untrusted.insert(path, distrust)),
+                    Err(
+                        signature_error @ (SignatureError::UnknownKey | SignatureError::Format),
+                    ) => return Err(paused((path, signature_error))),
+                    Err(signature_error) => drop(untrusted.insert(path, signature_error)),
                 }
                 if tip.is_some() {
                     break 'folders;
@@ -94,12 +116,15 @@ impl Worker {
             }
         }
         // Any other stray matters only where the next manifest belongs.
-        untrusted.remove_entry(&self.path_after(tip.as_ref())).map_or(Ok(tip), |stray| Err(paused(stray)))
+        untrusted
+            .remove_entry(&self.path_after(tip.as_ref()))
+            .map_or(Ok(tip), |stray| Err(paused(stray)))
     }
 
     fn path_after(&self, tip: Option<&Signed<Manifest>>) -> String {
-        let (folder, sequence) = tip
-            .map_or((FIRST_FOLDER.to_owned(), 0), |tip| (day_of(tip.body.written).to_string(), tip.body.sequence + 1));
+        let (folder, sequence) = tip.map_or((FIRST_FOLDER.to_owned(), 0), |tip| {
+            (day_of(tip.body.written).to_string(), tip.body.sequence + 1)
+        });
         format!("manifests/{folder}/{}/{sequence:012}.json", self.writer)
     }
 
@@ -110,27 +135,56 @@ impl Worker {
         mut manifest: Manifest,
         policies: &[Arc<Known>],
     ) -> Result<Signed<Manifest>, Halt> {
-        let longest = policies.iter().map(|known| known.policy.longest_retention_days()).max().unwrap_or_default();
+        let longest = policies
+            .iter()
+            .map(|known| known.policy.longest_retention_days())
+            .max()
+            .unwrap_or_default();
         manifest.expires = after(manifest.written, days(longest));
         if let Some(tip) = tip {
             (manifest.sequence, manifest.previous) = (tip.body.sequence + 1, Some(tip.digest));
             manifest.expires = manifest.expires.max(tip.body.expires);
         }
-        manifest.policies = policies.iter().map(|known| policy_object(&known.policy, manifest.written)).collect();
+        manifest.policies = policies
+            .iter()
+            .map(|known| policy_object(&known.policy, manifest.written))
+            .collect();
         let path = self.path_after(tip);
         let body = serde_json::to_vec(&manifest).expect("a manifest has only string keys");
-        let file = signed::sign(&path, &body, self.shared.key.lock().expect("no holder panics").current());
+        let file = signed::sign(
+            &path,
+            &body,
+            self.shared.key.lock().expect("no holder panics").current(),
+        );
         let digest = Digest::of(&file);
         if self.put(&path, file.into(), &manifest, manifest.expires)? == Created::Exists {
             return Err(Halt::Overtaken);
         }
         self.store_policies(&manifest)?;
         self.shared.metrics.note_manifest();
-        Ok(Signed { path, digest, is_retired: false, body: manifest })
+        Ok(Signed {
+            path,
+            digest,
+            is_retired: false,
+            body: manifest,
+        })
     }
 
-    fn put(&self, path: &str, file: Bytes, manifest: &Manifest, until: Timestamp) -> Result<Created, Halt> {
-        self.wait(self.shared.archive().create(path, file, Retention { mode: manifest.lock, until }))
+    fn put(
+        &self,
+        path: &str,
+        file: Bytes,
+        manifest: &Manifest,
+        until: Timestamp,
+    ) -> Result<Created, Halt> {
+        self.wait(self.shared.archive().create(
+            path,
+            file,
+            Retention {
+                mode: manifest.lock,
+                until,
+            },
+        ))
     }
 
     fn store_policies(&mut self, manifest: &Manifest) -> Result<(), Halt> {
@@ -149,27 +203,46 @@ impl Worker {
         if let Some(known) = self.known.get(&digest) {
             return Ok(known.clone());
         }
-        let (archive, approved) = (&self.shared.archive(), self.shared.mandate().approved.policy);
+        let (archive, approved) = (&self.shared.archive(), self.shared.config().approved.policy);
         let mut policy = Some(approved).filter(|policy| policy.digest() == digest);
-        let mut days = if policy.is_some() { Vec::new() } else { self.wait(archive.folders("policies/"))? };
+        let mut days = if policy.is_some() {
+            Vec::new()
+        } else {
+            self.wait(archive.folders("policies/"))?
+        };
         while let (None, Some(day)) = (&policy, days.pop()) {
             for version in self
                 .wait(archive.versions(&format!("policies/{day}/{digest}.json")))?
                 .iter()
                 .filter(|v| v.size < 16 << 20)
             {
-                let file = self.wait(archive.read(version, 0..version.size))?.filter(|file| Digest::of(file) == digest);
+                let file = self
+                    .wait(archive.read(version, 0..version.size))?
+                    .filter(|file| Digest::of(file) == digest);
                 policy = policy.or(file.and_then(|file| serde_json::from_slice(&file).ok()));
             }
         }
-        let unknown =
-            || Halt::Paused(format!("an agent runs policy {digest}; give the archiver that approved pipeline"));
+        let unknown = || {
+            Halt::Paused(format!(
+                "an agent runs policy {digest}; give the archiver that approved pipeline"
+            ))
+        };
         let known = Arc::new(Known::new(policy.ok_or_else(unknown)?));
         Ok(self.known.entry(digest).or_insert(known).clone())
     }
 
-    fn blank(&self, kind: Kind, mandate: &Mandate, written: Timestamp, state: Partition) -> Manifest {
-        let (writer, lock, partition) = (self.writer.clone(), mandate.approved.policy.lock, Some(state));
+    fn blank(
+        &self,
+        kind: ManifestKind,
+        config: &AgentConfig,
+        written: Timestamp,
+        state: Partition,
+    ) -> Manifest {
+        let (writer, lock, partition) = (
+            self.writer.clone(),
+            config.approved.policy.lock,
+            Some(state),
+        );
         let (policies, objects, reports) = Default::default();
         Manifest {
             format: FORMAT,
@@ -189,31 +262,58 @@ impl Worker {
 
     /// Stores what the partition holds until told to stop, or with `once` up to its present end.
     pub fn run(&mut self, once: bool) -> Result<(), Halt> {
-        let (shared, mandate) = (self.shared.clone(), self.shared.mandate());
-        let (policy, topic) = (&mandate.approved.policy, &shared.connection.topic);
-        self.wait(shared.archive().store.check_lock(policy.lock, days(policy.longest_retention_days())))?;
+        let (shared, config) = (self.shared.clone(), self.shared.config());
+        let (policy, topic) = (&config.approved.policy, &shared.connection.topic);
+        self.wait(
+            shared
+                .archive()
+                .store
+                .check_lock(policy.lock, days(policy.longest_retention_days())),
+        )?;
         let own = self.policy(policy.digest())?;
         let mut tip = match self.tip()? {
             Some(tip) => tip,
             None => self.append(
                 None,
-                self.blank(Kind::Start, &mandate, shared.archive().now(), Partition::default()),
+                self.blank(
+                    ManifestKind::Start,
+                    &config,
+                    shared.archive().now(),
+                    Partition::default(),
+                ),
                 &[own],
             )?,
         };
         self.store_policies(&tip.body)?;
-        let defaults = [("queued.max.messages.kbytes", "4096"), ("fetch.queue.backoff.ms", "10")];
-        let fixed = [("group.id", "auditsink"), ("enable.auto.commit", "false"), ("auto.offset.reset", "earliest")];
+        let defaults = [
+            ("queued.max.messages.kbytes", "4096"),
+            ("fetch.queue.backoff.ms", "10"),
+        ];
+        let fixed = [
+            ("group.id", "auditsink"),
+            ("enable.auto.commit", "false"),
+            ("auto.offset.reset", "earliest"),
+        ];
         let group = shared.group();
-        let consumer: BaseConsumer =
-            shared.connection.client(&defaults, &fixed).set("group.id", group).create().map_err(unusable)?;
-        let (low, high) =
-            consumer.fetch_watermarks(topic, self.partition, Duration::from_secs(3)).map_err(unavailable)?;
+        let consumer: BaseConsumer = shared
+            .connection
+            .client(&defaults, &fixed)
+            .set("group.id", group)
+            .create()
+            .map_err(unusable)?;
+        let (low, high) = consumer
+            .fetch_watermarks(topic, self.partition, Duration::from_secs(3))
+            .map_err(unavailable)?;
         let state = tip.body.partition.clone().unwrap_or_default();
-        let start = Some(state.claim.as_ref().map_or(state.offset, |claim| claim.offsets.0))
-            .filter(|start| *start <= high)
-            .unwrap_or(low)
-            .max(low);
+        let start = Some(
+            state
+                .claim
+                .as_ref()
+                .map_or(state.offset, |claim| claim.offsets.0),
+        )
+        .filter(|start| *start <= high)
+        .unwrap_or(low)
+        .max(low);
         let mut place = TopicPartitionList::new();
         place
             .add_partition_offset(topic, self.partition, Offset::Offset(start))
@@ -223,8 +323,12 @@ impl Worker {
         loop {
             let state = tip.body.partition.clone().unwrap_or_default();
             let end = state.claim.as_ref().map(|claim| claim.offsets.1.min(high));
-            let since =
-                state.claim.as_ref().map_or((state.offset > 0).then_some(tip.body.written), |claim| claim.since);
+            let since = state
+                .claim
+                .as_ref()
+                .map_or((state.offset > 0).then_some(tip.body.written), |claim| {
+                    claim.since
+                });
             let mut gathering = Gathering::new(state.clone(), since);
             if next != state.offset {
                 gathering.reach(next);
@@ -247,7 +351,9 @@ impl Worker {
         &self,
         family: &crate::metrics::By<1, prometheus_client::metrics::gauge::Gauge>,
     ) -> prometheus_client::metrics::gauge::Gauge {
-        family.get_or_create(&[("partition", self.partition.to_string())]).clone()
+        family
+            .get_or_create(&[("partition", self.partition.to_string())])
+            .clone()
     }
 
     /// Reads to the end of an open claim, or else until it is time to store or `goal` is reached.
@@ -261,28 +367,36 @@ impl Worker {
         let (shared, began, stored) = (self.shared.clone(), Instant::now(), gathering.state.offset);
         let (topic, interval, lag) = (
             &shared.connection.topic,
-            shared.mandate().settings.flush_interval,
+            shared.config().settings.flush_interval,
             self.gauge(&shared.metrics.archiver_lag_messages),
         );
         let (mut heard_at, mut measured_at) = (began, began);
         loop {
-            let most = GATHER_BYTES.min(SHARED_GATHER_BYTES / shared.workers.load(Ordering::Relaxed).max(1));
-            let is_due =
-                claim_end.is_none() && (gathering.bytes >= most || (goal.is_none() && began.elapsed() >= interval));
+            let most = GATHER_BYTES
+                .min(SHARED_GATHER_BYTES / shared.workers.load(Ordering::Relaxed).max(1));
+            let is_due = claim_end.is_none()
+                && (gathering.bytes >= most || (goal.is_none() && began.elapsed() >= interval));
             if is_due
                 || self.stop.load(Ordering::Relaxed)
-                || claim_end.or(goal).is_some_and(|end| gathering.state.offset >= end)
+                || claim_end
+                    .or(goal)
+                    .is_some_and(|end| gathering.state.offset >= end)
             {
                 return Ok(());
             }
             if measured_at.elapsed() > Duration::from_secs(5) {
-                let marks = consumer.fetch_watermarks(topic, self.partition, Duration::from_secs(1));
-                marks.into_iter().for_each(|(_, high)| _ = lag.set((high - stored).max(0)));
+                let marks =
+                    consumer.fetch_watermarks(topic, self.partition, Duration::from_secs(1));
+                marks
+                    .into_iter()
+                    .for_each(|(_, high)| _ = lag.set((high - stored).max(0)));
                 measured_at = Instant::now();
             }
             let message = match consumer.poll(POLL) {
                 Some(Ok(message)) => message,
-                _ if claim_end.or(goal).is_some() && heard_at.elapsed() > Duration::from_secs(10) => {
+                _ if claim_end.or(goal).is_some()
+                    && heard_at.elapsed() > Duration::from_secs(10) =>
+                {
                     return Err(unavailable("no reply").into());
                 }
                 Some(Err(error)) => {
@@ -292,7 +406,10 @@ impl Worker {
                 _ => continue,
             };
             heard_at = Instant::now();
-            gathering.add(message.offset(), self.open(message.payload().unwrap_or_default())?);
+            gathering.add(
+                message.offset(),
+                self.open(message.payload().unwrap_or_default())?,
+            );
         }
     }
 
@@ -300,15 +417,21 @@ impl Worker {
     fn open(&mut self, value: &[u8]) -> Result<Message, Halt> {
         let place = (self.shared.connection.topic.as_str(), self.partition);
         match envelope::open(place, value, &self.shared.archive().keys) {
-            Ok(batch) if batch.format > FORMAT => {
-                Err(Halt::Paused(format!("an agent sends format {}; upgrade the archiver", batch.format)))
-            }
+            Ok(batch) if batch.format > FORMAT => Err(Halt::Paused(format!(
+                "an agent sends format {}; upgrade the archiver",
+                batch.format
+            ))),
             Ok(batch) => match batch.policy[..].try_into() {
-                Ok(digest) => Ok(Message::Batch(batch, self.policy(Digest::from_bytes(digest))?)),
+                Ok(digest) => Ok(Message::Batch(
+                    batch,
+                    self.policy(Digest::from_bytes(digest))?,
+                )),
                 Err(_) => Ok(Message::Undecodable),
             },
             Err(Refusal::Forged) => Ok(Message::Forged),
-            Err(Refusal::UntrustedKey(key)) if self.shared.skipped_keys.contains(&key) => Ok(Message::Skipped),
+            Err(Refusal::UntrustedKey(key)) if self.shared.skipped_keys.contains(&key) => {
+                Ok(Message::Skipped)
+            }
             Err(Refusal::UntrustedKey(key)) => Err(Halt::Paused(format!(
                 "a batch is signed by the unknown key {0}; give its public key with --key, or give --skip-key {0} to \
                  pass over its batches as a gap",
@@ -323,53 +446,107 @@ impl Worker {
         for ((node, dropped), count) in drops {
             match dropped {
                 Dropped::Rejected(reason) => {
-                    metrics.rejected.get_or_create(&[("reason", reason.to_string())]).inc_by(count);
+                    metrics
+                        .rejected
+                        .get_or_create(&[("reason", reason.to_string())])
+                        .inc_by(count);
                     tracing::warn!(partition, node, count, %reason, "rejected messages: {}", reason.explanation());
                 }
                 Dropped::Lost(reason) => {
-                    metrics.gaps.get_or_create(&[("reason", reason.to_string())]).inc_by(count);
+                    metrics
+                        .gaps
+                        .get_or_create(&[("reason", reason.to_string())])
+                        .inc_by(count);
                     tracing::warn!(partition, node, count, %reason, "records may have been missed; recorded a gap");
                 }
                 Dropped::Repeated => {
                     metrics.archiver_repeats.inc_by(count);
-                    tracing::info!(partition, node, count, "passed over batches that had been stored before");
+                    tracing::info!(
+                        partition,
+                        node,
+                        count,
+                        "passed over batches that had been stored before"
+                    );
                 }
             }
         }
     }
 
     /// Claims the range unless `tip` has, stores its objects, and confirms them.
-    fn store(&mut self, mut tip: Signed<Manifest>, gathering: Gathering) -> Result<Signed<Manifest>, Halt> {
-        let (mandate, before) = (self.shared.mandate(), tip.body.partition.clone().unwrap_or_default());
+    fn store(
+        &mut self,
+        mut tip: Signed<Manifest>,
+        gathering: Gathering,
+    ) -> Result<Signed<Manifest>, Halt> {
+        let (config, before) = (
+            self.shared.config(),
+            tip.body.partition.clone().unwrap_or_default(),
+        );
         let (is_claimed, first) = (before.claim.is_some(), gathering.first.unwrap_or_default());
         let (at, claim) = if is_claimed {
             (tip.body.written, tip.body.sequence)
         } else {
-            (self.shared.archive().now().max(tip.body.written), tip.body.sequence + 1)
+            (
+                self.shared.archive().now().max(tip.body.written),
+                tip.body.sequence + 1,
+            )
         };
         let (since, policy) = (
             gathering.since,
-            before.claim.as_ref().map_or_else(|| mandate.approved.policy.digest(), |claim| claim.policy),
+            before
+                .claim
+                .as_ref()
+                .map_or_else(|| config.approved.policy.digest(), |claim| claim.policy),
         );
         let own = self.policy(policy)?;
-        let Gathered { objects, reports, mut state, policies, drops } =
-            gathering.finish(&self.writer, at, &mandate, own)?;
+        let Gathered {
+            objects,
+            reports,
+            mut state,
+            policies,
+            drops,
+        } = gathering.finish(&self.writer, at, &config, own)?;
         let objects = objects.into_iter().map(|(sealed, file, policy)| {
-            let path = sealed.rows.path(&format!("{}-{claim:012}-{}", self.writer, &policy.short()[..12]));
+            let path = sealed.rows.path(&format!(
+                "{}-{claim:012}-{}",
+                self.writer,
+                &policy.short()[..12]
+            ));
             let policy = &policies[&policy].policy;
             let expires = after(at, days(policy.retention_days_of(&sealed.rows.table)));
             let rows = Some(sealed.rows_under(policy, at));
-            (Object { path, size: sealed.size, sha256: sealed.sha256, expires, rows }, file)
+            (
+                Object {
+                    path,
+                    size: sealed.size,
+                    sha256: sealed.sha256,
+                    expires,
+                    rows,
+                },
+                file,
+            )
         });
-        let (objects, policies): (Vec<_>, Vec<_>) = (objects.collect(), policies.values().cloned().collect());
+        let (objects, policies): (Vec<_>, Vec<_>) =
+            (objects.collect(), policies.values().cloned().collect());
         if !is_claimed {
             let claim = Claim {
                 offsets: (first, state.offset),
                 since,
                 policy,
-                paths: objects.iter().map(|(object, _)| object.path.clone()).collect(),
+                paths: objects
+                    .iter()
+                    .map(|(object, _)| object.path.clone())
+                    .collect(),
             };
-            let manifest = self.blank(Kind::Claim, &mandate, at, Partition { claim: Some(claim), ..before });
+            let manifest = self.blank(
+                ManifestKind::Claim,
+                &config,
+                at,
+                Partition {
+                    claim: Some(claim),
+                    ..before
+                },
+            );
             tip = self.append(Some(&tip), manifest, &policies)?;
         }
         let objects = objects
@@ -377,11 +554,15 @@ impl Worker {
             .map(|(object, file)| self.store_object(object, file, &tip.body))
             .collect::<Result<_, _>>()?;
         // A writer that has been silent for a whole retention has no rows left to repeat.
-        let forgotten = after(at, -days(mandate.approved.policy.longest_retention_days()));
-        state
-            .marks
-            .retain(|_, mark| mark.sealed >= forgotten || reports.iter().any(|report| report.sealed == mark.sealed));
-        let manifest = Manifest { objects, reports, ..self.blank(Kind::Data, &mandate, at, state) };
+        let forgotten = after(at, -days(config.approved.policy.longest_retention_days()));
+        state.marks.retain(|_, mark| {
+            mark.sealed >= forgotten || reports.iter().any(|report| report.sealed == mark.sealed)
+        });
+        let manifest = Manifest {
+            objects,
+            reports,
+            ..self.blank(ManifestKind::Data, &config, at, state)
+        };
         let tip = self.append(Some(&tip), manifest, &policies)?;
         self.report_drops(drops);
         Ok(tip)
@@ -389,7 +570,12 @@ impl Worker {
 
     /// Another version of auditsink may have stored the same rows as other bytes, and then those are the object.
     fn store_object(&self, object: Object, file: Bytes, claim: &Manifest) -> Result<Object, Halt> {
-        if self.wait(self.shared.archive().store(&object, file.clone(), claim.lock))? == Created::New {
+        if self.wait(
+            self.shared
+                .archive()
+                .store(&object, file.clone(), claim.lock),
+        )? == Created::New
+        {
             return Ok(object);
         }
         let (archive, rows) = (&self.shared.archive(), RowSet::of(file.clone()).ok());
@@ -399,13 +585,21 @@ impl Worker {
             .rev()
             .filter(|version| version.size < 4 * object.size + (1 << 20))
         {
-            let found = self.wait(archive.read(version, 0..version.size))?.unwrap_or_default();
+            let found = self
+                .wait(archive.read(version, 0..version.size))?
+                .unwrap_or_default();
             if found == file || RowSet::of(found.clone()).ok() == rows {
-                return Ok(Object { size: version.size, sha256: Digest::of(&found), ..object });
+                return Ok(Object {
+                    size: version.size,
+                    sha256: Digest::of(&found),
+                    ..object
+                });
             }
         }
         // Something else has taken the name. `verify` will report it.
-        let path = object.path.replace(".parquet", &format!("-{}.parquet", object.sha256.short()));
+        let path = object
+            .path
+            .replace(".parquet", &format!("-{}.parquet", object.sha256.short()));
         self.put(&path, file, claim, object.expires)?;
         Ok(Object { path, ..object })
     }
