@@ -22,9 +22,11 @@ pub mod metrics;
 pub mod pages;
 mod parallel;
 pub mod policy;
+pub mod progress;
 pub mod provenance;
 #[cfg(feature = "query")]
 pub mod query;
+mod retry;
 pub mod review;
 pub mod spool;
 pub mod store;

@@ -59,7 +59,7 @@ pub fn choose_chain(spool: &Spool, writer: Writer<'_>) -> Result<ChosenChain, Ag
         });
     } else {
         tracing::warn!(
-            writer = old.writer,
+            writer = %old.writer,
             "the state directory was copied, or the node renamed; starting a new chain"
         );
     }

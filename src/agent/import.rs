@@ -13,6 +13,7 @@ use super::{AgentConfig, AgentError, recover};
 use crate::admit::RawLine;
 use crate::admit::import::{ImportError, Imported};
 use crate::clock::{after, days};
+use crate::format::layout;
 use crate::format::manifest::{ManifestKind, Report};
 use crate::provenance::{Tally, day_of};
 use crate::spool::{Import, LatestImport};
@@ -172,14 +173,16 @@ impl ArchiveView<'_> {
 
     /// In the table's folders from `first_day` on.
     fn count_objects(&self, table: &str, first_day: Date) -> Option<usize> {
-        let root = format!("tables/{table}/");
-        let mut days = self
+        let folder = layout::table_folder(table);
+        let names = self
             .process
-            .block_on(self.store.as_ref()?.folders(&root))
+            .block_on(self.store.as_ref()?.folders(&folder))
             .ok()?;
-        days.retain(|day| *day >= format!("sink_day={first_day}"));
-        days.iter()
-            .map(|day| self.count_files(&format!("{root}{day}/")))
+        let days = names
+            .iter()
+            .filter_map(|name| layout::day_of_rows_folder(name));
+        days.filter(|day| *day >= first_day)
+            .map(|day| self.count_files(&layout::rows_folder(table, day)))
             .sum()
     }
 }

@@ -93,7 +93,7 @@ impl AgentConfig {
     pub fn report(&self, kind: ManifestKind, now: Timestamp) -> Report {
         Report {
             kind,
-            writer: String::new(),
+            writer: Default::default(),
             node: self.settings.node.clone(),
             since: now,
             sealed: now,

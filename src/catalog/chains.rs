@@ -11,17 +11,19 @@ use super::heads::{Head, Heads};
 use super::ledger::Ledger;
 use super::proofs::{ExpiredEnd, ExpiredEnds};
 use super::reader::ArchiveClient;
-use crate::format::ledger_entry::{ChainSegment, MAINTAINER};
+use crate::format::ids::{Sequence, WriterId};
+use crate::format::layout;
+use crate::format::ledger_entry::ChainSegment;
 
 #[derive(Default)]
 pub struct Chains {
-    by_writer: BTreeMap<String, Chain>,
+    by_writer: BTreeMap<WriterId, Chain>,
 }
 
 /// Manifests that are gone from one chain, as a maintainer has acknowledged. Nothing says what they held.
 #[derive(Clone, Debug)]
 pub struct LostManifests {
-    pub writer: String,
+    pub writer: WriterId,
     pub part: ChainPart,
     pub acknowledged: Timestamp,
 }
@@ -65,21 +67,21 @@ impl Chains {
         self.by_writer.len()
     }
 
-    pub fn tip(&self, writer: &str) -> Option<Head> {
+    pub fn tip(&self, writer: &WriterId) -> Option<Head> {
         self.by_writer.get(writer)?.tip
     }
 
-    pub fn is_tip(&self, (writer, sequence): (&str, u64)) -> bool {
+    pub fn is_tip(&self, (writer, sequence): (&WriterId, Sequence)) -> bool {
         self.tip(writer).is_some_and(|tip| tip.sequence == sequence)
     }
 
     /// The writers whose manifests don't hold together, each with its findings.
-    pub fn breaks(&self, ledger: &Ledger) -> BTreeMap<&str, Vec<Finding>> {
+    pub fn breaks(&self, ledger: &Ledger) -> BTreeMap<&WriterId, Vec<Finding>> {
         let mut broken = BTreeMap::new();
         for (writer, chain) in &self.by_writer {
             let findings = chain.breaks(ledger.expired.get(writer).copied());
             if !findings.is_empty() {
-                broken.insert(writer.as_str(), findings);
+                broken.insert(writer, findings);
             }
         }
         broken
@@ -97,7 +99,7 @@ impl Chains {
 
         if self.by_writer.is_empty() && ledger.expired.is_empty() {
             let detail = "no manifest is signed by a trusted key; check --archive and --key";
-            findings.push(Finding::new(Problem::Empty, "manifests/", detail));
+            findings.push(Finding::new(Problem::Empty, layout::MANIFESTS, detail));
         }
         for (writer, head) in &archive.heads.heads {
             if !self.has_saved_head(writer, head, ledger) {
@@ -130,7 +132,7 @@ impl Chains {
     pub fn lost_manifests(
         &self,
         ledger: &Ledger,
-        unproven_writers: &BTreeSet<String>,
+        unproven_writers: &BTreeSet<WriterId>,
     ) -> Vec<LostManifests> {
         let mut lost = Vec::new();
         for place in &ledger.acknowledged_places {
@@ -169,10 +171,10 @@ impl Chains {
     }
 
     /// A head that has expired is answered for by the proof of that expiry.
-    fn has_saved_head(&self, writer: &str, head: &Head, ledger: &Ledger) -> bool {
-        if writer == MAINTAINER {
+    fn has_saved_head(&self, writer: &WriterId, head: &Head, ledger: &Ledger) -> bool {
+        if writer.is_maintainer() {
             return ledger
-                .records
+                .entries
                 .iter()
                 .any(|record| record.digest == head.digest);
         }
@@ -186,8 +188,8 @@ impl Chains {
     /// Why the removal of a chain's start, up to `through`, can't be believed.
     fn expiry_fault(
         &self,
-        writer: &str,
-        through: u64,
+        writer: &WriterId,
+        through: Sequence,
         end: Option<&ExpiredEnd>,
         archive: &ArchiveClient,
         ledger: &Ledger,
@@ -209,7 +211,7 @@ impl Chains {
         let digest = end.manifest.digest;
         let next = spans
             .iter()
-            .find(|span| span.first.checked_sub(1) == Some(through));
+            .find(|span| span.first.previous() == Some(through));
         let saved = archive
             .heads
             .heads
@@ -250,9 +252,9 @@ impl Chains {
                 saved.heads.insert(writer.clone(), tip);
             }
         }
-        if let Some(record) = ledger.records.last() {
+        if let Some(record) = ledger.entries.last() {
             saved.heads.insert(
-                MAINTAINER.to_owned(),
+                WriterId::maintainer(),
                 Head {
                     sequence: record.body.sequence,
                     digest: record.digest,
@@ -265,21 +267,21 @@ impl Chains {
 
 impl Chain {
     /// `expired` is the sequence through which the chain may be gone.
-    fn breaks(&self, expired: Option<u64>) -> Vec<Finding> {
+    fn breaks(&self, expired: Option<Sequence>) -> Vec<Finding> {
         let mut spans: Vec<&ChainSegment> = self.spans.iter().collect();
         spans.sort_by_key(|span| span.first);
 
         let mut findings = Vec::new();
         let mut before: Option<&ChainSegment> = None;
         for span in spans {
-            let due = before.map_or(0, |before| before.last.saturating_add(1));
+            let due = before.map_or(Sequence::FIRST, |before| before.last.next());
             let kept_from = expired
-                .map_or(0, |through| through.saturating_add(1))
+                .map_or(Sequence::FIRST, |through| through.next())
                 .max(due);
             if span.first > kept_from {
                 let detail = format!(
                     "manifests {kept_from} to {} of this chain are missing",
-                    span.first - 1
+                    span.first.0 - 1
                 );
                 findings.push(Finding::break_before(span, kept_from, detail));
             } else if span.first < due {
@@ -308,14 +310,14 @@ mod tests {
         let digest_of = |sequence: u64| Digest::of(&sequence.to_le_bytes());
         ChainSegment {
             writer: "a_1".into(),
-            first,
+            first: Sequence(first),
             previous: first.checked_sub(1).map(digest_of),
-            last,
+            last: Sequence(last),
             digest: digest_of(last),
         }
     }
 
-    fn broken_at(spans: Vec<ChainSegment>, expired: Option<u64>) -> Vec<String> {
+    fn broken_at(spans: Vec<ChainSegment>, expired: Option<Sequence>) -> Vec<String> {
         Chain {
             spans,
             ..Chain::default()
@@ -333,9 +335,9 @@ mod tests {
 
     #[test]
     fn only_the_expired_start_of_a_chain_may_be_missing() {
-        assert!(broken_at(vec![span(3, 9)], Some(2)).is_empty());
+        assert!(broken_at(vec![span(3, 9)], Some(Sequence(2))).is_empty());
         assert_eq!(
-            broken_at(vec![span(3, 9)], Some(1)),
+            broken_at(vec![span(3, 9)], Some(Sequence(1))),
             ["manifests/*/a_1/000000000002"]
         );
     }

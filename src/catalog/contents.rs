@@ -19,19 +19,21 @@ use super::chains::Chains;
 use super::finding::{Finding, Problem};
 use super::ledger::Ledger;
 use super::reader::{ArchiveClient, Listing, Opened};
+use crate::format::ids::{Sequence, WriterId};
 use crate::format::keys::SignatureError;
-use crate::format::ledger_entry::{ChainSegment, CompactionPlan, Index, MAINTAINER};
-use crate::format::manifest::{Manifest, Object, place_of};
+use crate::format::layout::{self, ManifestPath};
+use crate::format::ledger_entry::{ChainSegment, CompactionPlan, Index};
+use crate::format::manifest::{Manifest, Object};
 use crate::format::signed::Signed;
 use crate::store::Result;
 
 /// By the sequence of their plans.
-pub type Indexes = BTreeMap<u64, Index>;
+pub type Indexes = BTreeMap<Sequence, Index>;
 
 /// Those of the plans' indexes that are there.
 pub async fn read_indexes(
     archive: &ArchiveClient,
-    plans: impl Iterator<Item = (u64, &CompactionPlan)>,
+    plans: impl Iterator<Item = (Sequence, &CompactionPlan)>,
     listing: &Listing,
 ) -> Result<Indexes> {
     let plans: Vec<_> = plans
@@ -95,7 +97,7 @@ pub(super) struct Contents {
     pub manifests: BTreeMap<String, Signed<Manifest>>,
     pub findings: Vec<Finding>,
     /// The writers with a manifest that may be true, but that these keys or this release can't vouch for.
-    pub unproven_writers: BTreeSet<String>,
+    pub unproven_writers: BTreeSet<WriterId>,
 }
 
 impl Contents {
@@ -120,8 +122,8 @@ impl Contents {
                 .any(|(writer, sequence)| index.covers(writer, sequence));
             !edges.iter().any(spans_an_edge) && !has_fork
         });
-        let mut days = archive.folders("manifests/").await?;
-        days.retain(|day| day != MAINTAINER);
+        let mut days = archive.folders(layout::MANIFESTS).await?;
+        days.retain(|day| layout::is_day_folder(day));
 
         let mut contents = Self {
             indexes,
@@ -149,7 +151,7 @@ impl Contents {
         // A listing can also pass a manifest just before it is stored, and see the next.
         let mut folders = Vec::new();
         for writer in contents.chains(archive).breaks(ledger).keys() {
-            folders.extend(days.iter().map(|day| format!("manifests/{day}/{writer}/")));
+            folders.extend(days.iter().map(|day| layout::writer_folder(day, writer)));
         }
         contents
             .read(archive, ledger, archive.list_all(folders).await?)
@@ -195,11 +197,11 @@ impl Contents {
             indexed_days.remove(&plan.day.to_string());
         }
         let open_days = days.iter().filter(|day| !indexed_days.contains_key(*day));
-        let mut folders: BTreeSet<_> = open_days.map(|day| format!("manifests/{day}/")).collect();
+        let mut folders: BTreeSet<_> = open_days.map(layout::day_folder).collect();
 
         let tasks = indexed_days.keys().map(|day| {
             let archive = archive.clone();
-            let folder = format!("manifests/{day}/");
+            let folder = layout::day_folder(day);
             async move { archive.folders(&folder).await }
         });
         let writers_by_day: Vec<Vec<String>> = archive.each(tasks.collect()).try_collect().await?;
@@ -209,12 +211,12 @@ impl Contents {
                 .flat_map(|index| &index.spans)
                 .map(|span| &span.writer)
                 .collect();
+            let writers: Vec<WriterId> = writers.iter().map(|name| name.as_str().into()).collect();
             let unknown = writers.iter().filter(|writer| !known.contains(writer));
-            folders.extend(unknown.map(|writer| format!("manifests/{day}/{writer}/")));
+            folders.extend(unknown.map(|writer| layout::writer_folder(day, writer)));
             // A manifest that was left out may have been its chain's last, so what follows it is read too.
             let pending = indexes.iter().flat_map(|index| &index.pending);
-            folders
-                .extend(pending.filter_map(|path| Some(format!("{}/", path.rsplit_once('/')?.0))));
+            folders.extend(pending.filter_map(|path| Some(ManifestPath::parse(path)?.folder())));
         }
         Ok(folders)
     }
@@ -225,7 +227,7 @@ impl Contents {
         &mut self,
         archive: &ArchiveClient,
         ledger: &Ledger,
-    ) -> Result<BTreeSet<String>> {
+    ) -> Result<BTreeSet<WriterId>> {
         let chains = self.chains(archive);
         let mut ends = Vec::new();
         for (sequence, index) in &self.indexes {
@@ -236,7 +238,7 @@ impl Contents {
                 .filter(|span| chains.is_tip((&span.writer, span.last)))
             {
                 ends.push((
-                    format!("manifests/{}/{}/", plan.day, span.writer),
+                    layout::writer_folder(plan.day, &span.writer),
                     span.clone(),
                     plan,
                 ));
@@ -248,15 +250,15 @@ impl Contents {
 
         let mut last_manifests = listing.clone();
         last_manifests.retain(|path, _| {
-            place_of(path).is_some_and(|(_, writer, at)| chains.is_tip((writer, at)))
+            ManifestPath::parse(path).is_some_and(|path| chains.is_tip(path.place()))
         });
         let mut signed_digests = BTreeSet::new();
         let mut untrusted_writers = BTreeSet::new();
         for Opened { path, valid } in archive.manifests(last_manifests).await? {
             if let Ok((manifest, _)) = valid {
                 signed_digests.insert(manifest.digest);
-            } else if let Some((_, writer, _)) = place_of(&path) {
-                untrusted_writers.insert(writer.to_owned());
+            } else if let Some(ManifestPath { writer, .. }) = ManifestPath::parse(&path) {
+                untrusted_writers.insert(writer);
             }
         }
 
@@ -284,18 +286,20 @@ impl Contents {
         mut listing: Listing,
     ) -> Result<()> {
         let by_day = self.indexes_by_day(ledger);
-        let is_indexed = |(day, writer, sequence): (&str, &str, u64)| {
-            by_day
-                .get(day)
-                .is_some_and(|indexes| indexes.iter().any(|index| index.covers(writer, sequence)))
+        let is_indexed = |path: ManifestPath| {
+            by_day.get(&path.day).is_some_and(|indexes| {
+                indexes
+                    .iter()
+                    .any(|index| index.covers(&path.writer, path.sequence))
+            })
         };
         listing.retain(|path, _| {
-            !self.manifests.contains_key(path) && !place_of(path).is_some_and(is_indexed)
+            !self.manifests.contains_key(path) && !ManifestPath::parse(path).is_some_and(is_indexed)
         });
 
         for Opened { path, valid } in archive.manifests(listing).await? {
-            let has_expired = place_of(&path)
-                .is_some_and(|(_, writer, sequence)| ledger.has_expired(writer, sequence));
+            let has_expired = ManifestPath::parse(&path)
+                .is_some_and(|path| ledger.has_expired(&path.writer, path.sequence));
             match valid {
                 Ok((manifest, _)) => {
                     self.manifests.insert(path, manifest);
@@ -309,7 +313,7 @@ impl Contents {
                             | SignatureError::Format
                     ) {
                         self.unproven_writers
-                            .extend(place_of(&path).map(|(_, writer, _)| writer.to_owned()));
+                            .extend(ManifestPath::parse(&path).map(|path| path.writer));
                     }
                     self.findings
                         .push(Finding::new(Problem::Untrusted, &path, signature_error));

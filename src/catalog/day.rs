@@ -7,11 +7,11 @@ use jiff::civil::Date;
 
 use super::{ArchiveClient, Finding, Ledger, Listing, Opened, Problem};
 use crate::digest::Digest;
+use crate::format::ids::{Sequence, WriterId};
 use crate::format::keys::SignatureError;
-use crate::format::ledger_entry::{
-    CompactionPlan, Group, Hold, Index, IndexDraft, MAINTAINER, group_of,
-};
-use crate::format::manifest::{Manifest, Object, TimeRange, place_of};
+use crate::format::layout::{self, ManifestPath};
+use crate::format::ledger_entry::{CompactionPlan, Group, Hold, Index, IndexDraft, group_of};
+use crate::format::manifest::{Manifest, Object, TimeRange};
 use crate::format::signed::Signed;
 use crate::policy::LockMode;
 use crate::policy::signers::Approval;
@@ -46,7 +46,7 @@ impl ManifestSummary {
         }
     }
 
-    pub fn place(&self) -> (&str, u64) {
+    pub fn place(&self) -> (&WriterId, Sequence) {
         self.manifest.body.place()
     }
 }
@@ -56,11 +56,11 @@ impl ManifestSummary {
 pub struct Day {
     pub date: Option<Date>,
     /// In chain order.
-    pub links: Vec<ManifestSummary>,
+    pub manifests: Vec<ManifestSummary>,
     /// By sequence, with whether it is committed.
-    pub plans: BTreeMap<u64, (CompactionPlan, bool)>,
+    pub plans: BTreeMap<Sequence, (CompactionPlan, bool)>,
     /// Of the committed plans.
-    pub indexes: BTreeMap<u64, Index>,
+    pub indexes: BTreeMap<Sequence, Index>,
     pub listing: Listing,
     /// Each policy that ran and the approval that its agent claimed, with the first manifest that says so and its time.
     pub approvals: BTreeMap<(Digest, Option<Approval>), (String, Timestamp)>,
@@ -78,13 +78,13 @@ pub struct Days {
 impl Days {
     pub async fn of(archive: &ArchiveClient, ledger: &Ledger) -> Result<Self> {
         let mut folders: BTreeSet<_> = archive
-            .folders("manifests/")
+            .folders(layout::MANIFESTS)
             .await?
             .into_iter()
-            .filter(|name| name != MAINTAINER)
+            .filter(|name| layout::is_day_folder(name))
             .collect();
         let shared = archive
-            .list_all(["policies/".into(), "rollups/".into()])
+            .list_all([layout::POLICIES.into(), layout::ROLLUPS.into()])
             .await?;
         let plans = ledger.plans.values().filter(|(plan, _)| {
             plan.named().any(|object| {
@@ -124,13 +124,14 @@ impl Days {
             date,
             plans: plans.collect(),
             indexes,
-            listing: archive.list(&format!("manifests/{name}/")).await?,
+            listing: archive.list(&layout::day_folder(&name)).await?,
             ..Day::default()
         };
-        day.listing.retain(|path, _| place_of(path).is_some());
+        day.listing
+            .retain(|path, _| ManifestPath::parse(path).is_some());
         day.read_manifests(archive).await?;
         let objects = day
-            .links
+            .manifests
             .iter()
             .flat_map(|link| &link.manifest.body.objects);
         let folders: BTreeSet<_> = objects
@@ -160,7 +161,7 @@ impl Day {
             .map(|(plan, index)| (plan, index, IndexDraft::default()))
             .collect();
         let mut entries: Vec<_> = self.listing.iter().collect();
-        entries.sort_by_key(|(path, _)| place_of(path));
+        entries.sort_by_cached_key(|(path, _)| ManifestPath::parse(path));
         for entries in entries.chunks(BATCH) {
             let mut opened = archive
                 .manifests(
@@ -170,7 +171,7 @@ impl Day {
                         .collect(),
                 )
                 .await?;
-            opened.sort_by(|a, b| place_of(&a.path).cmp(&place_of(&b.path)));
+            opened.sort_by_cached_key(|file| ManifestPath::parse(&file.path));
             for Opened { path, valid } in opened {
                 match valid {
                     Ok((manifest, version)) => {
@@ -184,7 +185,7 @@ impl Day {
                                 .entry((report.policy, report.approval.clone()));
                             first.or_insert_with(|| (path.clone(), report.since));
                         }
-                        self.links.push(ManifestSummary::new(manifest, version));
+                        self.manifests.push(ManifestSummary::new(manifest, version));
                     }
                     // It has just expired, or its chain will show the break.
                     Err(SignatureError::Absent)
@@ -213,7 +214,7 @@ impl Day {
     /// Each once.
     pub fn named(&self) -> impl Iterator<Item = &Object> {
         let all = self
-            .links
+            .manifests
             .iter()
             .flat_map(|link| link.manifest.body.named())
             .chain(self.plans.values().flat_map(|(plan, _)| plan.named()));
@@ -223,25 +224,25 @@ impl Day {
 
     /// Every object that holds rows.
     pub fn data(&self) -> impl Iterator<Item = &Object> {
-        self.links
+        self.manifests
             .iter()
             .flat_map(|link| &link.manifest.body.objects)
             .chain(self.plans.values().flat_map(|(plan, _)| &plan.rollups))
     }
 
     pub fn chains(&self) -> impl Iterator<Item = &[ManifestSummary]> {
-        self.links.chunk_by(|a, b| a.place().0 == b.place().0)
+        self.manifests.chunk_by(|a, b| a.place().0 == b.place().0)
     }
 
     /// The manifests that an index covers and that are still there.
     pub fn covered<'a>(&'a self, index: &'a Index) -> impl Iterator<Item = &'a ManifestSummary> {
         index.spans.iter().flat_map(|span| {
             let start = self
-                .links
+                .manifests
                 .partition_point(|link| link.place() < (&span.writer, span.first));
-            &self.links[start
+            &self.manifests[start
                 ..self
-                    .links
+                    .manifests
                     .partition_point(|link| link.place() <= (&span.writer, span.last))
                     .max(start)]
         })
@@ -288,11 +289,11 @@ impl Day {
     }
 
     /// The rows that `holds` cover, and whatever is needed to trust and read them.
-    pub fn under(&self, holds: &[Hold]) -> BTreeSet<&str> {
+    pub fn paths_needed_by_holds(&self, holds: &[Hold]) -> BTreeSet<&str> {
         let mut paths: BTreeSet<_> = self.held(holds).into_iter().collect();
         for ManifestSummary {
             manifest, window, ..
-        } in &self.links
+        } in &self.manifests
         {
             if holds.iter().any(|hold| hold.keeps(&manifest.body, *window)) {
                 paths.insert(&manifest.path);
@@ -312,7 +313,7 @@ impl Day {
     pub fn locked(&self) -> HashSet<&str> {
         let mut paths = HashSet::new();
         for ManifestSummary { manifest, .. } in self
-            .links
+            .manifests
             .iter()
             .filter(|link| link.manifest.body.lock != LockMode::None)
         {
@@ -331,8 +332,8 @@ impl Day {
     }
 
     pub fn absorb(&mut self, other: Self) {
-        self.links.extend(other.links);
-        self.links.sort_by(|a, b| a.place().cmp(&b.place()));
+        self.manifests.extend(other.manifests);
+        self.manifests.sort_by(|a, b| a.place().cmp(&b.place()));
         self.plans.extend(other.plans);
         self.indexes.extend(other.indexes);
         self.listing.extend(other.listing);

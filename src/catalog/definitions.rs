@@ -50,7 +50,7 @@ fn add_older_version(column: &mut Field, older: &Field) {
     column.pseudonym |= older.pseudonym;
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Duckdb,
     Spark,

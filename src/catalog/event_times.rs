@@ -63,7 +63,7 @@ impl Day {
                 .any(|hold| hold.covers_table(&rows.table) && !hold.covers(object))
         };
         if !self
-            .links
+            .manifests
             .iter()
             .flat_map(|link| &link.manifest.body.objects)
             .any(is_undecided)
@@ -78,7 +78,7 @@ impl Day {
         let policies = archive.policies(&copies).await?;
 
         let mut wanted = Vec::new();
-        for manifest in self.links.iter().map(|link| &link.manifest.body) {
+        for manifest in self.manifests.iter().map(|link| &link.manifest.body) {
             for object in manifest
                 .objects
                 .iter()
@@ -115,7 +115,7 @@ impl Day {
         drop(files);
 
         for object in self
-            .links
+            .manifests
             .iter_mut()
             .flat_map(|link| &mut link.manifest.body.objects)
         {

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::format::ids::{Sequence, WriterId};
+use crate::format::layout;
 use crate::format::ledger_entry::ChainSegment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -15,7 +17,9 @@ pub enum Problem {
     Missing,
     Changed,
     Unnamed,
-    Covered,
+    /// A newer version or a delete marker hides the file.
+    #[serde(rename = "covered")]
+    Shadowed,
     WrongIndex,
     WrongRollup,
     EarlyExpiry,
@@ -29,6 +33,9 @@ pub struct Finding {
     pub problem: Problem,
     pub version: Option<String>,
     pub detail: String,
+    /// The chain that is at fault, where no one file is.
+    #[serde(skip)]
+    pub chain: Option<WriterId>,
 }
 
 impl fmt::Display for Problem {
@@ -52,6 +59,7 @@ impl Finding {
             path: path.to_owned(),
             problem,
             version: None,
+            chain: None,
             detail: detail.to_string(),
         }
     }
@@ -59,21 +67,24 @@ impl Finding {
     /// Its day is not known, and `*` stands for it.
     pub fn in_chain(
         problem: Problem,
-        writer: &str,
-        sequence: u64,
+        writer: &WriterId,
+        sequence: Sequence,
         detail: impl fmt::Display,
     ) -> Self {
-        Self::new(
-            problem,
-            &format!("manifests/*/{writer}/{sequence:012}"),
-            detail,
-        )
+        Self {
+            chain: Some(writer.clone()),
+            ..Self::new(
+                problem,
+                &layout::manifest_of_any_day(writer, sequence),
+                detail,
+            )
+        }
     }
 
     /// A break at `sequence`. It holds where the break ends, so that its acknowledgement doesn't excuse a longer one.
     pub(super) fn break_before(
         span: &ChainSegment,
-        sequence: u64,
+        sequence: Sequence,
         detail: impl fmt::Display,
     ) -> Self {
         let version = Some(span.first.to_string());

@@ -7,20 +7,20 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::format::ledger_entry::{LedgerEntry, MAINTAINER};
-use crate::format::manifest::place_of;
+use crate::format::ids::{Sequence, WriterId};
+use crate::format::layout::{self, ManifestPath};
 use crate::format::signed::FORMAT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Head {
-    pub sequence: u64,
+    pub sequence: Sequence,
     pub digest: Digest,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heads {
     format: u32,
-    pub heads: BTreeMap<String, Head>,
+    pub heads: BTreeMap<WriterId, Head>,
 }
 
 impl Default for Heads {
@@ -52,16 +52,16 @@ impl Heads {
     }
 
     /// Whether the manifest at `path` is at or before its chain's head.
-    pub fn reach(&self, path: &str) -> bool {
-        match place_of(path) {
-            Some((_, writer, sequence)) => self
+    pub fn covers(&self, path: &str) -> bool {
+        match ManifestPath::parse(path) {
+            Some(place) => self
                 .heads
-                .get(writer)
-                .is_some_and(|head| sequence <= head.sequence),
+                .get(&place.writer)
+                .is_some_and(|head| place.sequence <= head.sequence),
             None => self
                 .heads
-                .get(MAINTAINER)
-                .is_some_and(|head| *path <= *LedgerEntry::path(head.sequence)),
+                .get(&WriterId::maintainer())
+                .is_some_and(|head| *path <= *layout::ledger_entry(head.sequence)),
         }
     }
 }

@@ -9,9 +9,11 @@ use super::finding::{Finding, Problem};
 use super::proofs::ExpiredEnds;
 use super::reader::{ArchiveClient, Listing, Opened};
 use crate::clock::{CLOCK_SLACK, Window, after};
+use crate::format::ids::{Sequence, WriterId};
 use crate::format::keys::Role;
-use crate::format::ledger_entry::{Action, CompactionPlan, Expiry, FOLDER, Hold, LedgerEntry};
-use crate::format::manifest::{Manifest, Object, place_of};
+use crate::format::layout::{self, ManifestPath};
+use crate::format::ledger_entry::{Action, CompactionPlan, Expiry, Hold, LedgerEntry};
+use crate::format::manifest::{Manifest, Object};
 use crate::format::signed::Signed;
 use crate::store::{Result, Version};
 
@@ -34,31 +36,31 @@ pub struct SortedFindings {
 }
 
 pub struct AcknowledgedPlace {
-    pub writer: String,
-    pub sequence: u64,
+    pub writer: WriterId,
+    pub sequence: Sequence,
     pub problem: Problem,
     pub acknowledged: Timestamp,
 }
 
 #[derive(Default)]
 pub struct Ledger {
-    pub records: Vec<Signed<LedgerEntry>>,
+    pub entries: Vec<Signed<LedgerEntry>>,
     /// Of each record, in the same order.
     pub versions: Vec<Version>,
     pub findings: Vec<Finding>,
     /// By sequence, with whether it is committed.
-    pub plans: BTreeMap<u64, (CompactionPlan, bool)>,
+    pub plans: BTreeMap<Sequence, (CompactionPlan, bool)>,
     /// Those in force now.
     pub holds: Vec<Hold>,
     pub expiries: Vec<RecordedExpiry>,
     /// For each chain, the sequence through which it may be gone.
-    pub expired: BTreeMap<String, u64>,
+    pub expired: BTreeMap<WriterId, Sequence>,
     /// By the finding's ID: that finding without its detail, and the maintainer's reason.
     acknowledged: BTreeMap<String, (Finding, String)>,
     /// Each place in a writer's chain that an acknowledged finding names.
     pub acknowledged_places: Vec<AcknowledgedPlace>,
     /// The first free sequence after the last record.
-    pub next: u64,
+    pub next: Sequence,
     seen: HashSet<String>,
 }
 
@@ -71,7 +73,7 @@ impl Ledger {
     /// Whether a record has been added since.
     pub async fn has_grown(&self, archive: &ArchiveClient) -> Result<bool> {
         Ok(archive
-            .list(FOLDER)
+            .list(layout::LEDGER)
             .await?
             .keys()
             .any(|path| !self.seen.contains(path)))
@@ -80,7 +82,7 @@ impl Ledger {
     /// Reads the records that have been added since.
     pub async fn refresh(&mut self, archive: &ArchiveClient) -> Result<()> {
         let listing: Listing = archive
-            .list(FOLDER)
+            .list(layout::LEDGER)
             .await?
             .into_iter()
             .filter(|(path, _)| self.seen.insert(path.clone()))
@@ -91,7 +93,7 @@ impl Ledger {
             .await?;
         for Opened { path, valid } in opened {
             match valid {
-                Ok((record, version)) if path == LedgerEntry::path(record.body.sequence) => {
+                Ok((record, version)) if path == layout::ledger_entry(record.body.sequence) => {
                     self.add(record, version)
                 }
                 Ok(_) => self.findings.push(Finding::new(
@@ -105,10 +107,10 @@ impl Ledger {
                 }
             }
             // Anyone who can write can fill a place, and that must not stop the next hold.
-            while self.seen.contains(&LedgerEntry::path(self.next))
-                && LedgerEntry::path(self.next) <= path
+            while self.seen.contains(&layout::ledger_entry(self.next))
+                && layout::ledger_entry(self.next) <= path
             {
-                self.next += 1;
+                self.next = self.next.next();
             }
         }
         Ok(())
@@ -123,7 +125,7 @@ impl Ledger {
             ..
         } = &record.body;
         let is_linked = previous.is_none_or(|previous| {
-            self.records
+            self.entries
                 .iter()
                 .rev()
                 .any(|earlier| earlier.digest == previous)
@@ -135,7 +137,7 @@ impl Ledger {
                 "a maintainer's record before it is missing or changed",
             ));
         }
-        self.next = self.next.max(sequence + 1);
+        self.next = self.next.max(sequence.next());
         match action.clone() {
             Action::Plan(plan) => drop(self.plans.insert(*sequence, (plan, false))),
             Action::Commit { plan } => self
@@ -169,8 +171,10 @@ impl Ledger {
             Action::Release { name } => self.holds.retain(|hold| hold.name != name),
             Action::Acknowledge { findings, reason } => {
                 for finding in findings.iter().filter_map(|id| Finding::from_id(id)) {
-                    if let Some((_, writer, sequence)) = place_of(&finding.path) {
-                        let writer = writer.to_owned();
+                    if let Some(ManifestPath {
+                        writer, sequence, ..
+                    }) = ManifestPath::parse(&finding.path)
+                    {
                         let place = AcknowledgedPlace {
                             writer,
                             sequence,
@@ -184,11 +188,11 @@ impl Ledger {
                 }
             }
         }
-        self.records.push(record);
+        self.entries.push(record);
         self.versions.push(version);
     }
 
-    pub fn committed(&self) -> impl Iterator<Item = (u64, &CompactionPlan)> {
+    pub fn committed(&self) -> impl Iterator<Item = (Sequence, &CompactionPlan)> {
         self.plans
             .iter()
             .filter(|(_, (_, is_committed))| *is_committed)
@@ -251,12 +255,12 @@ impl Ledger {
     }
 
     /// The writer and the sequence of each acknowledged break in a writer's chain.
-    pub fn acknowledged_breaks(&self) -> impl Iterator<Item = (&str, u64)> {
+    pub fn acknowledged_breaks(&self) -> impl Iterator<Item = (&WriterId, Sequence)> {
         let breaks = self
             .acknowledged_places
             .iter()
             .filter(|place| place.problem == Problem::BrokenChain);
-        breaks.map(|place| (place.writer.as_str(), place.sequence))
+        breaks.map(|place| (&place.writer, place.sequence))
     }
 
     pub fn is_acknowledged(&self, finding: &Finding) -> bool {
@@ -267,7 +271,7 @@ impl Ledger {
         !self.acknowledged.is_empty() && self.is_acknowledged(&Finding::new(problem, path, ""))
     }
 
-    pub fn has_expired(&self, writer: &str, sequence: u64) -> bool {
+    pub fn has_expired(&self, writer: &WriterId, sequence: Sequence) -> bool {
         self.expired
             .get(writer)
             .is_some_and(|through| sequence <= *through)

@@ -30,7 +30,7 @@ pub use self::ledger::Ledger;
 pub use self::proofs::{ExpiredEnds, expired_ends};
 pub use self::reader::{ArchiveClient, Listing, Opened, Trust, candidates};
 use crate::digest::Digest;
-use crate::format::ledger_entry::LedgerEntry;
+use crate::format::layout;
 use crate::format::manifest::{Manifest, Object, Report, Rows};
 use crate::format::signed::Signed;
 use crate::policy::Policy;
@@ -89,7 +89,7 @@ impl Catalog {
 
     async fn read_once(archive: ArchiveClient, edges: &[Timestamp]) -> Result<Self> {
         let mut ledger = Ledger::read(&archive).await?;
-        let listing = archive.list("rollups/").await?;
+        let listing = archive.list(layout::ROLLUPS).await?;
         let contents = Contents::find(&archive, &ledger, &listing, edges).await?;
         let chains = contents.chains(&archive);
         let ends = expired_ends(&archive, &ledger, &listing).await?;
@@ -128,7 +128,7 @@ impl Catalog {
             let rollups = catalog.ledger.plans[&sequence].0.rollups.iter().cloned();
             catalog.entries.extend(rollups.map(|object| Entry {
                 object,
-                manifest: LedgerEntry::path(sequence),
+                manifest: layout::ledger_entry(sequence),
             }));
             catalog.reports.extend(index.reports);
             policy_copies.extend(index.policies);
@@ -204,13 +204,13 @@ impl Catalog {
             let node = body
                 .reports
                 .first()
-                .map_or(&body.writer, |report| &report.node);
+                .map_or(body.writer.as_str(), |report| &report.node);
             for object in body.objects {
                 let is_accounted_for = stored.contains_key(&object.path)
                     || self.ledger.expiry_explains(&object, self.now);
                 if may_lack_objects && !is_accounted_for {
                     self.unfinished
-                        .extend(object.rows.map(|rows| (node.clone(), rows)));
+                        .extend(object.rows.map(|rows| (node.to_owned(), rows)));
                 } else if named.insert((object.path.clone(), object.sha256)) {
                     self.entries.push(Entry {
                         object,

@@ -6,9 +6,11 @@ use futures::TryStreamExt;
 
 use super::ledger::Ledger;
 use super::reader::{ArchiveClient, Listing};
+use crate::format::ids::{Sequence, WriterId};
 use crate::format::keys::Role;
+use crate::format::layout::ManifestPath;
 use crate::format::ledger_entry::Proof;
-use crate::format::manifest::{Manifest, place_of};
+use crate::format::manifest::Manifest;
 use crate::format::signed::Signed;
 use crate::store::Result;
 
@@ -20,7 +22,7 @@ pub struct ExpiredEnd {
 }
 
 /// By writer. A chain is left out if no trusted copy of its last removed manifest is there.
-pub type ExpiredEnds = BTreeMap<String, ExpiredEnd>;
+pub type ExpiredEnds = BTreeMap<WriterId, ExpiredEnd>;
 
 /// Reads only the proofs that hold some chain's latest end. `listing` has the proof files.
 pub async fn expired_ends(
@@ -28,7 +30,8 @@ pub async fn expired_ends(
     ledger: &Ledger,
     listing: &Listing,
 ) -> Result<ExpiredEnds> {
-    let is_latest = |writer: &str, through: u64| ledger.expired.get(writer) == Some(&through);
+    let is_latest =
+        |writer: &WriterId, through: Sequence| ledger.expired.get(writer) == Some(&through);
     let mut wanted = Vec::new();
     for (place, record) in ledger.expiries.iter().enumerate() {
         let ends_a_chain = record
@@ -48,23 +51,21 @@ pub async fn expired_ends(
         let Some(file) = files.try_next().await?.flatten() else {
             continue;
         };
-        let removed: BTreeSet<_> = ledger.expiries[*record]
-            .expiry
-            .chains
-            .keys()
-            .map(String::as_str)
-            .collect();
+        let removed: BTreeSet<_> = ledger.expiries[*record].expiry.chains.keys().collect();
         for (path, text) in serde_json::from_slice::<Proof>(&file).unwrap_or_default() {
-            let Some((_, writer, sequence)) = place_of(&path) else {
+            let Some(ManifestPath {
+                writer, sequence, ..
+            }) = ManifestPath::parse(&path)
+            else {
                 continue;
             };
-            if removed.contains(writer)
-                && is_latest(writer, sequence)
+            if removed.contains(&writer)
+                && is_latest(&writer, sequence)
                 && let Ok(manifest) =
                     archive.open_file::<Manifest>(&path, text.as_bytes(), Role::Writer)
             {
                 ends.insert(
-                    writer.to_owned(),
+                    writer,
                     ExpiredEnd {
                         manifest,
                         record: *record,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
+use backon::Retryable;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
 use jiff::Timestamp;
@@ -14,14 +14,15 @@ use super::heads::Heads;
 use crate::clock::after;
 use crate::digest::Digest;
 use crate::format::keys::{Role, SignatureError, TrustedKeys};
-use crate::format::manifest::{Manifest, Object, place_of};
+use crate::format::layout::{self, ManifestPath};
+use crate::format::manifest::{Manifest, Object};
 use crate::format::signed::{self, Signed};
 use crate::policy::{LockMode, Policy};
+use crate::retry;
 use crate::store::{Keep, Result, Retention, Store, StoreError, Version, VersionKind};
 
 /// Anything larger is not read as a manifest.
 const MAX_SIGNED_BYTES: u64 = 64 << 20;
-const ATTEMPTS: u32 = 5;
 
 /// Every version of each path.
 pub type Listing = BTreeMap<String, Vec<Version>>;
@@ -51,16 +52,9 @@ pub struct Trust {
     pub retired_keys: Vec<String>,
 }
 
-async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
-    for failures in 1..ATTEMPTS {
-        match attempt().await {
-            Err(StoreError::Unavailable(_)) => {
-                tokio::time::sleep(Duration::from_millis(50 << failures)).await
-            }
-            outcome => return outcome,
-        }
-    }
-    attempt().await
+async fn with_retries<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let may_pass = |error: &StoreError| matches!(error, StoreError::Unavailable(_));
+    attempt.retry(retry::ARCHIVE_REQUEST).when(may_pass).await
 }
 
 impl ArchiveClient {
@@ -89,7 +83,7 @@ impl ArchiveClient {
             4 * cores
         };
         let join = |joined: Result<_, tokio::task::JoinError>| {
-            joined.unwrap_or_else(|e| Err(StoreError::Setup(e.to_string())))
+            joined.unwrap_or_else(|e| Err(StoreError::TaskFailed(e)))
         };
         futures::stream::iter(tasks)
             .map(tokio::spawn)
@@ -111,7 +105,7 @@ impl ArchiveClient {
 
     /// After a failure, `keep` is asked again about what it has seen.
     pub async fn list_where(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
-        patiently(|| self.store.list(prefix, keep.clone())).await
+        with_retries(|| self.store.list(prefix, keep.clone())).await
     }
 
     pub async fn list_all(&self, prefixes: impl IntoIterator<Item = String>) -> Result<Listing> {
@@ -128,7 +122,7 @@ impl ArchiveClient {
     }
 
     pub async fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        let mut names = patiently(|| self.store.folders(folder)).await?;
+        let mut names = with_retries(|| self.store.folders(folder)).await?;
         names.sort();
         Ok(names)
     }
@@ -137,7 +131,7 @@ impl ArchiveClient {
         if range.is_empty() {
             Ok(Some(Bytes::new()))
         } else {
-            patiently(|| self.store.read(version, range.clone())).await
+            with_retries(|| self.store.read(version, range.clone())).await
         }
     }
 
@@ -147,7 +141,7 @@ impl ArchiveClient {
         bytes: Bytes,
         retention: Retention,
     ) -> Result<crate::store::Created> {
-        patiently(|| {
+        with_retries(|| {
             self.store
                 .create(path, bytes.clone(), Digest::of(&bytes), retention)
         })
@@ -165,7 +159,7 @@ impl ArchiveClient {
             mode,
             until: object.expires,
         };
-        patiently(|| {
+        with_retries(|| {
             self.store
                 .create(&object.path, bytes.clone(), object.sha256, retention)
         })
@@ -173,11 +167,11 @@ impl ArchiveClient {
     }
 
     pub async fn delete(&self, version: &Version) -> Result<()> {
-        patiently(|| self.store.delete(version)).await
+        with_retries(|| self.store.delete(version)).await
     }
 
     pub async fn hold(&self, version: &Version, is_on: bool) -> Result<()> {
-        patiently(|| self.store.hold(version, is_on)).await
+        with_retries(|| self.store.hold(version, is_on)).await
     }
 
     /// The version that matches the object's signed digest.
@@ -250,7 +244,7 @@ impl ArchiveClient {
         role: Role,
     ) -> Result<Signed<T>, SignatureError> {
         let signed = signed::open(path, file, role, &self.keys)?;
-        if signed.is_retired && !self.heads.reach(path) {
+        if signed.is_retired && !self.heads.covers(path) {
             return Err(SignatureError::Retired);
         }
         Ok(signed)
@@ -316,28 +310,27 @@ impl ArchiveClient {
 
 /// A writer's key must not reach into another chain's folder, or vouch for what only a maintainer may store.
 fn stays_in_own_paths(path: &str, manifest: &Manifest) -> bool {
-    let is_under = |object: &Object, folder: &str| {
-        object.path.starts_with(folder) && !object.path.contains("/../")
+    let is_in_its_place =
+        ManifestPath::parse(path).is_some_and(|path| path.place() == manifest.place());
+
+    // An archiver's objects are named after the claim that comes before their manifest.
+    let mut named_by = manifest.sequence;
+    if manifest.follows_its_objects() {
+        named_by = named_by.previous().unwrap_or(named_by);
+    }
+    let is_own_object = |object: &Object| match &object.rows {
+        Some(rows) => rows
+            .object_path(&manifest.writer, named_by)
+            .includes(&object.path),
+        None => false,
     };
-    let sequence = manifest
-        .sequence
-        .saturating_sub(manifest.follows_its_objects().into());
-    let is_table = |object: &Object| {
-        object.rows.as_ref().is_some_and(|rows| {
-            is_under(
-                object,
-                &format!("{}{}-{sequence:012}-", rows.folder(), manifest.writer),
-            )
-        })
-    };
-    place_of(path).is_some_and(|(_, writer, sequence)| {
-        (writer, sequence) == (&manifest.writer, manifest.sequence)
-    }) && manifest.writer.contains('_')
-        && manifest.objects.iter().all(is_table)
-        && manifest
-            .policies
-            .iter()
-            .all(|policy| is_under(policy, "policies/") && policy.rows.is_none())
+    let is_policy =
+        |copy: &Object| layout::is_inside(&copy.path, layout::POLICIES) && copy.rows.is_none();
+
+    is_in_its_place
+        && manifest.writer.is_for_writers()
+        && manifest.objects.iter().all(is_own_object)
+        && manifest.policies.iter().all(is_policy)
 }
 
 /// The versions that could be the object, oldest first.

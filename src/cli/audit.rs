@@ -29,7 +29,7 @@ pub struct Verify {
     archive: ArchiveOptions,
 }
 
-pub fn describe_verified(outcome: &verify::Outcome) -> String {
+pub fn describe_verified(outcome: &verify::VerificationReport) -> String {
     let acknowledged = outcome
         .acknowledged
         .iter()
@@ -95,21 +95,23 @@ impl Verify {
             ));
         }
         let reviewers = self.reviewers.read()?;
-        let survey = Verification::take(
+        let verification = Verification::run(
             self.archive.open(None).await?,
             reviewers.as_ref(),
             &verifying(),
         )
         .await?;
-        if let Some(path) = self.save_heads.filter(|_| survey.outcome.ok) {
-            survey
+        if let Some(path) = self.save_heads.filter(|_| verification.outcome.ok) {
+            verification
                 .heads()
                 .write(&path)
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         self.output
-            .show(&survey.outcome, || describe_verified(&survey.outcome))
-            .map(|()| Status::of_check(survey.outcome.ok))
+            .show(&verification.outcome, || {
+                describe_verified(&verification.outcome)
+            })
+            .map(|()| Status::of_check(verification.outcome.ok))
     }
 }
 
@@ -252,9 +254,28 @@ fn describe_coverage(coverage: &coverage::Coverage) -> String {
 pub struct Tables {
     /// The engine that will run the definitions
     #[arg(long, value_enum)]
-    engine: Engine,
+    engine: EngineName,
     #[command(flatten)]
     archive: ArchiveOptions,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum EngineName {
+    Duckdb,
+    Spark,
+    Trino,
+    Athena,
+}
+
+impl From<EngineName> for Engine {
+    fn from(name: EngineName) -> Self {
+        match name {
+            EngineName::Duckdb => Self::Duckdb,
+            EngineName::Spark => Self::Spark,
+            EngineName::Trino => Self::Trino,
+            EngineName::Athena => Self::Athena,
+        }
+    }
 }
 
 impl Tables {
@@ -278,7 +299,9 @@ impl Tables {
         print(
             tables
                 .values()
-                .map(|table| self.engine.define(table, &root, has_rows(&table.table())))
+                .map(|table| {
+                    Engine::from(self.engine).define(table, &root, has_rows(&table.table()))
+                })
                 .collect::<String>(),
         )?;
         if catalog.findings.is_empty() && !catalog.untrusted.is_empty() {

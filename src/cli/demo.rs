@@ -167,19 +167,19 @@ impl Demo {
             ..ArchiveOptions::default()
         };
         let status = super::block_on(async {
-            let survey =
-                crate::verify::Verification::take(archive.open(None).await?, None, &verifying())
+            let verification =
+                crate::verify::Verification::run(archive.open(None).await?, None, &verifying())
                     .await?;
             print(format_args!(
                 "\n== The archive\n{}",
-                super::audit::describe_verified(&survey.outcome)
+                super::audit::describe_verified(&verification.outcome)
             ))?;
             #[cfg(feature = "query")]
-            if survey.outcome.ok {
+            if verification.outcome.ok {
                 return super::query::tour(&archive, &pipeline, &story.query, &story.evidence)
                     .await;
             }
-            Ok(Status::of_check(survey.outcome.ok))
+            Ok(Status::of_check(verification.outcome.ok))
         })?;
         let (pipeline, evidence) = (
             quoted(pipeline),

@@ -9,6 +9,8 @@ use tracing_subscriber::filter::{EnvFilter, filter_fn};
 use tracing_subscriber::prelude::*;
 
 use crate::display::without_controls;
+use crate::progress::ProgressMeter;
+use crate::progress::SharedMeter;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -88,14 +90,26 @@ pub fn count<N: Display>(number: N, noun: &str) -> String {
 }
 
 /// Drawn only on a terminal.
-pub fn progress(template: &str) -> ProgressBar {
+pub fn progress(template: &str) -> SharedMeter {
     let style = ProgressStyle::with_template(template).expect("the template is valid");
-    ProgressBar::new(0)
-        .with_style(style)
-        .with_finish(ProgressFinish::AndClear)
+    std::sync::Arc::new(
+        ProgressBar::new(0)
+            .with_style(style)
+            .with_finish(ProgressFinish::AndClear),
+    )
 }
 
-pub fn verifying() -> ProgressBar {
+impl ProgressMeter for ProgressBar {
+    fn add_total(&self, units: u64) {
+        self.inc_length(units);
+    }
+
+    fn add_done(&self, units: u64) {
+        self.inc(units);
+    }
+}
+
+pub fn verifying() -> SharedMeter {
     progress("verifying {wide_bar} {bytes} of {total_bytes}, {eta} left")
 }
 

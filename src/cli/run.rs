@@ -386,7 +386,24 @@ pub struct Keygen {
     dir: PathBuf,
     /// What the key may sign
     #[arg(long, value_enum, default_value = "writer")]
-    role: Role,
+    role: KeyRole,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum KeyRole {
+    /// Appends records. Nodes hold these.
+    Writer,
+    /// Compacts, expires, holds and acknowledges.
+    Maintainer,
+}
+
+impl From<KeyRole> for Role {
+    fn from(role: KeyRole) -> Self {
+        match role {
+            KeyRole::Writer => Self::Writer,
+            KeyRole::Maintainer => Self::Maintainer,
+        }
+    }
 }
 
 impl Keygen {
@@ -397,7 +414,7 @@ impl Keygen {
             "{} exists, and a key is never replaced; give another folder",
             private.display()
         );
-        Signer::generate(self.role).write(&self.dir)?;
+        Signer::generate(Role::from(self.role)).write(&self.dir)?;
         print(format_args!(
             "Keep {} secret. Give {} to auditors.",
             private.display(),

@@ -18,7 +18,7 @@ pub(super) fn gaps(catalog: &Catalog) -> BTreeSet<Hole> {
     } in &catalog.lost_manifests
     {
         // An archiver's chain holds the reports of any agent.
-        let is_relay = writer.contains("_kafka-");
+        let is_relay = writer.is_archiver();
         let reports: Vec<_> = catalog
             .reports
             .iter()

@@ -12,6 +12,7 @@ use super::lost_manifests;
 use super::watch::{FollowedTables, Watch};
 use crate::catalog::Catalog;
 use crate::clock::{after, is_plausible};
+use crate::format::ids::WriterId;
 use crate::format::manifest::{ManifestKind, Report, TimeRange};
 use crate::provenance::{Origin, Tally};
 
@@ -25,7 +26,7 @@ pub(super) struct Timeline {
     /// By node, from each writer's first report to its last.
     pub reported: BTreeMap<String, Vec<TimeRange>>,
     /// By writer, the time that it accounts for, with reports or with silences.
-    accounted: BTreeMap<String, TimeRange>,
+    accounted: BTreeMap<WriterId, TimeRange>,
     /// From the first import to the last.
     imported: Option<TimeRange>,
     followed: FollowedTables,

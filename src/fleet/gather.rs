@@ -15,6 +15,7 @@ use crate::admit::{Admitter, Reason, Recheck};
 use crate::agent::{AgentConfig, AgentError};
 use crate::digest::Digest;
 use crate::format::encode::{self, Sealed};
+use crate::format::ids::WriterId;
 use crate::format::manifest::{HighWater, ManifestKind, Partition, Report};
 use crate::policy::Policy;
 use crate::provenance::{Gap, GapReason, LogId, Origin, Place, Tally};
@@ -208,7 +209,8 @@ impl Gathering {
     fn add_batch(&mut self, offset: i64, batch: &Batch, known: Arc<Known>) {
         let node = Some(batch.node.as_str());
         let sealed = Timestamp::from_microsecond(batch.sealed).unwrap_or_default();
-        let mark = self.state.marks.get(&batch.writer).copied();
+        let writer = WriterId::from(batch.writer.as_str());
+        let mark = self.state.marks.get(&writer).copied();
         let lost = Note::Lost(
             GapReason::BatchesLost,
             mark.map(|mark| mark.sealed),
@@ -229,7 +231,7 @@ impl Gathering {
 
         let latest = mark.map_or(sealed, |mark| mark.sealed.max(sealed));
         self.state.marks.insert(
-            batch.writer.clone(),
+            writer.clone(),
             HighWater {
                 batch: batch.sequence,
                 sealed: latest,
@@ -244,7 +246,8 @@ impl Gathering {
     /// All of the batch, or none.
     fn keep(&mut self, batch: &Batch, known: Arc<Known>) -> Option<()> {
         let digest = Digest::from_bytes(batch.policy[..].try_into().ok()?);
-        let is_own = |report: &Report| (&report.writer, report.policy) == (&batch.writer, digest);
+        let is_own =
+            |report: &Report| (report.writer.as_str(), report.policy) == (&*batch.writer, digest);
         let report = if batch.report.is_empty() {
             None
         } else {
@@ -273,7 +276,7 @@ impl Gathering {
     /// `writer` is the partition's chain, and `at` the time of the claim.
     pub fn finish(
         mut self,
-        writer: &str,
+        writer: &WriterId,
         at: Timestamp,
         config: &AgentConfig,
         own: Arc<Known>,
@@ -286,11 +289,11 @@ impl Gathering {
             (!self.notes.is_empty()).then(|| Admitter::for_own_rows(&own.policy, &config.settings));
         for (node, notes) in std::mem::take(&mut self.notes) {
             let Some(admitter) = &mut admitter else { break };
-            let node = node.unwrap_or_else(|| writer.to_owned());
+            let node = node.unwrap_or_else(|| writer.to_string());
             let (log, mut tally) = (
                 Arc::new(LogId {
                     origin: Origin::Node,
-                    file: Some(writer.to_owned()),
+                    file: Some(writer.to_string()),
                 }),
                 Tally::new(Origin::Node, Vec::new()),
             );

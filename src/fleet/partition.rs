@@ -22,7 +22,9 @@ use crate::catalog::{Listing, Opened};
 use crate::clock::{after, days};
 use crate::digest::Digest;
 use crate::format::chain::policy_object;
+use crate::format::ids::{Sequence, WriterId};
 use crate::format::keys::SignatureError;
+use crate::format::layout;
 use crate::format::manifest::{Claim, Manifest, ManifestKind, Object, Partition};
 use crate::format::rowset::RowSet;
 use crate::format::signed::{self, FORMAT, Signed};
@@ -33,8 +35,6 @@ use crate::store::{Created, Retention, StoreError};
 const GATHER_BYTES: usize = 64 << 20;
 const SHARED_GATHER_BYTES: usize = 512 << 20;
 const POLL: Duration = Duration::from_millis(100);
-/// Racing archivers must agree on the first manifest's path, whatever their clocks say.
-const FIRST_FOLDER: &str = "start";
 
 pub(super) enum Halt {
     /// Another archiver has moved the chain on.
@@ -53,7 +53,7 @@ impl<E: Into<AgentError>> From<E> for Halt {
 pub(super) struct Worker {
     shared: Arc<Shared>,
     partition: i32,
-    writer: String,
+    writer: WriterId,
     stop: Arc<AtomicBool>,
     known: HashMap<Digest, Arc<Known>>,
     stored_policies: std::collections::HashSet<String>,
@@ -61,7 +61,7 @@ pub(super) struct Worker {
 
 impl Worker {
     pub fn new(shared: Arc<Shared>, partition: i32, stop: Arc<AtomicBool>) -> Self {
-        let writer = format!("{}_kafka-{partition}", shared.connection.topic);
+        let writer = WriterId::for_partition(&shared.connection.topic, partition);
         Self {
             shared,
             partition,
@@ -78,7 +78,7 @@ impl Worker {
 
     fn tip(&self) -> Result<Option<Signed<Manifest>>, Halt> {
         let archive = &self.shared.archive();
-        let mut folders = self.wait(archive.folders("manifests/"))?;
+        let mut folders = self.wait(archive.folders(layout::MANIFESTS))?;
         folders.retain(|day| day.parse::<jiff::civil::Date>().is_ok());
         let (mut tip, mut untrusted) = (None, HashMap::new());
         let paused = |(path, signature_error): (String, SignatureError)| {
@@ -90,10 +90,10 @@ impl Worker {
             .iter()
             .rev()
             .map(String::as_str)
-            .chain([FIRST_FOLDER])
+            .chain([layout::FIRST_DAY_OF_ARCHIVERS])
         {
             for entry in self
-                .wait(archive.list(&format!("manifests/{folder}/{}/", self.writer)))?
+                .wait(archive.list(&layout::writer_folder(folder, &self.writer)))?
                 .into_iter()
                 .rev()
             {
@@ -122,10 +122,16 @@ impl Worker {
     }
 
     fn path_after(&self, tip: Option<&Signed<Manifest>>) -> String {
-        let (folder, sequence) = tip.map_or((FIRST_FOLDER.to_owned(), 0), |tip| {
-            (day_of(tip.body.written).to_string(), tip.body.sequence + 1)
-        });
-        format!("manifests/{folder}/{}/{sequence:012}.json", self.writer)
+        let (folder, sequence) = tip.map_or(
+            (layout::FIRST_DAY_OF_ARCHIVERS.to_owned(), Sequence::FIRST),
+            |tip| {
+                (
+                    day_of(tip.body.written).to_string(),
+                    tip.body.sequence.next(),
+                )
+            },
+        );
+        layout::archiver_manifest(folder, &self.writer, sequence)
     }
 
     /// Signs and stores the manifest after `tip`, and then its policies.
@@ -142,7 +148,7 @@ impl Worker {
             .unwrap_or_default();
         manifest.expires = after(manifest.written, days(longest));
         if let Some(tip) = tip {
-            (manifest.sequence, manifest.previous) = (tip.body.sequence + 1, Some(tip.digest));
+            (manifest.sequence, manifest.previous) = (tip.body.sequence.next(), Some(tip.digest));
             manifest.expires = manifest.expires.max(tip.body.expires);
         }
         manifest.policies = policies
@@ -208,11 +214,11 @@ impl Worker {
         let mut days = if policy.is_some() {
             Vec::new()
         } else {
-            self.wait(archive.folders("policies/"))?
+            self.wait(archive.folders(layout::POLICIES))?
         };
         while let (None, Some(day)) = (&policy, days.pop()) {
             for version in self
-                .wait(archive.versions(&format!("policies/{day}/{digest}.json")))?
+                .wait(archive.versions(&layout::policy(&day, digest)))?
                 .iter()
                 .filter(|v| v.size < 16 << 20)
             {
@@ -248,7 +254,7 @@ impl Worker {
             format: FORMAT,
             kind,
             writer,
-            sequence: 0,
+            sequence: Sequence::FIRST,
             previous: None,
             written,
             expires: written,
@@ -488,7 +494,7 @@ impl Worker {
         } else {
             (
                 self.shared.archive().now().max(tip.body.written),
-                tip.body.sequence + 1,
+                tip.body.sequence.next(),
             )
         };
         let (since, policy) = (
@@ -507,11 +513,10 @@ impl Worker {
             drops,
         } = gathering.finish(&self.writer, at, &config, own)?;
         let objects = objects.into_iter().map(|(sealed, file, policy)| {
-            let path = sealed.rows.path(&format!(
-                "{}-{claim:012}-{}",
-                self.writer,
-                &policy.short()[..12]
-            ));
+            let path = sealed
+                .rows
+                .object_path(&self.writer, claim)
+                .named(&policy.short()[..12]);
             let policy = &policies[&policy].policy;
             let expires = after(at, days(policy.retention_days_of(&sealed.rows.table)));
             let rows = Some(sealed.rows_under(policy, at));
@@ -597,9 +602,7 @@ impl Worker {
             }
         }
         // Something else has taken the name. `verify` will report it.
-        let path = object
-            .path
-            .replace(".parquet", &format!("-{}.parquet", object.sha256.short()));
+        let path = layout::second_choice(&object.path, object.sha256);
         self.put(&path, file, claim, object.expires)?;
         Ok(Object { path, ..object })
     }

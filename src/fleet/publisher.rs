@@ -75,7 +75,7 @@ impl Publisher {
             .await
             .map_err(unavailable)??
             .len() as i32;
-        let hash = Digest::of(self.chain.writer.as_bytes());
+        let hash = Digest::of(self.chain.writer.as_str().as_bytes());
         let route = (
             i32::from(u16::from_be_bytes([hash.bytes()[0], hash.bytes()[1]])) % count,
             self.connection.message_bytes(),
@@ -97,7 +97,7 @@ impl Publisher {
     ) -> Result<Vec<Batch>, AgentError> {
         let SealedBatch { report, objects } = sealed_batch;
         let (writer, node, policy) = (
-            self.chain.writer.clone(),
+            self.chain.writer.to_string(),
             report.node.clone(),
             report.policy.bytes().to_vec().into(),
         );
@@ -116,7 +116,7 @@ impl Publisher {
                 .is_none_or(|last| !last.report.is_empty() || last.encoded_len() + size > most)
             {
                 batches.push(Batch {
-                    sequence: self.chain.sequence + batches.len() as u64,
+                    sequence: self.chain.sequence.0 + batches.len() as u64,
                     ..blank.clone()
                 });
             }
@@ -185,7 +185,7 @@ impl Delivery for Publisher {
             }
         }
         let mut chain = self.chain.clone();
-        chain.sequence += batches.len() as u64;
+        chain.sequence.0 += batches.len() as u64;
         spool.remove(id, Some(&chain))?;
         self.chain = chain;
         Ok(())

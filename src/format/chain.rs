@@ -5,11 +5,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::encode::Sealed;
+use super::ids::{Sequence, WriterId};
 use super::keys::Signer;
+use super::layout;
 use super::manifest::{Manifest, ManifestKind, Object, Report};
 use super::signed::{self, FORMAT};
 use crate::clock::{after, days};
-use crate::digest::{Digest, random_id};
+use crate::digest::Digest;
 use crate::policy::{LockMode, Policy};
 use crate::provenance::day_of;
 
@@ -23,11 +25,11 @@ pub struct SealedBatch {
 /// Where a writer's chain stands.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chain {
-    pub writer: String,
+    pub writer: WriterId,
     /// The archive or topic that it is in.
     pub home: String,
     /// Of the next manifest, or in Kafka the next batch.
-    pub sequence: u64,
+    pub sequence: Sequence,
     /// In Kafka: its partition, and the size of its messages, which decides their numbers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route: Option<(i32, usize)>,
@@ -61,7 +63,7 @@ pub fn policy_object(policy: &Policy, written: Timestamp) -> Object {
         after(midnight, days(policy.longest_retention_days() + 2)),
     );
     Object {
-        path: format!("policies/{day}/{sha256}.json"),
+        path: layout::policy(day, sha256),
         size: bytes.len() as u64,
         sha256,
         expires,
@@ -69,22 +71,12 @@ pub fn policy_object(policy: &Policy, written: Timestamp) -> Object {
     }
 }
 
-/// How the names of a node's writers begin.
-fn writer_prefix(node: &str) -> String {
-    let name: String = node
-        .chars()
-        .filter(|c| c.is_ascii_alphanumeric() || ".-".contains(*c))
-        .take(63)
-        .collect();
-    name + "_"
-}
-
 impl Chain {
     pub fn new(node: &str, home: &str, owner: &str) -> Self {
         Self {
-            writer: writer_prefix(node) + &random_id(),
+            writer: WriterId::new_for_node(node),
             home: home.to_owned(),
-            sequence: 0,
+            sequence: Sequence::FIRST,
             route: None,
             owner: Some(owner.to_owned()),
             day: None,
@@ -96,14 +88,12 @@ impl Chain {
 
     /// `None` before the first manifest.
     pub fn folder_of_last_manifest(&self) -> Option<String> {
-        self.day
-            .map(|day| format!("manifests/{day}/{}/", self.writer))
+        self.day.map(|day| layout::writer_folder(day, &self.writer))
     }
 
     /// The first release recorded no owner, and then the node's name alone tells.
     pub fn belongs_to(&self, node: &str, owner: &str) -> bool {
-        self.writer.starts_with(&writer_prefix(node))
-            && self.owner.as_deref().is_none_or(|known| known == owner)
+        self.writer.is_of_node(node) && self.owner.as_deref().is_none_or(|known| known == owner)
     }
 
     /// `lock` is the mode that it will be stored under. `now` is by this node's clock, and `skew` makes it the store's.
@@ -126,12 +116,10 @@ impl Chain {
             .expires
             .max(after(self.sealed, days(policy.longest_retention_days())));
         let object = |sealed: Sealed| Object {
-            path: sealed.rows.path(&format!(
-                "{}-{:012}-{}",
-                self.writer,
-                self.sequence,
-                sealed.sha256.short()
-            )),
+            path: sealed
+                .rows
+                .object_path(&self.writer, self.sequence)
+                .named(&sealed.sha256.short()),
             expires: after(
                 self.sealed,
                 days(policy.retention_days_of(&sealed.rows.table)),
@@ -164,10 +152,9 @@ impl Chain {
             partition: None,
         };
         let body = serde_json::to_vec(&manifest).expect("a manifest has only string keys");
-        let name = format!("{:012}-{}", self.sequence, Digest::of(&body).short());
-        let path = format!("manifests/{day}/{}/{name}.json", self.writer);
+        let path = layout::agent_manifest(day, &self.writer, self.sequence, Digest::of(&body));
         let file = signed::sign(&path, &body, signer);
-        (self.sequence, self.previous) = (self.sequence + 1, Some(Digest::of(&file)));
+        (self.sequence, self.previous) = (self.sequence.next(), Some(Digest::of(&file)));
         SignedManifest {
             path,
             file: String::from_utf8(file).expect("JSON is UTF-8"),

@@ -1,7 +1,6 @@
 //! Ed25519 keys and their roles. A key file is standard PEM, after one line that gives the role.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -15,22 +14,13 @@ use ed25519_dalek::{Signer as _, SigningKey, VerifyingKey};
 pub const PRIVATE_FILE: &str = "signing.key";
 pub const PUBLIC_FILE: &str = "signing.pub";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Role {
     /// Appends records. Nodes hold these.
     Writer,
     /// Compacts, expires, holds and acknowledges.
     Maintainer,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Writer {
-            "writer"
-        } else {
-            "maintainer"
-        })
-    }
 }
 
 #[derive(Debug, thiserror::Error)]

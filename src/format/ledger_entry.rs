@@ -6,20 +6,17 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
+use super::ids::{Sequence, WriterId};
 use super::manifest::{Manifest, Object, Report, TimeRange};
 use super::signed::Signed;
 use crate::digest::Digest;
 use crate::policy::{GAPS, REJECTIONS};
 use crate::provenance::day_of;
 
-/// The maintainers' one chain, as heads name it. No writer's name lacks an underscore.
-pub const MAINTAINER: &str = "maintainer";
-pub const FOLDER: &str = "manifests/maintainer/";
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LedgerEntry {
     pub format: u32,
-    pub sequence: u64,
+    pub sequence: Sequence,
     /// The last record that its author trusted.
     pub previous: Option<Digest>,
     pub written: Timestamp,
@@ -33,7 +30,7 @@ pub enum Action {
     /// These objects are about to be stored. Readers don't use them before their commit.
     Plan(CompactionPlan),
     Commit {
-        plan: u64,
+        plan: Sequence,
     },
     Expiry(Expiry),
     Hold(Hold),
@@ -61,7 +58,7 @@ pub struct Expiry {
     /// Paths that it does not excuse, since they failed verification.
     pub except: Vec<String>,
     /// For each chain that it shortens, the last sequence removed.
-    pub chains: BTreeMap<String, u64>,
+    pub chains: BTreeMap<WriterId, Sequence>,
     /// The signed text of those last manifests, by path: their writers' word that they had expired.
     pub proof: Option<Object>,
     /// For each table, the latest `sink_time` removed.
@@ -97,17 +94,11 @@ pub struct Index {
 /// Consecutive manifests of one chain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ChainSegment {
-    pub writer: String,
-    pub first: u64,
+    pub writer: WriterId,
+    pub first: Sequence,
     pub previous: Option<Digest>,
-    pub last: u64,
+    pub last: Sequence,
     pub digest: Digest,
-}
-
-impl LedgerEntry {
-    pub fn path(sequence: u64) -> String {
-        format!("{FOLDER}{sequence:012}.json")
-    }
 }
 
 impl CompactionPlan {
@@ -177,7 +168,7 @@ impl ChainSegment {
 
     pub fn is_followed_by(&self, next: &Self) -> bool {
         self.writer == next.writer
-            && self.last.checked_add(1) == Some(next.first)
+            && next.first.previous() == Some(self.last)
             && next.previous == Some(self.digest)
     }
 }
@@ -197,7 +188,7 @@ pub struct IndexDraft {
     spans: Vec<ChainSegment>,
     policies: BTreeMap<String, Object>,
     /// By writer.
-    reports: BTreeMap<String, Vec<Report>>,
+    reports: BTreeMap<WriterId, Vec<Report>>,
 }
 
 impl IndexDraft {
@@ -247,7 +238,7 @@ impl Index {
         draft.finish(pending)
     }
 
-    pub fn covers(&self, writer: &str, sequence: u64) -> bool {
+    pub fn covers(&self, writer: &WriterId, sequence: Sequence) -> bool {
         self.meets(writer, sequence, sequence)
     }
 
@@ -255,12 +246,12 @@ impl Index {
         self.meets(&span.writer, span.first, span.last)
     }
 
-    fn meets(&self, writer: &str, first: u64, last: u64) -> bool {
+    fn meets(&self, writer: &WriterId, first: Sequence, last: Sequence) -> bool {
         let after = self
             .spans
-            .partition_point(|span| (span.writer.as_str(), span.first) <= (writer, last));
+            .partition_point(|span| (&span.writer, span.first) <= (writer, last));
         self.spans[..after]
             .last()
-            .is_some_and(|span| span.writer == writer && first <= span.last)
+            .is_some_and(|span| span.writer == *writer && first <= span.last)
     }
 }

@@ -6,6 +6,8 @@ use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::ids::{Sequence, WriterId};
+use super::layout::{self, ObjectPath};
 use crate::clock::{CLOCK_SLACK, Window, is_plausible};
 use crate::digest::Digest;
 use crate::policy::LockMode;
@@ -19,8 +21,8 @@ const GRACE: SignedDuration = SignedDuration::from_secs(10);
 pub struct Manifest {
     pub format: u32,
     pub kind: ManifestKind,
-    pub writer: String,
-    pub sequence: u64,
+    pub writer: WriterId,
+    pub sequence: Sequence,
     pub previous: Option<Digest>,
     /// By the store's clock, as are all expiries.
     pub written: Timestamp,
@@ -90,7 +92,7 @@ impl TimeRange {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub kind: ManifestKind,
-    pub writer: String,
+    pub writer: WriterId,
     pub node: String,
     pub since: Timestamp,
     pub sealed: Timestamp,
@@ -134,7 +136,7 @@ pub struct Partition {
     /// Everything before this offset is in the archive, or is a gap.
     pub offset: i64,
     /// For each agent, the last batch stored.
-    pub marks: BTreeMap<String, HighWater>,
+    pub marks: BTreeMap<WriterId, HighWater>,
     pub claim: Option<Claim>,
 }
 
@@ -158,7 +160,7 @@ pub struct Claim {
 
 impl Object {
     pub fn is_policy(&self) -> bool {
-        self.path.starts_with("policies/")
+        self.path.starts_with(layout::POLICIES)
     }
 }
 
@@ -174,16 +176,22 @@ impl Rows {
     }
 
     pub fn folder(&self) -> String {
-        format!("tables/{}/sink_day={}/", self.table, self.day)
+        layout::rows_folder(&self.table, self.day)
     }
 
-    pub fn path(&self, name: &str) -> String {
-        format!("{}{name}.parquet", self.folder())
+    /// Where a writer stores them, under the manifest that first names them.
+    pub fn object_path<'a>(&'a self, writer: &'a WriterId, sequence: Sequence) -> ObjectPath<'a> {
+        ObjectPath {
+            table: &self.table,
+            day: self.day,
+            writer,
+            sequence,
+        }
     }
 }
 
 impl Manifest {
-    pub fn place(&self) -> (&str, u64) {
+    pub fn place(&self) -> (&WriterId, Sequence) {
         (&self.writer, self.sequence)
     }
 
@@ -281,11 +289,4 @@ impl Report {
             }
         }
     }
-}
-
-/// Where a manifest's path says that it belongs: its folder of the day, writer and sequence.
-pub fn place_of(path: &str) -> Option<(&str, &str, u64)> {
-    let (day, rest) = path.strip_prefix("manifests/")?.split_once('/')?;
-    let (writer, name) = rest.split_once('/')?;
-    Some((day, writer, name.get(..12)?.parse().ok()?))
 }

@@ -2,7 +2,9 @@
 
 pub mod chain;
 pub mod encode;
+pub mod ids;
 pub mod keys;
+pub mod layout;
 pub mod ledger_entry;
 pub mod manifest;
 pub mod rowset;

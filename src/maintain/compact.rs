@@ -13,10 +13,12 @@ use super::{MaintainError, Maintainer, Result, require_sound, rollup};
 use crate::catalog::{Ledger, Listing, usable_indexes};
 use crate::clock::after;
 use crate::digest::Digest;
+use crate::format::layout::{self, ManifestPath};
 use crate::format::ledger_entry::{Action, CompactionPlan, Group, Index, group_of};
-use crate::format::manifest::{Manifest, Object, place_of};
+use crate::format::manifest::{Manifest, Object};
 use crate::format::rowset::decode;
 use crate::format::signed::Signed;
+use crate::progress::SharedMeter;
 use crate::provenance::day_of;
 
 /// A day is closed once its last uploads have had this long.
@@ -42,36 +44,38 @@ impl Maintainer {
     pub async fn compact(
         &self,
         through: Option<Date>,
-        progress: &indicatif::ProgressBar,
+        progress: &SharedMeter,
     ) -> Result<Vec<Compacted>> {
         let (mut ledger, now) = (Ledger::read(&self.archive).await?, self.archive.now());
         require_sound(&ledger)?;
-        let rollups = self.archive.list("rollups/").await?;
+        let rollups = self.archive.list(layout::ROLLUPS).await?;
         let indexes = usable_indexes(&self.archive, &ledger, &rollups).await?;
         let known: Vec<_> = ledger.committed().map(|(sequence, _)| sequence).collect();
         let (open_from, mut done) = (day_of(after(now, -SETTLING)), Vec::new());
         let mut days: Vec<Date> = self
             .archive
-            .folders("manifests/")
+            .folders(layout::MANIFESTS)
             .await?
             .iter()
             .filter_map(|day| day.parse().ok())
             .collect();
         days.retain(|day| through.map_or(*day < open_from, |through| *day <= through));
-        progress.set_length(days.len() as u64);
-        for day in progress.wrap_iter(days.into_iter()) {
+        progress.add_total(days.len() as u64);
+        for day in days {
             let plans: Vec<_> = ledger
                 .committed()
                 .filter(|(sequence, plan)| plan.day == day && indexes.contains_key(sequence))
                 .collect();
-            let is_done = |(_, writer, sequence): (&str, &str, u64)| {
-                ledger.has_expired(writer, sequence)
+            let is_done = |ManifestPath {
+                               writer, sequence, ..
+                           }| {
+                ledger.has_expired(&writer, sequence)
                     || plans
                         .iter()
-                        .any(|(plan, _)| indexes[plan].covers(writer, sequence))
+                        .any(|(plan, _)| indexes[plan].covers(&writer, sequence))
             };
-            let mut listing = self.archive.list(&format!("manifests/{day}/")).await?;
-            listing.retain(|path, _| !place_of(path).is_some_and(is_done));
+            let mut listing = self.archive.list(&layout::day_folder(day)).await?;
+            listing.retain(|path, _| !ManifestPath::parse(path).is_some_and(is_done));
             let must_close = day < open_from && !plans.iter().any(|(_, plan)| plan.is_closed);
             if !listing.is_empty() || (must_close && !plans.is_empty()) {
                 let (is_closed, is_free) = (day < open_from, |ledger: &Ledger| {
@@ -84,6 +88,7 @@ impl Maintainer {
                         .await?,
                 );
             }
+            progress.add_done(1);
         }
         Ok(done)
     }
@@ -155,7 +160,7 @@ impl Maintainer {
             .unwrap_or(self.retention.until);
         let sha256 = Digest::of(&file);
         let index = Object {
-            path: format!("rollups/{day}/index-{}.json", sha256.short()),
+            path: layout::index(day, sha256),
             size: file.len() as u64,
             sha256,
             expires,
@@ -255,10 +260,7 @@ impl Maintainer {
             let mut write = |batches: &[RecordBatch]| -> Result<()> {
                 let (sealed, file) = rollup::encode(&table, batches, &keys).map_err(failed)?;
                 files.write_all(&file).map_err(failed)?;
-                let path = format!(
-                    "rollups/{day}/{table}/sink_day={sink_day}/{}.parquet",
-                    sealed.sha256.short()
-                );
+                let path = layout::rollup(day, &table, sink_day, sealed.sha256);
                 rollups.push(Object {
                     path,
                     size: sealed.size,

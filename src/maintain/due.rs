@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use jiff::civil::Date;
 
 use crate::catalog::{Day, Finding, ManifestSummary};
+use crate::format::ids::{Sequence, WriterId};
 use crate::format::manifest::Object;
 use crate::verify::Verification;
 
@@ -17,7 +18,7 @@ const MOST_MANIFESTS: usize = 200_000;
 pub(super) struct Candidates {
     pub days: Day,
     /// For each chain, its first sequence in another day.
-    bounds: BTreeMap<String, u64>,
+    bounds: BTreeMap<WriterId, Sequence>,
     needed_policies: HashSet<String>,
     taken: [usize; 2],
     /// Objects that are due, and stay for a hold.
@@ -45,24 +46,24 @@ impl Candidates {
         }
     }
 
-    pub fn add(&mut self, day: Day, survey: &Verification) {
-        let (held, is_due) = (day.held(&survey.ledger.holds), |object: &&Object| {
-            object.expires <= survey.now && day.listing.contains_key(&object.path)
+    pub fn add(&mut self, day: Day, verification: &Verification) {
+        let (held, is_due) = (day.held(&verification.ledger.holds), |object: &&Object| {
+            object.expires <= verification.now && day.listing.contains_key(&object.path)
         });
         let (staying, going): (Vec<_>, Vec<_>) = day
             .data()
             .filter(is_due)
             .partition(|object| held.contains(&*object.path));
         let has_others = day
-            .links
+            .manifests
             .iter()
-            .any(|link| link.manifest.body.expires <= survey.now)
+            .any(|link| link.manifest.body.expires <= verification.now)
             || day.plans.values().any(|(plan, _)| is_due(&&plan.index));
         self.held += staying.len();
         let has_rows = !going.is_empty() && day.date >= self.from;
         let taken = &mut self.taken[usize::from(has_rows)];
         if (has_others || has_rows) && *taken < MOST_MANIFESTS {
-            *taken += day.links.len();
+            *taken += day.manifests.len();
             return self.days.absorb(day);
         }
         self.rest = self.rest.or(day.date.filter(|_| has_rows));
@@ -78,22 +79,25 @@ impl Candidates {
     }
 
     /// `skipped` is what failed verification.
-    pub fn due<'a>(&'a self, survey: &Verification, skipped: &[Finding]) -> Due<'a> {
-        let (days, holds) = (&self.days, &survey.ledger.holds);
+    pub fn due<'a>(&'a self, verification: &Verification, skipped: &[Finding]) -> Due<'a> {
+        let (days, holds) = (&self.days, &verification.ledger.holds);
         let is_suspect: HashSet<_> = skipped
             .iter()
             .map(|finding| finding.path.as_str())
             .collect();
         let is_stored = |object: &&Object| days.listing.contains_key(&object.path);
         let must_stay = |object: &Object| {
-            object.expires > survey.now
+            object.expires > verification.now
                 || holds.iter().any(|hold| hold.covers(object))
                 || is_suspect.contains(&*object.path)
         };
-        let (staying, under_hold) = (days.with_groups(must_stay), days.under(holds));
-        let broken: HashSet<_> = is_suspect
+        let (staying, under_hold) = (
+            days.with_groups(must_stay),
+            days.paths_needed_by_holds(holds),
+        );
+        let broken: HashSet<_> = skipped
             .iter()
-            .filter_map(|path| path.strip_prefix("manifests/*/")?.split('/').next())
+            .filter_map(|finding| finding.chain.as_ref())
             .collect();
         let can_go = |link: &ManifestSummary| {
             let (manifest, (writer, sequence)) = (&link.manifest, link.place());
@@ -104,7 +108,7 @@ impl Candidates {
                     .iter()
                     .any(|object| staying.contains(&*object.path));
             let is_sound = !broken.contains(writer) && !is_suspect.contains(&*manifest.path);
-            manifest.body.expires <= survey.now
+            manifest.body.expires <= verification.now
                 && is_sound
                 && !is_needed
                 && self
@@ -114,7 +118,7 @@ impl Candidates {
         };
         // An archiver resumes from its partition's last manifest, however old.
         let is_resumed_from = |link: &ManifestSummary| {
-            link.manifest.body.partition.is_some() && survey.chains.is_tip(link.place())
+            link.manifest.body.partition.is_some() && verification.chains.is_tip(link.place())
         };
         let start = |chain: &'a [ManifestSummary]| {
             &chain[..chain
@@ -143,7 +147,7 @@ impl Candidates {
         }
         let needed = |starts: &Starts<'_>| -> HashSet<_> {
             let policies = days
-                .links
+                .manifests
                 .iter()
                 .filter(|link| !starts.has(link))
                 .flat_map(|link| &link.manifest.body.policies);
@@ -162,7 +166,7 @@ impl Candidates {
                 .iter()
                 .any(|policy| must_stay(policy) && !named.contains(&policy.path))
         };
-        days.links
+        days.manifests
             .iter()
             .filter(is_last_to_name)
             .for_each(|link| starts.cut(link.place()));
@@ -189,7 +193,7 @@ impl Candidates {
 }
 
 /// By writer, the manifests that go.
-struct Starts<'a>(BTreeMap<&'a str, &'a [ManifestSummary]>);
+struct Starts<'a>(BTreeMap<&'a WriterId, &'a [ManifestSummary]>);
 
 impl Starts<'_> {
     fn has(&self, link: &ManifestSummary) -> bool {
@@ -199,7 +203,7 @@ impl Starts<'_> {
     }
 
     /// Keeps a chain from this manifest on.
-    fn cut(&mut self, (writer, sequence): (&str, u64)) {
+    fn cut(&mut self, (writer, sequence): (&WriterId, Sequence)) {
         self.0.get_mut(writer).into_iter().for_each(|start| {
             *start = &start[..start.partition_point(|link| link.place().1 < sequence)]
         });

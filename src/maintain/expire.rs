@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use futures::StreamExt;
-use indicatif::ProgressBar;
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::Serialize;
@@ -13,9 +12,11 @@ use super::hold::locked_versions;
 use super::{MaintainError, Maintainer, Result, require_sound};
 use crate::catalog::{Day, Finding, Ledger, Listing, Problem};
 use crate::digest::Digest;
+use crate::format::layout;
 use crate::format::ledger_entry::{Action, Expiry, Proof};
 use crate::format::manifest::Object;
-use crate::store::{StoreError, VersionKind};
+use crate::progress::SharedMeter;
+use crate::store::VersionKind;
 use crate::verify::Verification;
 
 #[derive(Default, Serialize)]
@@ -36,7 +37,7 @@ pub struct Expired {
 
 impl Maintainer {
     /// Changes nothing unless `deletes`.
-    pub async fn expire(&self, deletes: bool, progress: &ProgressBar) -> Result<Expired> {
+    pub async fn expire(&self, deletes: bool, progress: &SharedMeter) -> Result<Expired> {
         let (mut expired, mut from) = (
             Expired {
                 deleted: deletes,
@@ -61,29 +62,42 @@ impl Maintainer {
         &self,
         expired: &mut Expired,
         mut candidates: Candidates,
-        progress: &ProgressBar,
+        progress: &SharedMeter,
     ) -> Result<Option<Date>> {
         let deletes = expired.deleted;
-        let survey =
-            Verification::take_with(self.archive.clone(), None, progress, async |day, survey| {
+        let verification = Verification::run_with(
+            self.archive.clone(),
+            None,
+            progress,
+            async |day, verification| {
                 // Rows that arrived after a hold was placed get the store's hold here.
-                if deletes && require_sound(&survey.ledger).is_ok() {
-                    self.set_holds(locked_versions(&day, day.under(&survey.ledger.holds)), true)
-                        .await?;
+                if deletes && require_sound(&verification.ledger).is_ok() {
+                    self.set_holds(
+                        locked_versions(
+                            &day,
+                            day.paths_needed_by_holds(&verification.ledger.holds),
+                        ),
+                        true,
+                    )
+                    .await?;
                 }
-                candidates.add(day, survey);
+                candidates.add(day, verification);
                 Ok(())
-            });
-        let survey = survey.await?;
-        require_sound(&survey.ledger)?;
-        let skipped: Vec<_> = survey
+            },
+        );
+        let verification = verification.await?;
+        require_sound(&verification.ledger)?;
+        let skipped: Vec<_> = verification
             .outcome
             .findings
             .iter()
             .filter(|finding| finding.problem != Problem::Overdue)
             .cloned()
             .collect();
-        let (due, listing) = (candidates.due(&survey, &skipped), &candidates.days.listing);
+        let (due, listing) = (
+            candidates.due(&verification, &skipped),
+            &candidates.days.listing,
+        );
         let paths = |objects: &[&Object]| {
             objects
                 .iter()
@@ -103,7 +117,9 @@ impl Maintainer {
         for rows in due
             .data
             .iter()
-            .filter(|object| object.path.starts_with("tables/") && !earlier.contains(&object.path))
+            .filter(|object| {
+                layout::is_writers_object(&object.path) && !earlier.contains(&object.path)
+            })
             .filter_map(|object| object.rows.as_ref())
         {
             *expired.rows.entry(rows.table.clone()).or_default() += rows.count;
@@ -111,7 +127,7 @@ impl Maintainer {
         expired.paths.extend(stages.concat());
         (expired.held, expired.skipped) = (candidates.held, skipped);
         if deletes && stages.iter().any(|stage| !stage.is_empty()) {
-            self.record(&survey, &candidates.days, &due, &expired.skipped)
+            self.record(&verification, &candidates.days, &due, &expired.skipped)
                 .await?;
             for stage in stages {
                 if expired.failed.is_empty() {
@@ -124,7 +140,7 @@ impl Maintainer {
 
     async fn record(
         &self,
-        survey: &Verification,
+        verification: &Verification,
         days: &Day,
         due: &Due<'_>,
         skipped: &[Finding],
@@ -133,7 +149,7 @@ impl Maintainer {
         let ends = due.chains.iter().filter_map(|start| start.last());
         let ends: Vec<_> = ends
             .filter(|end| {
-                survey
+                verification
                     .ledger
                     .expired
                     .get(end.place().0)
@@ -158,7 +174,7 @@ impl Maintainer {
         let file = serde_json::to_vec(&proof).expect("a proof has only string keys");
         let (sha256, size, expires) = (Digest::of(&file), file.len() as u64, Timestamp::MAX);
         let object = Object {
-            path: format!("rollups/expiry/{}.json", sha256.short()),
+            path: layout::expiry_proof(sha256),
             size,
             sha256,
             expires,
@@ -175,7 +191,7 @@ impl Maintainer {
             tables: latest_removed(days, due),
         };
         let decide = |ledger: &Ledger| {
-            match ledger.next == survey.ledger.next && proof.len() == ends.len() {
+            match ledger.next == verification.ledger.next && proof.len() == ends.len() {
             true => Ok(Some(Action::Expiry(expiry.clone()))),
             false => Err(MaintainError::Refused(
                 "another maintainer changed the archive meanwhile; nothing was deleted, so run it again".into(),
@@ -201,18 +217,15 @@ impl Maintainer {
                 versions.sort_by_key(|version| version.kind != VersionKind::DeleteMarker);
                 async move {
                     for version in &versions {
-                        archive.delete(version).await.map_err(|error| {
-                            StoreError::Setup(format!("{}: {error}", version.path))
-                        })?;
+                        if let Err(error) = archive.delete(version).await {
+                            return Ok(Some(format!("{}: {error}", version.path)));
+                        }
                     }
-                    Ok(())
+                    Ok(None)
                 }
             });
-        let outcomes: Vec<_> = self.archive.each(tasks.collect()).collect().await;
-        Ok(outcomes
-            .into_iter()
-            .filter_map(|outcome| outcome.err().map(|error| error.to_string()))
-            .collect())
+        let refusals: Vec<_> = self.archive.each(tasks.collect()).try_collect().await?;
+        Ok(refusals.into_iter().flatten().collect())
     }
 }
 
@@ -220,7 +233,7 @@ impl Maintainer {
 fn latest_removed(days: &Day, due: &Due<'_>) -> BTreeMap<String, Timestamp> {
     let going: HashSet<_> = due.data.iter().map(|object| &object.path).collect();
     let mut tables = BTreeMap::new();
-    for manifest in days.links.iter().map(|link| &link.manifest.body) {
+    for manifest in days.manifests.iter().map(|link| &link.manifest.body) {
         let objects = manifest
             .objects
             .iter()

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::TryStreamExt;
-use indicatif::ProgressBar;
 
 use super::{MaintainError, Maintainer, Result};
 use crate::catalog::{Catalog, Day, Days, Finding, Ledger};
 use crate::format::ledger_entry::{Action, Hold};
 use crate::policy::signers::AllowedSigners;
 use crate::policy::suggest;
+use crate::progress::SharedMeter;
 use crate::store::{StoreError, Version, VersionKind};
 use crate::verify::Verification;
 
@@ -32,7 +32,7 @@ pub(super) fn locked_versions<'a>(
 
 impl Maintainer {
     /// Returns how many files it covers so far. Placing the same hold again finishes one that was cut short.
-    pub async fn place(&self, hold: Hold, progress: &ProgressBar) -> Result<usize> {
+    pub async fn place(&self, hold: Hold, progress: &SharedMeter) -> Result<usize> {
         self.require_known(&hold.tables).await?;
         let decide = |ledger: &Ledger| {
             Ok((!ledger.holds.contains(&hold)).then(|| Action::Hold(hold.clone())))
@@ -60,9 +60,9 @@ impl Maintainer {
     }
 
     /// Returns how many files no other hold covers.
-    pub async fn release(&self, name: &str, progress: &ProgressBar) -> Result<usize> {
+    pub async fn release(&self, name: &str, progress: &SharedMeter) -> Result<usize> {
         let named = |ledger: &Ledger| -> Vec<Hold> {
-            let holds = ledger.records.iter().filter_map(|record| {
+            let holds = ledger.entries.iter().filter_map(|record| {
                 if let Action::Hold(hold) = &record.body.action {
                     Some(hold)
                 } else {
@@ -93,7 +93,7 @@ impl Maintainer {
         holds: &[Hold],
         others: &[Hold],
         is_on: bool,
-        progress: &ProgressBar,
+        progress: &SharedMeter,
     ) -> Result<usize> {
         let mut days = Days::of(&self.archive, ledger).await?;
         let all_holds = [holds, others].concat();
@@ -102,8 +102,8 @@ impl Maintainer {
         let mut policies = BTreeMap::<String, Vec<Version>>::new();
         let mut spared_policies = BTreeSet::new();
         while let Some(day) = days.next(ledger, &all_holds).await? {
-            let spared = day.under(others);
-            let mut paths = day.under(holds);
+            let spared = day.paths_needed_by_holds(others);
+            let mut paths = day.paths_needed_by_holds(holds);
             paths.retain(|path| !spared.contains(path) && day.listing.contains_key(*path));
             for policy in day.named().filter(|object| object.is_policy()) {
                 let path = policy.path.as_str();
@@ -118,7 +118,7 @@ impl Maintainer {
             }
             count += paths.len();
             self.set_holds(locked_versions(&day, paths), is_on).await?;
-            progress.inc(1);
+            progress.add_done(1);
         }
 
         policies.retain(|path, _| !spared_policies.contains(path));
@@ -146,13 +146,13 @@ impl Maintainer {
         paths: &[String],
         reason: &str,
         reviewers: Option<&AllowedSigners>,
-        progress: &ProgressBar,
+        progress: &SharedMeter,
     ) -> Result<Vec<Finding>> {
         let Verification {
             mut ledger,
             outcome,
             ..
-        } = Verification::take(self.archive.clone(), reviewers, progress).await?;
+        } = Verification::run(self.archive.clone(), reviewers, progress).await?;
         if let Some(path) = paths.iter().find(|path| {
             !outcome
                 .findings

@@ -10,9 +10,10 @@ use std::collections::BTreeMap;
 
 use crate::catalog::{ArchiveClient, Ledger};
 use crate::clock::after;
+use crate::format::ids::Sequence;
 use crate::format::keys::Signer;
-use crate::format::ledger_entry::{Action, LedgerEntry, MAINTAINER};
-use crate::format::manifest::place_of;
+use crate::format::layout::{self, ManifestPath};
+use crate::format::ledger_entry::{Action, LedgerEntry};
 use crate::format::signed::{self, FORMAT};
 use crate::policy::LockMode;
 use crate::store::{Retention, StoreError};
@@ -41,7 +42,7 @@ impl Maintainer {
     pub async fn open(archive: ArchiveClient, signer: Signer) -> Result<Self> {
         let retention = match writers_retention(&archive).await? {
             Some(retention) => retention,
-            None if Ledger::read(&archive).await?.records.is_empty() => {
+            None if Ledger::read(&archive).await?.entries.is_empty() => {
                 return Err(MaintainError::Refused(
                     "no manifest is signed by a trusted key; check --archive and --key".into(),
                 ));
@@ -64,7 +65,7 @@ impl Maintainer {
         &self,
         ledger: &mut Ledger,
         decide: impl Fn(&Ledger) -> Result<Option<Action>>,
-    ) -> Result<Option<u64>> {
+    ) -> Result<Option<Sequence>> {
         loop {
             ledger.refresh(&self.archive).await?;
             let Some(action) = decide(ledger)? else {
@@ -72,7 +73,7 @@ impl Maintainer {
             };
             let (sequence, previous) = (
                 ledger.next,
-                ledger.records.last().map(|record| record.digest),
+                ledger.entries.last().map(|record| record.digest),
             );
             let record = LedgerEntry {
                 format: FORMAT,
@@ -81,7 +82,7 @@ impl Maintainer {
                 written: self.archive.now(),
                 action,
             };
-            let path = LedgerEntry::path(sequence);
+            let path = layout::ledger_entry(sequence);
             let file = signed::sign(
                 &path,
                 &serde_json::to_vec(&record).expect("a record has only string keys"),
@@ -93,7 +94,7 @@ impl Maintainer {
                 .await?;
             // Read back, since a reply can be lost, and a retry then finds its own record.
             ledger.refresh(&self.archive).await?;
-            if ledger.records.iter().any(|record| record.digest == digest) {
+            if ledger.entries.iter().any(|record| record.digest == digest) {
                 return Ok(Some(sequence));
             }
             if ledger.next == sequence {
@@ -107,13 +108,13 @@ impl Maintainer {
 
 /// `None` if no manifest is trusted.
 async fn writers_retention(archive: &ArchiveClient) -> Result<Option<Retention>> {
-    let mut days = archive.folders("manifests/").await?;
+    let mut days = archive.folders(layout::MANIFESTS).await?;
     days.sort_by_key(|day| day.parse::<jiff::civil::Date>().ok());
-    for day in days.iter().rev().filter(|day| *day != MAINTAINER) {
-        let listing = archive.list(&format!("manifests/{day}/")).await?;
+    for day in days.iter().rev().filter(|day| layout::is_day_folder(day)) {
+        let listing = archive.list(&layout::day_folder(day)).await?;
         let mut last_by_writer = BTreeMap::new();
         for (path, versions) in &listing {
-            if let Some((_, writer, _)) = place_of(path) {
+            if let Some(ManifestPath { writer, .. }) = ManifestPath::parse(path) {
                 last_by_writer.insert(writer, (path.clone(), versions.clone()));
             }
         }

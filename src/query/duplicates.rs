@@ -260,7 +260,9 @@ fn files_read_twice<'a>(reports: &'a [Report], table: &str) -> BTreeSet<&'a str>
     for report in reports {
         let sources = report.sources.iter().filter(|tally| feeds(tally, table));
         for (file, (from, to)) in sources.flat_map(|tally| &tally.ranges) {
-            let range = ranges.entry((file, &report.writer)).or_insert((*from, *to));
+            let range = ranges
+                .entry((file, report.writer.as_str()))
+                .or_insert((*from, *to));
             *range = (range.0.min(*from), range.1.max(*to));
         }
     }

@@ -21,8 +21,6 @@ use super::{
 use crate::digest::Digest;
 use crate::policy::LockMode;
 
-const ATTEMPTS: u32 = 4;
-
 pub(super) struct Gcs {
     client: reqwest::Client,
     endpoint: Url,
@@ -137,8 +135,10 @@ impl Gcs {
         expected: Option<StatusCode>,
     ) -> Result<Option<Response>> {
         let mut cause = String::new();
-        for attempt in 0..ATTEMPTS {
-            tokio::time::sleep(Duration::from_millis(100 * (4u64.pow(attempt) - 1) / 3)).await;
+        for delay in std::iter::once(Duration::ZERO)
+            .chain(backon::BackoffBuilder::build(crate::retry::GCS_REQUEST))
+        {
+            tokio::time::sleep(delay).await;
             let mut request = request.try_clone().expect("no body is a stream");
             if let Some(credentials) = &self.credentials {
                 let token = credentials.get_credential().await;

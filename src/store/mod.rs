@@ -32,6 +32,9 @@ pub enum StoreError {
     CannotLock(String),
     #[error("{0}")]
     Setup(String),
+    /// A task that made requests has panicked, or was cancelled.
+    #[error(transparent)]
+    TaskFailed(tokio::task::JoinError),
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;

@@ -3,6 +3,7 @@
 use super::Verification;
 use crate::catalog::{Day, ManifestSummary, Problem, expired_ends};
 use crate::clock::{after, days};
+use crate::format::layout;
 use crate::format::signed::Signed;
 use crate::store::Result;
 
@@ -29,7 +30,7 @@ impl Verification {
         for ManifestSummary {
             manifest: Signed { path, body, .. },
             ..
-        } in &day.links
+        } in &day.manifests
         {
             let expires = body
                 .objects
@@ -48,7 +49,7 @@ impl Verification {
 
     /// Accounts for the proof files, and reads the end of each chain's expired part from them.
     pub(super) async fn check_proofs(&mut self) -> Result<()> {
-        let listing = self.archive.list("rollups/expiry/").await?;
+        let listing = self.archive.list(layout::EXPIRY_PROOFS).await?;
         let proofs: Vec<_> = self
             .ledger
             .expiries

@@ -9,7 +9,6 @@ use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
-use indicatif::ProgressBar;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -20,16 +19,19 @@ use crate::catalog::{
     Problem, Trust,
 };
 use crate::digest::Digest;
-use crate::format::ledger_entry::{ChainSegment, FOLDER};
+use crate::format::ids::{Sequence, WriterId};
+use crate::format::layout;
+use crate::format::ledger_entry::ChainSegment;
 use crate::format::manifest::Object;
 use crate::policy::signers::AllowedSigners;
+use crate::progress::SharedMeter;
 use crate::store::{Result, Version, VersionKind};
 
 /// `doctor` stores this, and nothing else, to test a bucket.
-pub const PROBE: (&str, &[u8]) = ("probes/doctor", b"auditsink doctor\n");
+pub const PROBE: (&str, &[u8]) = (layout::PROBE, b"auditsink doctor\n");
 
 #[derive(Default, Serialize)]
-pub struct Outcome {
+pub struct VerificationReport {
     pub ok: bool,
     pub writers: usize,
     pub manifests: usize,
@@ -86,41 +88,41 @@ pub struct Verification {
     pub archive: ArchiveClient,
     pub ledger: Ledger,
     pub now: Timestamp,
-    pub outcome: Outcome,
+    pub outcome: VerificationReport,
     pub chains: Chains,
     expired_ends: ExpiredEnds,
     /// By writer, what the open claim at the end of an archiver's chain names.
-    claimed: BTreeMap<String, Vec<String>>,
+    claimed: BTreeMap<WriterId, Vec<String>>,
     unexplained: Arc<Unexplained>,
     /// By path and writer.
-    absent: BTreeMap<(String, String), Absent>,
+    absent: BTreeMap<(String, WriterId), Absent>,
     /// For each index that differs from its manifests: its path, and the writer and first sequence of each span.
-    index_starts: Vec<(String, String, u64)>,
-    progress: ProgressBar,
+    index_starts: Vec<(String, WriterId, Sequence)>,
+    progress: SharedMeter,
 }
 
 impl Verification {
     /// With `reviewers`, an approval counts only if one of them signed it.
-    pub async fn take(
+    pub async fn run(
         archive: ArchiveClient,
         reviewers: Option<&AllowedSigners>,
-        progress: &ProgressBar,
+        progress: &SharedMeter,
     ) -> Result<Self> {
-        Self::take_with(archive, reviewers, progress, async |_, _| Ok(())).await
+        Self::run_with(archive, reviewers, progress, async |_, _| Ok(())).await
     }
 
     /// `visit` is given each day once it has been checked, oldest first.
-    pub async fn take_with(
+    pub async fn run_with(
         archive: ArchiveClient,
         reviewers: Option<&AllowedSigners>,
-        progress: &ProgressBar,
+        progress: &SharedMeter,
         mut visit: impl AsyncFnMut(Day, &Self) -> Result<()>,
     ) -> Result<Self> {
         // A manifest is stored before its objects, so whatever this finds is named by something that is read later.
         let unexplained = Arc::<Unexplained>::default();
         let (all, bar) = (unexplained.clone(), progress.clone());
         let note = move |version: &Version| {
-            bar.inc_length(
+            bar.add_total(
                 version.size * u64::from(all.with(&version.path, &version.id, HashSet::insert)),
             );
             false
@@ -128,11 +130,11 @@ impl Verification {
         archive.list_where("", Arc::new(note)).await?;
         let ledger = Ledger::read(&archive).await?;
         let mut days = Days::of(&archive, &ledger).await?;
-        let mut survey = Self {
+        let mut verification = Self {
             now: archive.now(),
-            outcome: Outcome {
+            outcome: VerificationReport {
                 trust: archive.trust(),
-                ..Outcome::default()
+                ..VerificationReport::default()
             },
             archive,
             ledger,
@@ -144,46 +146,49 @@ impl Verification {
             index_starts: Vec::new(),
             progress: progress.clone(),
         };
-        while let Some(mut day) = days.next(&survey.ledger, &survey.ledger.holds).await? {
-            day.links.retain(|link| survey.add_link(link));
-            for link in &day.links {
-                survey.explain(&day.listing[&link.manifest.path], Some(&link.version));
+        while let Some(mut day) = days
+            .next(&verification.ledger, &verification.ledger.holds)
+            .await?
+        {
+            day.manifests.retain(|link| verification.add_link(link));
+            for link in &day.manifests {
+                verification.explain(&day.listing[&link.manifest.path], Some(&link.version));
             }
             day.findings
                 .iter()
                 .filter(|finding| finding.problem == Problem::Untrusted)
-                .for_each(|finding| survey.explain(&day.listing[&finding.path], None));
+                .for_each(|finding| verification.explain(&day.listing[&finding.path], None));
             for (plan, index) in &day.indexes {
                 let wrong = day
                     .findings
                     .iter()
                     .filter(|finding| finding.path == day.plans[plan].0.index.path);
-                survey.index_starts.extend(wrong.flat_map(|finding| {
+                verification.index_starts.extend(wrong.flat_map(|finding| {
                     index
                         .spans
                         .iter()
                         .map(|span| (finding.path.clone(), span.writer.clone(), span.first))
                 }));
             }
-            survey.outcome.findings.append(&mut day.findings);
-            let false_approvals = survey
+            verification.outcome.findings.append(&mut day.findings);
+            let false_approvals = verification
                 .outcome
                 .approvals
-                .check(&survey.archive, &day, reviewers)
+                .check(&verification.archive, &day, reviewers)
                 .await?;
-            survey.outcome.findings.extend(false_approvals);
-            survey.check_objects(&day).await?;
-            survey.check_retention(&day);
-            visit(day, &survey).await?;
+            verification.outcome.findings.extend(false_approvals);
+            verification.check_objects(&day).await?;
+            verification.check_retention(&day);
+            visit(day, &verification).await?;
         }
         // An expiry that began meanwhile wrote its record first.
-        survey.ledger.refresh(&survey.archive).await?;
-        survey.now = survey.archive.now();
-        survey.check_absent().await?;
-        survey.check_proofs().await?;
-        survey.check_strays().await?;
-        survey.conclude();
-        Ok(survey)
+        verification.ledger.refresh(&verification.archive).await?;
+        verification.now = verification.archive.now();
+        verification.check_absent().await?;
+        verification.check_proofs().await?;
+        verification.check_strays().await?;
+        verification.conclude();
+        Ok(verification)
     }
 
     fn find(&mut self, problem: Problem, path: &str, detail: impl std::fmt::Display) {
@@ -201,7 +206,7 @@ impl Verification {
                     hashes.remove(&hash)
                 })
             {
-                self.progress.inc(version.size);
+                self.progress.add_done(version.size);
             }
             let detail = match signed {
                 None => continue,
@@ -221,7 +226,7 @@ impl Verification {
             };
             self.outcome.findings.push(Finding {
                 version: version.id.clone(),
-                ..Finding::new(Problem::Covered, &version.path, detail)
+                ..Finding::new(Problem::Shadowed, &version.path, detail)
             });
         }
     }
@@ -237,9 +242,12 @@ impl Verification {
         let due = self
             .chains
             .tip(&span.writer)
-            .map_or(0, |tip| tip.sequence.saturating_add(1));
+            .map_or(Sequence::FIRST, |tip| tip.sequence.next());
         if span.first > due
-            && !self.ledger.has_expired(&span.writer, span.first - 1)
+            && span
+                .first
+                .previous()
+                .is_some_and(|before| !self.ledger.has_expired(&span.writer, before))
             && !self.unexplained.has(&manifest.path, version)
         {
             return false;
@@ -268,7 +276,7 @@ impl Verification {
             .map(|version| (version.path.clone(), version.id.clone()))
             .collect();
         self.archive
-            .list(FOLDER)
+            .list(layout::LEDGER)
             .await?
             .iter()
             .for_each(|(path, versions)| self.explain(versions, signed.get(path)));
@@ -310,7 +318,7 @@ impl Verification {
 
     fn conclude(&mut self) {
         self.outcome.writers = self.chains.writers();
-        self.outcome.manifests += self.ledger.records.len();
+        self.outcome.manifests += self.ledger.entries.len();
         let mut findings = std::mem::take(&mut self.outcome.findings);
         findings.extend(
             self.chains

@@ -7,7 +7,8 @@ use futures::TryStreamExt;
 
 use super::Verification;
 use crate::catalog::{Day, Finding, Problem};
-use crate::format::ledger_entry::MAINTAINER;
+use crate::format::ids::{Sequence, WriterId};
+use crate::format::layout;
 use crate::format::manifest::Object;
 use crate::format::rowset::RowSet;
 use crate::store::{Result, Version, VersionKind};
@@ -16,7 +17,7 @@ use crate::store::{Result, Version, VersionKind};
 pub(super) struct Absent {
     object: Object,
     /// The first and last of a writer's manifests that name it.
-    sequences: (u64, u64),
+    sequences: (Sequence, Sequence),
     is_confirmed: bool,
 }
 
@@ -64,7 +65,7 @@ impl Verification {
             });
             self.note(object, versions, version);
         }
-        for link in &day.links {
+        for link in &day.manifests {
             let (body, (writer, sequence)) = (&link.manifest.body, link.place());
             for object in body
                 .named()
@@ -83,7 +84,9 @@ impl Verification {
         for (sequence, (plan, is_committed)) in &day.plans {
             plan.named()
                 .filter(|object| *is_committed && !rows.contains_key(&*object.path))
-                .for_each(|object| self.note_absent(object, (MAINTAINER, *sequence), true, day));
+                .for_each(|object| {
+                    self.note_absent(object, (&WriterId::maintainer(), *sequence), true, day)
+                });
         }
         self.check_rollups(day, &rows);
         Ok(())
@@ -97,7 +100,7 @@ impl Verification {
             let rows = object
                 .rows
                 .as_ref()
-                .filter(|_| path.starts_with("tables/"))
+                .filter(|_| layout::is_writers_object(path))
                 .map_or(0, |rows| rows.count);
             self.outcome.objects += 1;
             self.outcome.bytes += object.size;
@@ -109,7 +112,7 @@ impl Verification {
     fn note_absent(
         &mut self,
         object: &Object,
-        (writer, sequence): (&str, u64),
+        (writer, sequence): (&WriterId, Sequence),
         is_confirmed: bool,
         day: &Day,
     ) {

@@ -3,13 +3,14 @@
 use auditsink::catalog::Problem;
 use auditsink::clock::Window;
 use auditsink::completeness::{Scope, Verdict};
+use auditsink::format::ids::Sequence;
 use auditsink::format::ledger_entry::{Action, Expiry, Hold};
 use auditsink::policy::{Field, FieldType, KeyPath, LockMode};
-use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use crate::rig::{Node, REFUNDS, block_on, numbers, refund_with};
+use auditsink::progress::unwatched;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
@@ -142,7 +143,7 @@ fn a_chain_cannot_pass_as_expired_under_a_hold() {
         };
         (placing.action, placing.written) = (Action::Hold(hold), now);
         records.insert(usize::from(is_dated_ahead), placing);
-        (records[0].sequence, records[1].sequence) = (0, 1);
+        (records[0].sequence, records[1].sequence) = (Sequence(0), Sequence(1));
         node.forge_records(records);
         assert_eq!(node.problems(), [Problem::EarlyExpiry]);
     }
@@ -270,7 +271,7 @@ fn a_hold_on_an_unknown_table_is_refused() {
         tables: vec!["shop_refunds_v1".into()],
         reason: "A claim".into(),
     };
-    let error = block_on(node.maintainer().place(hold, &ProgressBar::hidden())).unwrap_err();
+    let error = block_on(node.maintainer().place(hold, &unwatched())).unwrap_err();
     assert!(
         error.to_string().contains("did you mean `shop_refund_v1`") && node.records().is_empty()
     );
@@ -303,5 +304,5 @@ fn each_object_gets_the_stores_hold_by_its_own_lock_and_a_refusal_is_an_error() 
         tables: Vec::new(),
         reason: "A claim".into(),
     };
-    assert!(block_on(node.maintainer().place(hold, &ProgressBar::hidden())).is_err());
+    assert!(block_on(node.maintainer().place(hold, &unwatched())).is_err());
 }

@@ -1,10 +1,10 @@
 //! Compaction, holds and expiry, on a store whose clock the test moves.
 
 use auditsink::catalog::Problem;
-use indicatif::ProgressBar;
 use serde_json::json;
 
 use crate::rig::{LOGINS, Node, block_on, login};
+use auditsink::progress::unwatched;
 
 const COUNTS: &str = "select (select count(*) from shop_refund_v1) as refunds, (select count(*) from shop_login_v1) as logins";
 
@@ -80,12 +80,11 @@ fn overlapping_holds_release_correctly() {
     hold(&node, "second", ["2027-01-02", "2027-01-03"]);
     node.days_pass(100);
     for (released, logins) in [(None, 2), (Some("both"), 1)] {
-        released
-            .map(|name| block_on(node.maintainer().release(name, &ProgressBar::hidden())).unwrap());
+        released.map(|name| block_on(node.maintainer().release(name, &unwatched())).unwrap());
         node.expire(true);
         expect(&node, 0, logins);
     }
-    block_on(node.maintainer().release("second", &ProgressBar::hidden())).unwrap();
+    block_on(node.maintainer().release("second", &unwatched())).unwrap();
     node.expire(true);
     assert_eq!(
         (node.store.paths("tables/"), node.problems()),
@@ -123,7 +122,7 @@ fn what_fails_verification_is_skipped_until_it_is_acknowledged() {
     );
     block_on(
         node.maintainer()
-            .acknowledge(&[changed], "Known", None, &ProgressBar::hidden()),
+            .acknowledge(&[changed], "Known", None, &unwatched()),
     )
     .unwrap();
     let outcome = node.verify().outcome;
@@ -149,8 +148,7 @@ fn compaction_and_expiry_can_be_killed_at_any_step_and_run_again() {
     for step in 1.. {
         node.store = original.copy();
         node.store.fuse.restart(step);
-        let has_finished =
-            block_on(node.maintainer().compact(None, &ProgressBar::hidden())).is_ok();
+        let has_finished = block_on(node.maintainer().compact(None, &unwatched())).is_ok();
         node.store.fuse.restart(0);
         assert_eq!(node.problems(), [], "step {step}");
         node.compact();
@@ -164,7 +162,7 @@ fn compaction_and_expiry_can_be_killed_at_any_step_and_run_again() {
     for step in 1.. {
         node.store = original.copy();
         node.store.fuse.restart(step);
-        let has_finished = block_on(node.maintainer().expire(true, &ProgressBar::hidden()))
+        let has_finished = block_on(node.maintainer().expire(true, &unwatched()))
             .is_ok_and(|expired| expired.failed.is_empty());
         node.store.fuse.restart(0);
         assert!(
@@ -198,7 +196,7 @@ fn two_compactions_at_once_count_each_row_once() {
         let maintainers = [node.maintainer(), node.maintainer()];
         std::thread::scope(|scope| {
             for maintainer in &maintainers {
-                scope.spawn(|| block_on(maintainer.compact(None, &ProgressBar::hidden())).unwrap());
+                scope.spawn(|| block_on(maintainer.compact(None, &unwatched())).unwrap());
             }
         });
         expect(&node, 4, 2);
@@ -235,7 +233,7 @@ fn an_acknowledged_break_excuses_no_longer_one() {
     let path = node.verify().outcome.findings.remove(0).path;
     block_on(
         node.maintainer()
-            .acknowledge(&[path], "Known", None, &ProgressBar::hidden()),
+            .acknowledge(&[path], "Known", None, &unwatched()),
     )
     .unwrap();
     assert_eq!(node.problems(), []);

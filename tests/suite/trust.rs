@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use auditsink::catalog::{ArchiveClient, Catalog, Problem};
 use auditsink::completeness::Verdict;
+use auditsink::format::ids::Sequence;
 use auditsink::format::keys::TrustedKeys;
 use auditsink::format::ledger_entry::{Action, Expiry, Proof};
 use auditsink::maintain::Maintainer;
 use auditsink::policy::signers::Approval;
 use auditsink::policy::{FieldType, Unit};
 use auditsink::verify::Verification;
-use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use crate::rig::{MAINTAINER, Node, REFUNDS, block_on, login, refund_with};
+use auditsink::progress::unwatched;
 
 const COUNT: &str = "select count(n) from shop_refund_v1";
 
@@ -135,7 +136,7 @@ fn a_writer_whose_key_is_missing_takes_the_verdict_away_even_behind_an_index() {
             ))
             .unwrap();
             assert_eq!(
-                block_on(maintainer.compact(None, &ProgressBar::hidden())).unwrap()[0].rows,
+                block_on(maintainer.compact(None, &unwatched())).unwrap()[0].rows,
                 6
             );
         }
@@ -247,12 +248,7 @@ fn acknowledged_lost_manifests_are_a_gap_wherever_in_the_chain_they_were() {
                 node.store.objects().remove(path);
             }
         }
-        let survey = block_on(Verification::take(
-            archive.clone(),
-            None,
-            &ProgressBar::hidden(),
-        ))
-        .unwrap();
+        let survey = block_on(Verification::run(archive.clone(), None, &unwatched())).unwrap();
         let paths: Vec<_> = survey
             .outcome
             .findings
@@ -260,7 +256,7 @@ fn acknowledged_lost_manifests_are_a_gap_wherever_in_the_chain_they_were() {
             .map(|finding| finding.path)
             .collect();
         let maintainer = block_on(Maintainer::open(archive, MAINTAINER.clone())).unwrap();
-        block_on(maintainer.acknowledge(&paths, "Known", None, &ProgressBar::hidden())).unwrap();
+        block_on(maintainer.acknowledge(&paths, "Known", None, &unwatched())).unwrap();
         assert!(
             node.problems().is_empty() && node.answer(COUNT).1.leaves_signed_rows_out(),
             "{lost:?}"
@@ -300,7 +296,7 @@ fn an_expiry_record_hides_no_manifest_that_has_not_expired() {
     let writer = node.manifest(&manifests_of(&node, "node-2")[0]).writer;
     node.forge_record(
         Action::Expiry(Expiry {
-            chains: [(writer, 5)].into(),
+            chains: [(writer, Sequence(5))].into(),
             ..expiry()
         }),
         node.now(),
@@ -318,7 +314,7 @@ fn a_stolen_key_proves_no_expiry_against_saved_heads() {
         let heads = Arc::new(node.verify().heads());
         let last = node.store.paths("manifests/").pop().unwrap();
         let mut manifest = node.manifest(&last);
-        (manifest.sequence, manifest.expires) = (sequence, Timestamp::UNIX_EPOCH);
+        (manifest.sequence, manifest.expires) = (Sequence(sequence), Timestamp::UNIX_EPOCH);
         let path = last.replace("/000000000002-", &format!("/{sequence:012}-"));
         let proof = Proof::from([(
             path.clone(),
@@ -331,7 +327,7 @@ fn a_stolen_key_proves_no_expiry_against_saved_heads() {
         ));
         node.forge_record(
             Action::Expiry(Expiry {
-                chains: [(manifest.writer, sequence)].into(),
+                chains: [(manifest.writer, Sequence(sequence))].into(),
                 proof,
                 ..expiry()
             }),
@@ -351,14 +347,10 @@ fn a_stolen_key_proves_no_expiry_against_saved_heads() {
             heads,
             ..node.archive()
         };
-        let findings = block_on(Verification::take(
-            archive.clone(),
-            None,
-            &ProgressBar::hidden(),
-        ))
-        .unwrap()
-        .outcome
-        .findings;
+        let findings = block_on(Verification::run(archive.clone(), None, &unwatched()))
+            .unwrap()
+            .outcome
+            .findings;
         assert_eq!(
             Vec::from_iter(findings.iter().map(|finding| finding.problem)),
             [Problem::EarlyExpiry]
@@ -384,7 +376,7 @@ fn a_chain_that_has_wholly_expired_keeps_a_head_so_that_its_key_can_be_retired()
         ..node.archive()
     };
     assert_eq!(
-        block_on(Verification::take(archive, None, &ProgressBar::hidden()))
+        block_on(Verification::run(archive, None, &unwatched()))
             .unwrap()
             .outcome
             .findings,

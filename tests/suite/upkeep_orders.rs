@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::rig::logs::Container;
 use crate::rig::{Node, REFUNDS, block_on, numbers};
+use auditsink::progress::unwatched;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const RETENTION_DAYS: i32 = 90;
@@ -97,12 +97,7 @@ impl History {
 
     fn compact(&mut self) {
         let through = self.random.bool().then_some(jiff::civil::Date::MAX);
-        block_on(
-            self.node()
-                .maintainer()
-                .compact(through, &ProgressBar::hidden()),
-        )
-        .unwrap();
+        block_on(self.node().maintainer().compact(through, &unwatched())).unwrap();
     }
 
     /// A run of manifests arrives after the compaction, or is left out by it.

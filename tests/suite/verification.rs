@@ -7,12 +7,12 @@ use auditsink::digest::Digest;
 use auditsink::format::ledger_entry::{Action, CompactionPlan, Index};
 use auditsink::format::manifest::Object;
 use auditsink::verify::Verification;
-use indicatif::ProgressBar;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::rig::store::Memory;
 use crate::rig::{Node, Site, block_on};
+use auditsink::progress::unwatched;
 
 /// Two runs with rows, compacted.
 fn written() -> Node {
@@ -29,13 +29,13 @@ fn written() -> Node {
 }
 
 fn findings(archive: ArchiveClient, store: Memory) -> Vec<(Problem, String)> {
-    let survey = block_on(Verification::take(
+    let survey = block_on(Verification::run(
         ArchiveClient {
             store: Arc::new(store),
             ..archive
         },
         None,
-        &ProgressBar::hidden(),
+        &unwatched(),
     ))
     .unwrap();
     survey

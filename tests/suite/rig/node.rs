@@ -1,5 +1,6 @@
 //! The real tail, admit, spool and archive code, taken one step at a time on a clock that the test moves.
 
+use auditsink::progress::unwatched;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
@@ -15,7 +16,6 @@ use auditsink::policy::{Approved, Schema, Settings};
 use auditsink::spool::{MaxObjectBytes, Spool};
 use auditsink::tail::{Discovery, Progress};
 use auditsink::verify::Verification;
-use indicatif::ProgressBar;
 use jiff::{SignedDuration, Timestamp};
 use tempfile::TempDir;
 
@@ -356,7 +356,7 @@ impl Node {
 
     /// How many days it compacted.
     pub fn compact(&self) -> usize {
-        block_on(self.maintainer().compact(None, &ProgressBar::hidden()))
+        block_on(self.maintainer().compact(None, &unwatched()))
             .unwrap()
             .len()
     }
@@ -414,12 +414,7 @@ impl Node {
     }
 
     pub fn verify(&self) -> Verification {
-        block_on(Verification::take(
-            self.archive(),
-            None,
-            &ProgressBar::hidden(),
-        ))
-        .unwrap()
+        block_on(Verification::run(self.archive(), None, &unwatched())).unwrap()
     }
 
     pub fn catalog(&self) -> Catalog {

@@ -2,19 +2,21 @@
 
 use auditsink::catalog::{Ledger, Problem};
 use auditsink::digest::Digest;
+use auditsink::format::ids::Sequence;
+use auditsink::format::layout;
 use auditsink::format::ledger_entry::{Action, Hold, LedgerEntry};
 use auditsink::format::manifest::{Manifest, Object};
 use auditsink::format::signed;
 use auditsink::maintain::expire::Expired;
+use auditsink::progress::unwatched;
 use bytes::Bytes;
-use indicatif::ProgressBar;
 use jiff::Timestamp;
 
 use super::{MAINTAINER, Node, WRITER, block_on};
 
 impl Node {
     pub fn expire(&self, deletes: bool) -> Expired {
-        block_on(self.maintainer().expire(deletes, &ProgressBar::hidden())).unwrap()
+        block_on(self.maintainer().expire(deletes, &unwatched())).unwrap()
     }
 
     /// With no `tables`, all are held.
@@ -27,11 +29,11 @@ impl Node {
             tables,
             reason: "A claim".into(),
         };
-        block_on(self.maintainer().place(hold, &ProgressBar::hidden())).unwrap();
+        block_on(self.maintainer().place(hold, &unwatched())).unwrap();
     }
 
     pub fn release(&self, name: &str) {
-        block_on(self.maintainer().release(name, &ProgressBar::hidden())).unwrap();
+        block_on(self.maintainer().release(name, &unwatched())).unwrap();
     }
 
     /// What `verify` finds, with a run of one kind given once.
@@ -58,7 +60,7 @@ impl Node {
         if !paths.is_empty() {
             block_on(
                 self.maintainer()
-                    .acknowledge(&paths, "Known", None, &ProgressBar::hidden()),
+                    .acknowledge(&paths, "Known", None, &unwatched()),
             )
             .unwrap();
         }
@@ -67,7 +69,7 @@ impl Node {
     pub fn records(&self) -> Vec<LedgerEntry> {
         let ledger = block_on(Ledger::read(&self.archive())).unwrap();
         ledger
-            .records
+            .entries
             .into_iter()
             .map(|record| record.body)
             .collect()
@@ -77,7 +79,7 @@ impl Node {
     pub fn forge_records(&self, records: Vec<LedgerEntry>) {
         let mut previous = None;
         for record in records {
-            let path = LedgerEntry::path(record.sequence);
+            let path = layout::ledger_entry(record.sequence);
             let file = signed::sign(
                 &path,
                 &serde_json::to_vec(&LedgerEntry { previous, ..record }).unwrap(),
@@ -92,7 +94,7 @@ impl Node {
         let mut records = self.records();
         records.push(LedgerEntry {
             format: 1,
-            sequence: records.len() as u64,
+            sequence: Sequence(records.len() as u64),
             previous: None,
             written,
             action,

@@ -9,13 +9,13 @@ use auditsink::catalog::ArchiveClient;
 use auditsink::maintain::Maintainer;
 use auditsink::policy::Emitter;
 use fastrand::Rng;
-use indicatif::ProgressBar;
 
 use super::account::{Account, FILE};
 use super::kubelet::{MAX_FILES, Pod, Till};
 use crate::rig::logrotate::{FollowedFile, Options};
 use crate::rig::store::{Fault, Memory};
 use crate::rig::{MAINTAINER, Node, SHOP, block_on};
+use auditsink::progress::unwatched;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Plan {
@@ -273,6 +273,6 @@ impl World {
             return;
         }
         let maintainer = block_on(Maintainer::open(archive, MAINTAINER.clone())).unwrap();
-        block_on(maintainer.compact(Some(jiff::civil::Date::MAX), &ProgressBar::hidden())).unwrap();
+        block_on(maintainer.compact(Some(jiff::civil::Date::MAX), &unwatched())).unwrap();
     }
 }
