@@ -1,63 +1,74 @@
-//! Which imports a state directory has stored, and where, so that the same one is not stored there again.
+//! Which imports a state has stored, and where, so that the same one is not stored there again.
 //!
-//! `import/HASH@HOME` holds when an import expires. `snapshot/SCHEMA@HOME` holds a schema's [`LatestImport`].
+//! Two kinds of fact hold this. `import/HASH@DESTINATION` says when an import expires, and
+//! `snapshot/SCHEMA@DESTINATION` holds a schema's [`LatestImport`].
+
+use std::ops::Range;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
 use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 
-use super::{FACTS, OUTBOX, Result, Spool, Transaction, from_json};
+use super::error::Result;
+use super::tables::{FACTS, OUTBOX, from_json};
+use super::{Spool, Transaction};
 use crate::format::chain::SealedBatch;
 use crate::provenance::Origin;
 
-/// The keys that start with `import/`.
-const IMPORTS: std::ops::Range<&str> = "import/".."import0";
+/// The keys that start with `import/`, since `0` is the character after `/`.
+const IMPORT_KEYS: Range<&str> = "import/".."import0";
 
 /// One import into one archive or topic.
 #[derive(Clone, Copy)]
 pub struct Import<'a> {
-    /// Its `sink_file`.
+    /// The `sink_file` of its rows.
     pub id: &'a str,
     pub schema: &'a str,
+    /// The archive or topic.
     pub home: &'a str,
 }
 
-/// The last import of a snapshot. It is still the archive's latest if its table has no more objects than these.
+/// The last import of a snapshot. It is still the archive's latest if its table has no more objects
+/// than these.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct LatestImport {
+    /// The `sink_file` of its rows.
     pub id: String,
+    /// The day on which it was stored.
     pub day: Date,
     /// How many objects the table had from that day on, with the import's own.
     pub objects: usize,
 }
 
-impl Import<'_> {
-    fn key(&self) -> String {
-        format!("{}@{}", self.id, self.home)
-    }
+fn expiry_key(id: &str, destination: &str) -> String {
+    format!("{id}@{destination}")
+}
 
-    fn latest_key(&self) -> String {
-        format!("snapshot/{}@{}", self.schema, self.home)
-    }
+/// `None` for a key from the first release, which named no destination.
+fn destination_in(key: &str) -> Option<&str> {
+    key.split_once('@').map(|(_, destination)| destination)
+}
+
+fn latest_key(import: Import<'_>) -> String {
+    format!("snapshot/{}@{}", import.schema, import.home)
 }
 
 impl Spool {
     /// Whether the same rows were stored there before, and have not expired.
     pub fn has_stored(&self, import: Import<'_>, now: Timestamp) -> Result<bool> {
-        Ok(self
-            .fact::<Timestamp>(&import.key())?
-            .is_some_and(|expires| expires > now))
+        let expires: Option<Timestamp> = self.fact(&expiry_key(import.id, import.home))?;
+        Ok(expires > Some(now))
     }
 
-    /// Of the same schema, in the same place.
+    /// The last import of the same schema into the same place.
     pub fn latest_import(&self, import: Import<'_>) -> Result<Option<LatestImport>> {
-        Ok(self.fact(&import.latest_key())?.flatten())
+        self.fact(&latest_key(import))
     }
 }
 
 impl Transaction<'_> {
-    /// Also forgets the imports that have expired by `now`.
+    /// Remembers an import until it expires, and forgets those that have expired by `now`.
     pub fn add_import(
         &mut self,
         import: Import<'_>,
@@ -66,64 +77,81 @@ impl Transaction<'_> {
     ) -> Result<()> {
         let is_kept =
             |_: &str, json: &[u8]| from_json(json).is_ok_and(|expires: Timestamp| expires > now);
-        self.transaction
+        self.writes
             .open_table(FACTS)?
-            .retain_in(IMPORTS, is_kept)?;
-        self.set(&import.key(), &expires)
+            .retain_in(IMPORT_KEYS, is_kept)?;
+
+        self.set_fact(&expiry_key(import.id, import.home), &expires)
     }
 
-    /// `None` if the archive could not be listed.
+    /// Remembers the import as its schema's latest. `latest` is `None` if the archive could not be
+    /// listed.
     pub fn set_latest_import(
         &mut self,
         import: Import<'_>,
         latest: Option<LatestImport>,
     ) -> Result<()> {
-        self.set(&import.latest_key(), &latest)
+        self.set_fact(&latest_key(import), &latest)
     }
 
-    pub fn forget_imports(&mut self, home: &str) -> Result<()> {
-        let is_elsewhere = |key: &str, _: &[u8]| {
-            key.split_once('@')
-                .is_none_or(|(_, its_home)| its_home != home)
-        };
-        Ok(self
-            .transaction
+    /// Forgets every import into one archive or topic.
+    pub fn forget_imports(&mut self, destination: &str) -> Result<()> {
+        let is_elsewhere = |key: &str, _: &[u8]| destination_in(key) != Some(destination);
+        self.writes
             .open_table(FACTS)?
-            .retain_in(IMPORTS, is_elsewhere)?)
+            .retain_in(IMPORT_KEYS, is_elsewhere)?;
+        Ok(())
     }
 
-    /// For a chain that was in `from` and will be in `to`. The first release named no home, so its imports get `from`.
-    /// Those that still wait in the outbox will be stored in `to`.
+    /// Follows a change of destination. Imports that still wait in the outbox will be stored in
+    /// `to`, and the others were stored in `from`.
     pub fn move_imports(&mut self, from: &str, to: &str) -> Result<()> {
-        let mut facts = self.transaction.open_table(FACTS)?;
-        let mut homeless = Vec::new();
-        for entry in facts.extract_if(IMPORTS, |key, _| !key.contains('@'))? {
-            let (id, expires) = entry?;
-            homeless.push((format!("{}@{from}", id.value()), expires.value().to_vec()));
+        self.add_missing_destinations(from)?;
+
+        for id in self.imports_in_outbox()? {
+            self.rename_fact(&expiry_key(&id, from), &expiry_key(&id, to))?;
         }
-        for (key, expires) in homeless {
-            facts.insert(&*key, &*expires)?;
+        Ok(())
+    }
+
+    fn add_missing_destinations(&mut self, destination: &str) -> Result<()> {
+        let mut ids = Vec::new();
+        for entry in self.writes.open_table(FACTS)?.range(IMPORT_KEYS)? {
+            let (key, _) = entry?;
+            if destination_in(key.value()).is_none() {
+                ids.push(key.value().to_owned());
+            }
         }
 
-        for entry in self.transaction.open_table(OUTBOX)?.iter()? {
-            let sealed_batch: SealedBatch = from_json(entry?.1.value())?;
-            for tally in &sealed_batch.report.sources {
-                let (Origin::Import { schema }, Some(id)) =
-                    (&tally.origin, tally.ranges.keys().next())
-                else {
-                    continue;
-                };
-                let old = Import {
-                    id,
-                    schema,
-                    home: from,
-                };
-                let new = Import { home: to, ..old };
-                let expires = facts.remove(&*old.key())?.map(|json| json.value().to_vec());
-                if let Some(expires) = expires {
-                    facts.insert(&*new.key(), &*expires)?;
+        for id in ids {
+            self.rename_fact(&id, &expiry_key(&id, destination))?;
+        }
+        Ok(())
+    }
+
+    /// Their IDs.
+    fn imports_in_outbox(&self) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for entry in self.writes.open_table(OUTBOX)?.iter()? {
+            let (_, json) = entry?;
+            let batch: SealedBatch = from_json(json.value())?;
+
+            for tally in batch.report.sources {
+                // An import reads one range, under its own ID.
+                if matches!(tally.origin, Origin::Import { .. }) {
+                    ids.extend(tally.ranges.into_keys().next());
                 }
             }
+        }
+        Ok(ids)
+    }
+
+    /// Does nothing if there is no such fact.
+    fn rename_fact(&mut self, old_key: &str, new_key: &str) -> Result<()> {
+        let mut facts = self.writes.open_table(FACTS)?;
+        let json = facts.remove(old_key)?.map(|json| json.value().to_vec());
+        if let Some(json) = json {
+            facts.insert(new_key, &*json)?;
         }
         Ok(())
     }
