@@ -1,190 +1,75 @@
-//! One field's column: a value is appended whole if it passes, and as null if it doesn't.
+//! One field's column. A value is appended whole if it passes, and as null if it doesn't.
+//!
+//! [`ColumnBuilder::push`] is the only method that is given anything from a line. The `push_own`
+//! methods check nothing, and are for the policy's names and for what auditsink itself knows.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::types::{Float64Type, TimestampMicrosecondType};
 use arrow_array::{ArrayRef, BooleanArray, Int64Array, ListArray};
 use arrow_buffer::OffsetBuffer;
-use arrow_schema::{DataType, TimeUnit};
 
-use super::json::{Json, Type};
-use super::nulls::Nulls;
-use super::pseudonym::PseudonymKey;
-use super::strings::Strings;
-use super::value::{self, Number, TextCheck};
+use super::fast::nulls::NullRows;
+use super::fast::strings::{DictionarySize, StringColumn};
+use super::field_check::{FieldCheck, PassedItem};
+use super::json::{Json, JsonKind};
 use super::verdict::Fault;
-use crate::policy::{Field, FieldType, List};
+use crate::policy::{Field, FieldType};
 
-/// A field, ready to check values.
-pub(super) struct Check {
-    pub field: Field,
-    /// For a string type.
-    text: Option<TextCheck>,
-    pseudonyms: Option<PseudonymKey>,
-    is_stored_as_written: bool,
+/// The values of one field, growing into an Arrow array.
+pub(super) struct ColumnBuilder {
+    /// One for each row, or in a list column any number for each row.
+    items: ColumnItems,
+    /// Present only in a list column.
+    lists: Option<ListRows>,
 }
 
-/// A value that has passed.
-pub(super) enum Item<'a> {
-    Number(Number),
-    Text(Cow<'a, str>),
+enum ColumnItems {
+    Numbers(NumberColumn),
+    Strings(StringColumn),
 }
 
-impl Check {
-    /// `None` if the field needs a pseudonym key and there is none.
-    pub fn new(field: &Field, key: Option<&PseudonymKey>) -> Option<Self> {
-        let pseudonyms = if field.pseudonym {
-            Some(key?.clone())
-        } else {
-            None
-        };
-        let is_stored_as_written = !field.pseudonym && !field.is_list_column();
-        Some(Self {
-            field: field.clone(),
-            text: TextCheck::new(&field.kind),
-            pseudonyms,
-            is_stored_as_written,
-        })
-    }
-
-    pub fn pass(&self, value: Json<'_>) -> Result<(), Fault> {
-        match (&self.text, &self.field.list) {
-            (Some(check), None) => check.pass(&value.text().ok_or(Fault::WrongType)?),
-            (None, None) => value::number(&self.field.kind, value).map(drop),
-            _ => self.items(value).map(drop),
-        }
-    }
-
-    /// The items to store for a value: one, unless the field is a list.
-    pub fn items<'a>(&self, value: Json<'a>) -> Result<Vec<Item<'a>>, Fault> {
-        let Some(list) = &self.field.list else {
-            return Ok(vec![self.item(value)?]);
-        };
-        let items: Vec<_> = match (value.items(), value.text(), &list.separator) {
-            (Some(items), ..) => items
-                .take(list.max_items + 1)
-                .map(|item| self.item(item))
-                .collect::<Result<_, _>>()?,
-            (_, Some(text), Some(separator)) => {
-                let parts = split(&text, separator)?.take(list.max_items + 1);
-                parts
-                    .map(|part| self.text(Cow::Owned(part.into())))
-                    .collect::<Result<_, _>>()?
-            }
-            _ => return Err(Fault::WrongType),
-        };
-        match list {
-            _ if items.len() > list.max_items => Err(Fault::TooManyItems),
-            List {
-                keep_joined: true,
-                separator: Some(separator),
-                ..
-            } => {
-                let texts = items.iter().filter_map(|item| {
-                    if let Item::Text(text) = item {
-                        Some(&**text)
-                    } else {
-                        None
-                    }
-                });
-                Ok(vec![Item::Text(
-                    texts.collect::<Vec<_>>().join(separator).into(),
-                )])
-            }
-            _ => Ok(items),
-        }
-    }
-
-    fn item<'a>(&self, value: Json<'a>) -> Result<Item<'a>, Fault> {
-        match self.text {
-            Some(_) => self.text(value.text().ok_or(Fault::WrongType)?),
-            None => value::number(&self.field.kind, value).map(Item::Number),
-        }
-    }
-
-    fn text<'a>(&self, text: Cow<'a, [u8]>) -> Result<Item<'a>, Fault> {
-        let check = self.text.as_ref().ok_or(Fault::WrongType)?;
-        check.pass(&text)?;
-        let passed = match text {
-            Cow::Borrowed(text) => String::from_utf8_lossy(text),
-            Cow::Owned(text) => Cow::Owned(String::from_utf8_lossy(&text).into_owned()),
-        };
-        Ok(Item::Text(self.pseudonyms.as_ref().map_or_else(
-            || passed.clone(),
-            |key| key.pseudonym(&passed).into(),
-        )))
-    }
+/// The items of any type that is not a string.
+struct NumberColumn {
+    kind: NumberKind,
+    /// Each item as its 64 bits. A null is 0.
+    bits: Vec<i64>,
+    nulls: NullRows,
 }
 
-/// An empty string joins no items.
-fn split<'a>(text: &'a [u8], separator: &'a str) -> Result<impl Iterator<Item = &'a str>, Fault> {
-    let text = str::from_utf8(text).map_err(|_| Fault::NotAllowed)?;
-    Ok(text.split(separator).filter(|_| !text.is_empty()))
+#[derive(Clone, Copy)]
+enum NumberKind {
+    Bool,
+    Float,
+    Integer,
+    Timestamp,
 }
 
-enum Values {
-    /// Each as its 64 bits.
-    Numbers(Vec<i64>, Nulls),
-    Text(Strings),
+/// Which items of a list column belong to which row.
+struct ListRows {
+    /// Zero, and then the number of items that the column held at the end of each row.
+    offsets: Vec<i32>,
+    nulls: NullRows,
 }
 
-pub(super) struct Column {
-    values: Values,
-    kind: DataType,
-    /// For a list: where each row's items end, and which rows are null.
-    rows: Option<(Vec<i32>, Nulls)>,
+/// How large a column grew.
+#[derive(Clone, Copy)]
+pub(super) struct ColumnSize {
+    items: usize,
+    /// Zero in a column of numbers.
+    dictionary: DictionarySize,
 }
 
-impl Column {
-    pub fn new(field: &Field) -> Self {
-        let kind = match field.kind {
-            FieldType::Bool => DataType::Boolean,
-            FieldType::Float { .. } => DataType::Float64,
-            FieldType::Int { .. } | FieldType::Count | FieldType::Duration { .. } => {
-                DataType::Int64
-            }
-            FieldType::Timestamp { .. } => DataType::Timestamp(TimeUnit::Microsecond, None),
-            FieldType::Enum { .. }
-            | FieldType::Uuid
-            | FieldType::Sha256
-            | FieldType::Ip
-            | FieldType::Pattern { .. } => DataType::Utf8,
-        };
-        let values = if kind == DataType::Utf8 {
-            Values::Text(Strings::new())
-        } else {
-            Values::Numbers(Vec::new(), Nulls::default())
-        };
-        Self {
-            values,
-            kind,
-            rows: field.is_list_column().then(|| (vec![0], Nulls::default())),
-        }
-    }
-
-    pub fn size(&self) -> [usize; 3] {
-        if let Values::Text(strings) = &self.values {
-            strings.size()
-        } else {
-            [self.values.len(), 0, 0]
-        }
-    }
-
-    /// Makes room for a little more than another column's [`Self::size`], which saves copying as it grows.
-    pub fn reserve(&mut self, size: [usize; 3]) {
-        let size = size.map(|count| count + count / 8);
-        match &mut self.values {
-            Values::Text(strings) => strings.reserve(size),
-            Values::Numbers(numbers, _) => numbers.reserve(size[0]),
-        }
-    }
-
-    /// A value that `has_passed` [`Check::pass`] need not be checked again.
+/// Storing what a line says.
+impl ColumnBuilder {
+    /// Appends one row: `value` if it passes `check`, and null if it is absent or fails.
+    ///
+    /// `check` must be of this column's field. `has_passed` says that [`FieldCheck::pass`] has
+    /// already passed this very value, so that a string need not be matched a second time.
     #[inline(always)]
     pub fn push(
         &mut self,
-        check: &Check,
+        check: &FieldCheck,
         value: Option<Json<'_>>,
         has_passed: bool,
     ) -> Result<(), Fault> {
@@ -192,107 +77,282 @@ impl Column {
             self.push_null();
             return Ok(());
         };
-        let outcome = match &mut self.values {
-            // The usual cases, which need no allocation.
-            Values::Text(strings) if value.kind == Type::Plain && check.is_stored_as_written => {
-                strings.push_if(&value.raw[1..value.raw.len() - 1], || {
+
+        let outcome = self.push_if_it_passes(check, value, has_passed);
+        if outcome.is_err() {
+            self.push_null();
+        }
+        outcome
+    }
+
+    /// Appends nothing if the value fails. The first two arms are the usual cases of the third,
+    /// and make the same checks without allocating.
+    #[inline(always)]
+    fn push_if_it_passes(
+        &mut self,
+        check: &FieldCheck,
+        value: Json<'_>,
+        has_passed: bool,
+    ) -> Result<(), Fault> {
+        match &mut self.items {
+            ColumnItems::Strings(strings)
+                if value.kind == JsonKind::PlainString && check.is_stored_as_written() =>
+            {
+                let pass = || {
                     if has_passed {
                         Ok(())
                     } else {
                         check.pass(value)
                     }
-                })
+                };
+                strings.push_if(value.between_quotes(), pass)?;
             }
-            Values::Numbers(numbers, _) if check.is_stored_as_written => {
-                value::number(&check.field.kind, value).map(|number| numbers.push(number.0))
+            ColumnItems::Numbers(numbers) if check.is_stored_as_written() => {
+                numbers.bits.push(check.number(value)?.bits());
             }
-            _ => check.items(value).map(|items| self.push_items(&items)),
-        };
-        outcome.inspect_err(|_| self.push_null())
+            _ => self.push_passed(&check.items(value)?),
+        }
+        Ok(())
     }
 
-    /// For items that have passed, or that the agent made.
     #[inline(always)]
-    pub fn push_items(&mut self, items: &[Item<'_>]) {
+    fn push_passed(&mut self, items: &[PassedItem<'_>]) {
         for item in items {
-            match (&mut self.values, item) {
-                (Values::Numbers(numbers, _), Item::Number(number)) => numbers.push(number.0),
-                (Values::Text(strings), Item::Text(text)) => strings.push(text),
-                _ => unreachable!("a column and its check are made from one field"),
+            match item {
+                PassedItem::Number(number) => self.items.push_number(number.bits()),
+                PassedItem::Text(text) => self.items.push_text(text),
             }
         }
-        if let Some((ends, _)) = &mut self.rows {
-            ends.push(self.values.len() as i32);
-        }
-    }
-
-    #[inline]
-    pub fn push_null(&mut self) {
-        match (&mut self.rows, &mut self.values) {
-            (Some((ends, nulls)), values) => {
-                nulls.add(ends.len() - 1);
-                ends.push(values.len() as i32);
-            }
-            (None, Values::Numbers(numbers, nulls)) => {
-                nulls.add(numbers.len());
-                numbers.push(0);
-            }
-            (None, Values::Text(strings)) => strings.push_null(),
-        }
-    }
-
-    pub fn bytes(&self) -> usize {
-        let values = match &self.values {
-            Values::Text(strings) => strings.bytes(),
-            Values::Numbers(numbers, nulls) => 8 * numbers.len() + nulls.bytes(),
-        };
-        values + self.rows.as_ref().map_or(0, |(ends, _)| 4 * ends.len())
-    }
-
-    pub fn finish(self) -> ArrayRef {
-        let values: ArrayRef = match self.values {
-            Values::Text(strings) => strings.finish(),
-            Values::Numbers(numbers, nulls) => {
-                let nulls = nulls.finish(numbers.len());
-                let numbers = Int64Array::new(numbers.into(), nulls);
-                match self.kind {
-                    DataType::Boolean => {
-                        Arc::new(BooleanArray::from_unary(&numbers, |bits| bits != 0))
-                    }
-                    DataType::Float64 => Arc::new(
-                        numbers.unary::<_, Float64Type>(|bits| f64::from_bits(bits as u64)),
-                    ),
-                    DataType::Int64 => Arc::new(numbers),
-                    _ => Arc::new(
-                        numbers
-                            .reinterpret_cast::<TimestampMicrosecondType>()
-                            .with_timezone("UTC"),
-                    ),
-                }
-            }
-        };
-        let Some((ends, nulls)) = self.rows else {
-            return values;
-        };
-        let (item, nulls) = (
-            arrow_schema::Field::new("element", values.data_type().clone(), true),
-            nulls.finish(ends.len() - 1),
-        );
-        Arc::new(ListArray::new(
-            item.into(),
-            OffsetBuffer::new(ends.into()),
-            values,
-            nulls,
-        ))
+        self.end_list();
     }
 }
 
-impl Values {
+/// Storing what auditsink itself says.
+impl ColumnBuilder {
+    /// Appends a count, an offset or a time in microseconds. The column must not be a list.
+    #[inline(always)]
+    pub fn push_own_number(&mut self, number: i64) {
+        self.items.push_number(number);
+    }
+
+    /// Appends a name from the policy or a reason. The column must not be a list.
+    pub fn push_own_name(&mut self, name: Option<&str>) {
+        match name {
+            Some(name) => self.items.push_text(name),
+            None => self.push_null(),
+        }
+    }
+
+    /// Appends names from the policy as one row of a list column.
+    #[inline(always)]
+    pub fn push_own_names(&mut self, names: &[&str]) {
+        for name in names {
+            self.items.push_text(name);
+        }
+        self.end_list();
+    }
+
+    /// Appends a row with no value.
+    #[inline]
+    pub fn push_null(&mut self) {
+        match &mut self.lists {
+            Some(lists) => {
+                lists.nulls.add(lists.row_count());
+                lists.offsets.push(self.items.len() as i32);
+            }
+            None => self.items.push_null(),
+        }
+    }
+}
+
+/// Keeping the Arrow layout.
+impl ColumnBuilder {
+    /// An empty column of the field's type.
+    pub fn new(field: &Field) -> Self {
+        let mut lists = None;
+        if field.is_list_column() {
+            lists = Some(ListRows {
+                offsets: vec![0],
+                nulls: NullRows::default(),
+            });
+        }
+        Self {
+            items: ColumnItems::new(&field.kind),
+            lists,
+        }
+    }
+
+    #[inline(always)]
+    fn end_list(&mut self) {
+        if let Some(lists) = &mut self.lists {
+            lists.offsets.push(self.items.len() as i32);
+        }
+    }
+
+    /// How large the column is now.
+    pub fn size(&self) -> ColumnSize {
+        let dictionary = match &self.items {
+            ColumnItems::Strings(strings) => strings.dictionary_size(),
+            ColumnItems::Numbers(_) => DictionarySize::default(),
+        };
+        ColumnSize {
+            items: self.items.len(),
+            dictionary,
+        }
+    }
+
+    /// Makes room for a little more than an earlier column held, which saves copying as it grows.
+    pub fn reserve(&mut self, earlier: ColumnSize) {
+        let with_margin = |count: usize| count + count / 8;
+        let items = with_margin(earlier.items);
+        let dictionary = DictionarySize {
+            values: with_margin(earlier.dictionary.values),
+            bytes: with_margin(earlier.dictionary.bytes),
+        };
+        match &mut self.items {
+            ColumnItems::Strings(strings) => strings.reserve(items, dictionary),
+            ColumnItems::Numbers(numbers) => numbers.bits.reserve(items),
+        }
+    }
+
+    /// The memory that the column needs, near enough.
+    pub fn bytes(&self) -> usize {
+        let items = match &self.items {
+            ColumnItems::Strings(strings) => strings.bytes(),
+            ColumnItems::Numbers(numbers) => size_of_val(&*numbers.bits) + numbers.nulls.bytes(),
+        };
+        match &self.lists {
+            Some(lists) => items + size_of_val(&*lists.offsets),
+            None => items,
+        }
+    }
+
+    /// The finished array, in which strings are dictionaries.
+    pub fn finish(self) -> ArrayRef {
+        let items = match self.items {
+            ColumnItems::Strings(strings) => strings.finish(),
+            ColumnItems::Numbers(numbers) => numbers.finish(),
+        };
+        match self.lists {
+            Some(lists) => lists.finish(items),
+            None => items,
+        }
+    }
+}
+
+impl ColumnItems {
+    fn new(kind: &FieldType) -> Self {
+        let kind = match kind {
+            FieldType::Bool => NumberKind::Bool,
+            FieldType::Float { .. } => NumberKind::Float,
+            FieldType::Int { .. } | FieldType::Count | FieldType::Duration { .. } => {
+                NumberKind::Integer
+            }
+            FieldType::Timestamp { .. } => NumberKind::Timestamp,
+            FieldType::Enum { .. }
+            | FieldType::Uuid
+            | FieldType::Sha256
+            | FieldType::Ip
+            | FieldType::Pattern { .. } => return Self::Strings(StringColumn::new()),
+        };
+        Self::Numbers(NumberColumn {
+            kind,
+            bits: Vec::new(),
+            nulls: NullRows::default(),
+        })
+    }
+
+    #[inline(always)]
+    fn push_number(&mut self, bits: i64) {
+        match self {
+            Self::Numbers(numbers) => numbers.bits.push(bits),
+            Self::Strings(_) => unreachable!("a column and its values are made from one field"),
+        }
+    }
+
+    #[inline(always)]
+    fn push_text(&mut self, text: &str) {
+        match self {
+            Self::Strings(strings) => strings.push(text),
+            Self::Numbers(_) => unreachable!("a column and its values are made from one field"),
+        }
+    }
+
+    #[inline]
+    fn push_null(&mut self) {
+        match self {
+            Self::Numbers(numbers) => {
+                numbers.nulls.add(numbers.bits.len());
+                numbers.bits.push(0);
+            }
+            Self::Strings(strings) => strings.push_null(),
+        }
+    }
+
     #[inline]
     fn len(&self) -> usize {
         match self {
-            Self::Numbers(numbers, _) => numbers.len(),
-            Self::Text(strings) => strings.len(),
+            Self::Numbers(numbers) => numbers.bits.len(),
+            Self::Strings(strings) => strings.len(),
         }
+    }
+}
+
+impl NumberColumn {
+    fn finish(self) -> ArrayRef {
+        let nulls = self.nulls.finish(self.bits.len());
+        let numbers = Int64Array::new(self.bits.into(), nulls);
+        match self.kind {
+            NumberKind::Bool => Arc::new(BooleanArray::from_unary(&numbers, |bits| bits != 0)),
+            NumberKind::Float => {
+                Arc::new(numbers.unary::<_, Float64Type>(|bits| f64::from_bits(bits as u64)))
+            }
+            NumberKind::Integer => Arc::new(numbers),
+            NumberKind::Timestamp => {
+                let times = numbers.reinterpret_cast::<TimestampMicrosecondType>();
+                Arc::new(times.with_timezone("UTC"))
+            }
+        }
+    }
+}
+
+impl ListRows {
+    #[inline]
+    fn row_count(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    fn finish(self, items: ArrayRef) -> ArrayRef {
+        let element = arrow_schema::Field::new("element", items.data_type().clone(), true);
+        let rows = self.row_count();
+        let nulls = self.nulls.finish(rows);
+        let offsets = OffsetBuffer::new(self.offsets.into());
+        Arc::new(ListArray::new(element.into(), offsets, items, nulls))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::Array;
+    use arrow_array::cast::AsArray;
+
+    use super::*;
+    use crate::admit::testing::{json, list_of, word_field};
+
+    #[test]
+    fn a_list_with_one_bad_item_leaves_none_of_its_items() {
+        let field = list_of(word_field(), 3, None);
+        let check = FieldCheck::new(&field, false, None).unwrap();
+        let mut column = ColumnBuilder::new(&field);
+
+        let bad = column.push(&check, Some(json(r#"["ok","Not ok"]"#)), false);
+        let good = column.push(&check, Some(json(r#"["a","b"]"#)), false);
+        assert_eq!(bad, Err(Fault::NotAllowed));
+        assert_eq!(good, Ok(()));
+
+        let column = column.finish();
+        let lists = column.as_list::<i32>();
+        assert!(lists.is_null(0));
+        assert_eq!(lists.value_offsets(), [0, 0, 2]);
     }
 }

@@ -1,11 +1,16 @@
-//! Well-known credentials, which a pattern for identifiers would otherwise admit.
+//! Finds well-known credentials, which a pattern for identifiers would otherwise admit.
+//!
+//! The search runs only on a string that has already matched its pattern, and can only withhold it.
 
-use std::sync::{LazyLock, OnceLock};
+use std::ops::Range;
+use std::sync::LazyLock;
 
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
-use regex_syntax::hir::literal::Extractor;
 
+use super::fast::match_starts::MatchStarts;
+
+/// Each shape must start with three bytes that are known, as [`MatchStarts`] requires.
 const SHAPES: &[&str] = &[
     // A JWT or another compact JOSE object. A header on its own is not one.
     r"eyJ[\w-]{8,}\.[\w-]{2,}\.",
@@ -33,71 +38,38 @@ const SHAPES: &[&str] = &[
     r"-----BEGIN",
 ];
 
-const SHORTEST: usize = "://:x@".len();
+/// The length of unpadded base64url of 32 bytes, which is a usual form for random IDs and digests.
+const RANDOM_ID_LEN: usize = 43;
 
-/// Unpadded base64url of 32 bytes, a usual form for random IDs and digests.
-const DIGEST_LEN: usize = 43;
+static STARTS: LazyLock<MatchStarts> = LazyLock::new(|| MatchStarts::new(&SHAPES.join("|")));
 
-/// Whether any three bytes may be how a shape starts. Values are short, so this costs far less than a search.
-#[inline]
-fn may_be_in(text: &[u8]) -> bool {
-    // The multiplier shifts the fourth byte out.
-    let slot = |four: [u8; 4]| (u32::from_le_bytes(four).wrapping_mul(0x3779_b100) >> 18) as usize;
-    static STARTS: OnceLock<Box<[bool; 1 << 14]>> = OnceLock::new();
-    let starts = STARTS.get_or_init(|| {
-        let shapes = regex_syntax::ParserBuilder::new()
-            .unicode(false)
-            .utf8(false)
-            .build()
-            .parse(&SHAPES.join("|"))
-            .expect("the shapes are valid");
-        let (literals, mut starts) = (
-            Extractor::new().limit_literal_len(3).extract(&shapes),
-            Box::new([false; 1 << 14]),
-        );
-        literals
-            .literals()
-            .expect("each shape starts with three known bytes")
-            .iter()
-            .for_each(|start| {
-                starts[slot([
-                    start.as_bytes()[0],
-                    start.as_bytes()[1],
-                    start.as_bytes()[2],
-                    0,
-                ])] = true
-            });
-        starts
-    });
-    // No shape fits in what is left after the last window.
-    text.array_windows()
-        .take(text.len().saturating_sub(SHORTEST - 1))
-        .fold(false, |any, four| any | starts[slot(*four)])
-}
+static ANY_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
+    let syntax = syntax::Config::new().unicode(false).utf8(false);
+    Regex::builder()
+        .syntax(syntax)
+        .build(&SHAPES.join("|"))
+        .expect("the shapes are valid")
+});
 
+/// Whether any part of `text` is shaped like a credential.
 pub(super) fn is_in(text: &[u8]) -> bool {
-    static ANY: LazyLock<Regex> = LazyLock::new(|| {
-        let syntax = syntax::Config::new().unicode(false).utf8(false);
-        Regex::builder()
-            .syntax(syntax)
-            .build(&SHAPES.join("|"))
-            .expect("the shapes are valid")
-    });
-    if !may_be_in(text) {
+    if !STARTS.may_match(text) {
         return false;
     }
-    // Random IDs spell any short prefix now and then, and whoever can choose one could grind for it to have their
-    // record withheld. So a match that lies inside one does not count.
-    let is_digit = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
-    ANY.find_iter(text).any(|found| {
-        let before = text[..found.start()]
-            .iter()
-            .rev()
-            .take_while(is_digit)
-            .count();
-        let after = text[found.start()..].iter().take_while(is_digit).count();
-        after < found.len() || before + after != DIGEST_LEN
-    })
+    ANY_SHAPE
+        .find_iter(text)
+        .any(|found| !is_inside_random_id(text, found.range()))
+}
+
+/// Random IDs spell any short prefix now and then, and whoever can choose one could try until it
+/// does, to have their record withheld. So a match that lies inside such an ID does not count.
+fn is_inside_random_id(text: &[u8], found: Range<usize>) -> bool {
+    let is_base64url = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+    let (before, from_match) = text.split_at(found.start);
+    let id_before = before.iter().rev().take_while(is_base64url).count();
+    let id_from_match = from_match.iter().take_while(is_base64url).count();
+
+    id_from_match >= found.len() && id_before + id_from_match == RANDOM_ID_LEN
 }
 
 #[cfg(test)]

@@ -1,265 +1,134 @@
-//! Which of a source's schemas a line belongs to, and which of its keys that schema doesn't allow.
+//! Chooses which of a source's schemas a line belongs to.
+//!
+//! The first schema whose `match` holds is chosen. A line that matches none is noise, unless it has
+//! a schema's marker: the key by which an emitter says that a line is an audit record. Such a line
+//! is rejected, so that a broken or unapproved record leaves a trace.
 
-use super::json::{self, Json, Type};
-use super::record::{KeyId, ROOT, Record};
-use super::scan::Needles;
+use super::json;
+use super::key_index::{IndexedLine, KeyIndex};
+use super::key_tree::KeyTree;
+use super::rule::Rule;
+use super::schema::CompiledSchema;
 use super::verdict::{Reason, Rejection};
-use crate::policy::{KeyPath, Scalar, Schema, Test};
 
-/// The schemas admitted from one source.
+/// Stands for the schemas that one source admits. It is valid only in the admitter that gave it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct GateId(pub(super) usize);
+
+/// The schemas that one source admits.
 pub(super) struct Gate {
-    pub needles: Needles,
-    pub record: Record,
-    pub rules: Vec<Rule>,
-    /// The first key of each marker's path.
-    marker_keys: Vec<String>,
+    /// Knows every key that any of the rules names.
+    pub index: KeyIndex,
+    /// One for each schema, in the order in which they are tried.
+    rules: Vec<Rule>,
+    /// The outermost key of each marker's path, which may be all that a torn line has left.
+    outer_marker_keys: Vec<String>,
+    max_depth: usize,
 }
 
-/// A schema, in terms of the gate's keys.
-pub(super) struct Rule {
-    /// Its place among the policy's schemas.
-    pub schema: usize,
-    /// The marker's condition comes first, since it tells schemas apart.
-    conditions: Vec<(KeyId, Test)>,
-    has_marker: bool,
-    /// By field.
-    pub fields: Vec<KeyId>,
-    /// By key.
-    roles: Vec<Role>,
-}
-
-#[derive(Clone, Copy)]
-enum Role {
-    /// Ignored, or inside something that is counted as a whole.
-    Silent,
-    /// Known only to another schema of this source.
-    Unknown,
-    /// A field or a `match` key.
-    Declared,
-    /// An object with named keys inside.
-    Parent {
-        is_ignored: bool,
-        has_declared: bool,
-    },
-    /// With its place in `forbid`.
-    Forbidden(usize),
+/// What a gate makes of a line, before any field is looked at.
+pub(super) enum Selection<'a> {
+    Noise,
+    Rejected(Rejection),
+    Matched(&'a Rule),
 }
 
 impl Gate {
-    pub fn new(schemas: &[(usize, &Schema)]) -> Self {
-        let mut record = Record::new();
-        let mut rules: Vec<_> = schemas
-            .iter()
-            .map(|(index, schema)| Rule::new(*index, schema, &mut record))
-            .collect();
-        let paths = record.paths();
-        for (rule, (_, schema)) in rules.iter_mut().zip(schemas) {
-            rule.roles = paths.iter().map(|path| role(schema, path)).collect();
+    /// `admitted` holds indexes into `schemas`.
+    pub fn new(admitted: &[usize], schemas: &[CompiledSchema], max_depth: usize) -> Self {
+        let mut tree = KeyTree::new();
+        let mut rules = Vec::new();
+        let mut outer_marker_keys = Vec::new();
+        for &index in admitted {
+            let schema = &schemas[index].schema;
+            rules.push(Rule::new(index, schema, &mut tree));
+            if let Some(marker) = &schema.marker {
+                outer_marker_keys.push(marker.0[0].clone());
+            }
         }
-        let marker_keys = schemas
-            .iter()
-            .filter_map(|(_, schema)| Some(schema.marker.as_ref()?.0[0].clone()))
-            .collect();
+
+        // A rule needs a role for the other rules' keys too, so this waits until all are known.
+        let paths = tree.paths();
+        for rule in &mut rules {
+            rule.assign_roles(&schemas[rule.schema].schema, &paths);
+        }
+
         Self {
-            needles: Needles::new(schemas.iter().map(|(_, schema)| *schema)),
-            record,
+            index: KeyIndex::new(tree, max_depth),
             rules,
-            marker_keys,
+            outer_marker_keys,
+            max_depth,
         }
     }
 
-    /// The rule that a parsed line matches. `Ok(None)` for noise.
-    pub fn select(
-        &self,
-        line: &[u8],
-        is_well_formed: bool,
-        max_depth: usize,
-    ) -> Result<Option<&Rule>, Rejection> {
-        let matched = self
-            .rules
-            .iter()
-            .find(|rule| rule.conditions.iter().all(|c| self.holds(c, line)));
-        let reject = |reason, rule: Option<&Rule>| {
-            Err(Rejection {
-                reason,
-                schema: rule.map(|r| r.schema),
-                field: None,
-            })
-        };
-        if !is_well_formed {
-            let mut is_marked = false;
-            let depth = json::outline(line, |key| {
-                is_marked |= json::unescape(key)
-                    .is_some_and(|key| self.marker_keys.iter().any(|m| m.as_bytes() == key));
-            });
-            let text = line.trim_ascii();
-            return match (is_marked && text.starts_with(b"{"))
-                || (matched.is_some() && !text.is_empty())
-            {
-                true if depth > max_depth => reject(Reason::TooDeep, matched),
-                true => reject(Reason::Malformed, matched),
-                false => Ok(None),
-            };
+    /// Chooses the rule for a line that this gate's index has parsed.
+    #[inline]
+    pub fn select(&self, line: IndexedLine<'_>) -> Selection<'_> {
+        let matched = self.rules.iter().find(|rule| rule.matches(line));
+        if !line.is_well_formed() {
+            return self.select_malformed(line.bytes(), matched);
         }
-        let marked = || {
-            self.rules
-                .iter()
-                .filter(|r| r.has_marker && self.record.get(r.conditions[0].0, line).is_some())
+        let Some(rule) = matched else {
+            return self.select_unmatched(line);
         };
-        match matched {
-            None if marked().next().is_none() => Ok(None),
-            _ if self.record.too_deep => reject(Reason::TooDeep, matched),
-            Some(rule) if self.record.repeated().any(|key| rule.is_declared(key)) => {
-                reject(Reason::RepeatedKey, matched)
-            }
-            Some(rule) => Ok(Some(rule)),
-            None => match marked().find(|rule| self.holds(&rule.conditions[0], line)) {
-                Some(rule) => reject(Reason::Mismatch, Some(rule)),
-                None => reject(Reason::UnknownSchema, None),
-            },
+
+        if line.is_too_deep() {
+            return rejected(Reason::TooDeep, matched);
+        }
+        if rule.has_repeated_declared_key(line) {
+            return rejected(Reason::RepeatedKey, matched);
+        }
+        Selection::Matched(rule)
+    }
+
+    /// A well-formed line that matches no schema is rejected if it has a marker.
+    fn select_unmatched(&self, line: IndexedLine<'_>) -> Selection<'_> {
+        if !self.rules.iter().any(|rule| rule.has_marker_key(line)) {
+            return Selection::Noise;
+        }
+        if line.is_too_deep() {
+            return rejected(Reason::TooDeep, None);
+        }
+
+        match self.rules.iter().find(|rule| rule.marker_matches(line)) {
+            Some(rule) => rejected(Reason::Mismatch, Some(rule)),
+            None => rejected(Reason::UnknownSchema, None),
         }
     }
 
-    fn holds(&self, (key, test): &(KeyId, Test), line: &[u8]) -> bool {
-        self.record.all(*key, line).any(|value| match test {
-            Test::Present => value.kind != Type::Null,
-            Test::Prefix(prefix) => value
-                .text()
-                .is_some_and(|text| text.starts_with(prefix.as_bytes())),
-            Test::OneOf(allowed) => allowed.iter().any(|scalar| equals(value, scalar)),
-        })
+    /// A malformed line is rejected if it looks like a record: either it matched a schema before
+    /// its fault, or it starts as an object and has a marker among its outermost keys.
+    fn select_malformed(&self, line: &[u8], matched: Option<&Rule>) -> Selection<'_> {
+        let mut has_marker = false;
+        let depth = json::outline(line, |key| has_marker |= self.is_outer_marker_key(key));
+
+        let text = line.trim_ascii();
+        let is_marked_object = has_marker && text.starts_with(b"{");
+        // A schema with no conditions matches everything, but a blank line is still no record.
+        let is_matched_text = matched.is_some() && !text.is_empty();
+        if !is_marked_object && !is_matched_text {
+            return Selection::Noise;
+        }
+
+        // The parser gives up on very deep nesting, which makes even a valid line look malformed.
+        if depth > self.max_depth {
+            return rejected(Reason::TooDeep, matched);
+        }
+        rejected(Reason::Malformed, matched)
+    }
+
+    fn is_outer_marker_key(&self, quoted: &[u8]) -> bool {
+        let Some(name) = json::unescape(quoted) else {
+            return false;
+        };
+        let mut markers = self.outer_marker_keys.iter();
+        markers.any(|marker| marker.as_bytes() == name)
     }
 }
 
-fn equals(value: Json<'_>, scalar: &Scalar) -> bool {
-    match scalar {
-        Scalar::Text(expected) => value
-            .text()
-            .is_some_and(|text| *text == *expected.as_bytes()),
-        Scalar::Bool(expected) => value.kind == Type::Bool && (value.raw == b"true") == *expected,
-        Scalar::Int(expected) => {
-            value.kind == Type::Number && super::value::integer(value.raw) == Some(*expected)
-        }
-    }
-}
-
-impl Rule {
-    fn new(index: usize, schema: &Schema, record: &mut Record) -> Self {
-        let mut conditions: Vec<_> = schema.conditions.iter().collect();
-        conditions.sort_by_key(|condition| Some(&condition.key) != schema.marker.as_ref());
-        for path in schema.ignore.iter().chain(&schema.forbid) {
-            record.declare(path);
-        }
-        Self {
-            schema: index,
-            conditions: conditions
-                .iter()
-                .map(|c| (record.declare(&c.key), c.test.clone()))
-                .collect(),
-            has_marker: schema.marker.is_some(),
-            fields: schema
-                .fields
-                .iter()
-                .map(|field| record.declare(&field.from))
-                .collect(),
-            roles: Vec::new(),
-        }
-    }
-
-    fn is_declared(&self, key: KeyId) -> bool {
-        matches!(
-            self.roles[key],
-            Role::Declared
-                | Role::Parent {
-                    has_declared: true,
-                    ..
-                }
-        )
-    }
-
-    /// Counts the keys that the schema doesn't name, and lists the forbidden ones by their place in `forbid`.
-    pub fn strays(&self, record: &Record, line: &[u8], forbidden: &mut Vec<usize>) -> u32 {
-        forbidden.clear();
-        let mut unknown = record.strangers(ROOT);
-        for &key in &record.present {
-            match self.roles[key] {
-                Role::Unknown => unknown += 1,
-                Role::Forbidden(index) => forbidden.push(index),
-                Role::Parent {
-                    is_ignored: false,
-                    has_declared,
-                } => {
-                    let is_other =
-                        |value: Json<'_>| !matches!(value.kind, Type::Object | Type::Null);
-                    unknown += record.strangers(key)
-                        + u32::from(!has_declared && record.all(key, line).any(is_other));
-                }
-                Role::Silent | Role::Declared | Role::Parent { .. } => {}
-            }
-        }
-        forbidden.sort_unstable();
-        unknown
-            + record
-                .repeated()
-                .filter(|key| matches!(self.roles[*key], Role::Unknown))
-                .count() as u32
-    }
-
-    /// The keys that [`Self::strays`] counts, if the record was asked to keep their names.
-    pub fn unknown_names(&self, record: &Record) -> Vec<String> {
-        let Some(strangers) = &record.stranger_names else {
-            return Vec::new();
-        };
-        let paths = record.paths();
-        let counts = |parent| {
-            parent == ROOT
-                || matches!(
-                    self.roles[parent],
-                    Role::Parent {
-                        is_ignored: false,
-                        ..
-                    }
-                )
-        };
-        let strangers = strangers.iter().filter(|(parent, _)| counts(*parent));
-        let known_elsewhere = record
-            .present
-            .iter()
-            .filter(|key| matches!(self.roles[**key], Role::Unknown));
-        strangers
-            .map(|(parent, name)| {
-                KeyPath([&paths[*parent].0[..], std::slice::from_ref(name)].concat()).to_string()
-            })
-            .chain(known_elsewhere.map(|key| paths[*key].to_string()))
-            .collect()
-    }
-}
-
-fn role(schema: &Schema, path: &KeyPath) -> Role {
-    let declared = || {
-        schema
-            .fields
-            .iter()
-            .map(|field| &field.from)
-            .chain(schema.conditions.iter().map(|c| &c.key))
-    };
-    let named = || declared().chain(&schema.ignore).chain(&schema.forbid);
-    let is_ignored = schema.ignore.iter().any(|ignored| ignored.contains(path));
-    let parent = KeyPath(path.0[..path.0.len().saturating_sub(1)].to_vec());
-    let holds_named =
-        |outer: &KeyPath| named().any(|inner| inner != outer && outer.contains(inner));
-    if let Some(index) = schema.forbid.iter().position(|forbidden| forbidden == path) {
-        Role::Forbidden(index)
-    } else if holds_named(path) {
-        Role::Parent {
-            is_ignored,
-            has_declared: declared().any(|inner| path.contains(inner)),
-        }
-    } else if declared().any(|declared| declared == path) {
-        Role::Declared
-    } else if !is_ignored && holds_named(&parent) {
-        Role::Unknown
-    } else {
-        Role::Silent
-    }
+fn rejected(reason: Reason, rule: Option<&Rule>) -> Selection<'static> {
+    Selection::Rejected(match rule {
+        Some(rule) => Rejection::of_record(reason, rule.schema),
+        None => Rejection::of_line(reason),
+    })
 }

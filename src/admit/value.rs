@@ -1,271 +1,242 @@
-//! Whether a value passes its declared type. Nothing reaches a column except through here.
+//! Decides whether one item passes its declared type. Nothing from a line reaches a column unless
+//! it has passed here.
+//!
+//! A string passes [`TextCheck::pass`] if it is short enough and the approved pattern matches all
+//! of it. Any other item passes [`pass_number`], which keeps 64 bits and none of the text.
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::ops::Range;
 use std::sync::OnceLock;
 
-use atoi::FromRadix10;
-use jiff::fmt::temporal::DateTimeParser;
-use jiff::{SignedDuration, Timestamp};
-
-use super::credential;
-use super::json::{Json, Type};
+use super::json::{self, Json, JsonKind};
 use super::verdict::Fault;
+use super::{credential, time};
 use crate::policy::{FieldType, PatternDfa, StringPattern, Unit};
 
 /// The years 1 to 9999 in microseconds, which every Parquet reader can show.
-const TIMES: std::ops::Range<i128> = -62_135_596_800_000_000..253_402_207_200_000_000;
+const TIMESTAMP_RANGE: Range<i128> = -62_135_596_800_000_000..253_402_207_200_000_000;
+const DURATION_RANGE: Range<i128> = i64::MIN as i128..i64::MAX as i128;
 
-/// A value that is not a string, and has passed its type. A boolean is 0 or 1, and a float is its bits.
-#[derive(Clone, Copy)]
-pub(super) struct Number(pub i64);
-
-/// Checks values of one string type.
+/// Checks items of one string type.
 pub(super) struct TextCheck {
     kind: FieldType,
-    /// With whether it is open-ended. Compiled on first use: most nodes see few of a policy's schemas.
-    language: OnceLock<Option<(PatternDfa, bool)>>,
+    /// This is compiled on first use, since most nodes see few of a policy's schemas. If it can't
+    /// be compiled, only the empty string passes.
+    pattern: OnceLock<Option<CompiledPattern>>,
+}
+
+struct CompiledPattern {
+    dfa: PatternDfa,
+    /// Whether the pattern leaves enough freedom to spell a credential.
+    is_open_ended: bool,
 }
 
 impl TextCheck {
+    /// Returns `None` if `kind` is not a string type.
     pub fn new(kind: &FieldType) -> Option<Self> {
-        kind.is_text().then(|| Self {
+        if !kind.is_text() {
+            return None;
+        }
+        Some(Self {
             kind: kind.clone(),
-            language: OnceLock::new(),
+            pattern: OnceLock::new(),
         })
     }
 
-    /// As [`Self::pass`], without the search for credentials, whose shapes may differ from one release to the next.
-    pub fn fits(&self, text: &str) -> bool {
-        text.is_empty()
-            || self
-                .language()
-                .is_some_and(|(language, _)| language.admits(text.as_bytes()))
-    }
-
-    #[inline]
-    fn language(&self) -> Option<&(PatternDfa, bool)> {
-        let is_open_ended = |shape: &StringPattern| {
-            matches!(self.kind, FieldType::Pattern { .. }) && shape.has_many_letters()
-        };
-        self.language
-            .get_or_init(|| {
-                StringPattern::of(&self.kind)
-                    .and_then(|shape| Some((PatternDfa::of(&shape)?, is_open_ended(&shape))))
-            })
-            .as_ref()
-    }
-
-    /// What passes is UTF-8.
+    /// Checks a string's decoded bytes. What passes is UTF-8. The empty string always passes.
     #[inline]
     pub fn pass(&self, text: &[u8]) -> Result<(), Fault> {
-        match self.language() {
-            _ if text.is_empty() => Ok(()),
-            Some((language, _)) if text.len() > language.max_len => Err(Fault::TooLong),
-            Some((language, is_open_ended))
-                if language.admits(text) && (text.is_ascii() || str::from_utf8(text).is_ok()) =>
-            {
-                if *is_open_ended && credential::is_in(text) {
-                    Err(Fault::Credential)
-                } else {
-                    Ok(())
-                }
-            }
-            _ => Err(Fault::NotAllowed),
+        if text.is_empty() {
+            return Ok(());
         }
+        let Some(pattern) = self.pattern() else {
+            return Err(Fault::NotAllowed);
+        };
+
+        if text.len() > pattern.dfa.max_len {
+            return Err(Fault::TooLong);
+        }
+        if !pattern.dfa.admits(text) || !is_utf8(text) {
+            return Err(Fault::NotAllowed);
+        }
+        if pattern.is_open_ended && credential::is_in(text) {
+            return Err(Fault::Credential);
+        }
+        Ok(())
+    }
+
+    /// As [`Self::pass`], for a string that is already stored. It doesn't search for credentials,
+    /// because their shapes may differ from one release to the next.
+    pub fn fits(&self, text: &str) -> bool {
+        if text.is_empty() {
+            return true;
+        }
+        self.pattern()
+            .is_some_and(|pattern| pattern.dfa.admits(text.as_bytes()))
+    }
+
+    #[inline]
+    fn pattern(&self) -> Option<&CompiledPattern> {
+        self.pattern.get_or_init(|| compile(&self.kind)).as_ref()
     }
 }
 
-/// Checks a value of any other type.
+fn compile(kind: &FieldType) -> Option<CompiledPattern> {
+    let pattern = StringPattern::of(kind)?;
+    Some(CompiledPattern {
+        dfa: PatternDfa::of(&pattern)?,
+        is_open_ended: matches!(kind, FieldType::Pattern { .. }) && pattern.has_many_letters(),
+    })
+}
+
+/// Most values are ASCII, which is quicker to check.
 #[inline]
-pub(super) fn number(kind: &FieldType, value: Json<'_>) -> Result<Number, Fault> {
-    let digits = |quoted: bool| match value.kind {
-        Type::Number => Some(Cow::Borrowed(value.raw)),
-        _ => value.text().filter(|_| quoted),
-    };
-    let in_range = |number: Option<i128>, range: std::ops::Range<i128>| match number
-        .ok_or(Fault::WrongType)?
-    {
-        number if range.contains(&number) => Ok(Number(number as i64)),
-        _ => Err(Fault::OutOfRange),
-    };
-    match kind {
-        FieldType::Bool if value.kind == Type::Bool => Ok(Number((value.raw == b"true").into())),
+fn is_utf8(text: &[u8]) -> bool {
+    text.is_ascii() || str::from_utf8(text).is_ok()
+}
+
+/// An item that is not a string, and has passed its type. Only this file can make one.
+#[derive(Clone, Copy)]
+pub(super) struct PassedNumber(i64);
+
+impl PassedNumber {
+    /// A boolean is 0 or 1, a float is its bits, and a timestamp is microseconds since 1970.
+    #[inline(always)]
+    pub fn bits(self) -> i64 {
+        self.0
+    }
+}
+
+/// Checks an item of any type that is not a string.
+#[inline]
+pub(super) fn pass_number(kind: &FieldType, value: Json<'_>) -> Result<PassedNumber, Fault> {
+    let bits = match kind {
+        FieldType::Bool => value.boolean().ok_or(Fault::WrongType)?.into(),
         FieldType::Int { min, max, quoted } => {
-            let number = digits(*quoted).and_then(|digits| integer(&digits));
-            in_range(
-                number.map(i128::from),
-                i128::from(*min)..i128::from(*max) + 1,
-            )
+            let number = json::integer(&digits(value, *quoted)?).ok_or(Fault::WrongType)?;
+            if number < *min || number > *max {
+                return Err(Fault::OutOfRange);
+            }
+            number
         }
-        FieldType::Float { quoted } => digits(*quoted)
-            .and_then(|d| float(&d))
-            .map(|float| Number(float.to_bits() as i64))
-            .ok_or(Fault::WrongType),
+        FieldType::Float { quoted } => {
+            let number = json::float(&digits(value, *quoted)?).ok_or(Fault::WrongType)?;
+            number.to_bits() as i64
+        }
         FieldType::Timestamp { unit } => {
-            let nanoseconds = match (value.kind, unit) {
-                (Type::Number, Some(unit)) => nanoseconds(value.raw, *unit),
-                _ => value
-                    .text()
-                    .and_then(|text| timestamp(&text))
-                    .map(Timestamp::as_nanosecond),
-            };
-            in_range(nanoseconds.map(|n| n.div_euclid(1000)), TIMES)
+            let microseconds = microseconds_since_1970(value, *unit).ok_or(Fault::WrongType)?;
+            within(TIMESTAMP_RANGE, microseconds)?
         }
         FieldType::Duration { unit } => {
-            let nanoseconds = match value.kind {
-                Type::Number => nanoseconds(value.raw, *unit),
-                _ => value
-                    .text()
-                    .and_then(|text| duration(&text))
-                    .map(|duration| duration.as_nanos()),
-            };
-            let whole = nanoseconds
-                .filter(|n| n % unit.nanoseconds() == 0)
-                .map(|n| n / unit.nanoseconds());
-            in_range(whole, i64::MIN.into()..i64::MAX.into())
+            let units = whole_units(value, *unit).ok_or(Fault::WrongType)?;
+            within(DURATION_RANGE, units)?
         }
-        FieldType::Count => value
-            .items()
-            .map(|items| Number(items.count() as i64))
-            .ok_or(Fault::WrongType),
+        FieldType::Count => value.items().ok_or(Fault::WrongType)?.count() as i64,
+        _ => return Err(Fault::WrongType),
+    };
+    Ok(PassedNumber(bits))
+}
+
+/// The text of a number, which may be in a string only if the field allows that.
+#[inline]
+fn digits(value: Json<'_>, may_be_quoted: bool) -> Result<Cow<'_, [u8]>, Fault> {
+    match value.kind {
+        JsonKind::Number => Ok(Cow::Borrowed(value.raw)),
+        _ if may_be_quoted => value.text().ok_or(Fault::WrongType),
         _ => Err(Fault::WrongType),
     }
 }
 
-pub(super) fn integer(digits: &[u8]) -> Option<i64> {
-    atoi::atoi(digits).filter(|_| {
-        digits.iter().skip(1).all(u8::is_ascii_digit)
-            && digits.last().is_some_and(u8::is_ascii_digit)
-    })
+/// A time is a string, or a number if the field gives its unit.
+#[inline]
+fn microseconds_since_1970(value: Json<'_>, unit: Option<Unit>) -> Option<i128> {
+    let nanoseconds = match unit {
+        Some(unit) if value.kind == JsonKind::Number => nanoseconds(value.raw, unit)?,
+        _ => time::timestamp(&value.text()?)?.as_nanosecond(),
+    };
+    Some(nanoseconds.div_euclid(1000))
 }
 
-fn float(digits: &[u8]) -> Option<f64> {
-    str::from_utf8(digits)
-        .ok()?
-        .parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite())
+/// A duration is a number or a string such as `1.5s`, and must be a whole number of `unit`.
+#[inline]
+fn whole_units(value: Json<'_>, unit: Unit) -> Option<i128> {
+    let nanoseconds = match value.kind {
+        JsonKind::Number => nanoseconds(value.raw, unit)?,
+        _ => time::duration(&value.text()?)?.as_nanos(),
+    };
+    if nanoseconds % unit.nanoseconds() != 0 {
+        return None;
+    }
+    Some(nanoseconds / unit.nanoseconds())
 }
 
-/// A float of epoch seconds is exact only to about a microsecond, so a fraction is rounded to that.
+/// Converts a number of `unit`. A float of epoch seconds is exact only to about a microsecond, so
+/// a fraction is rounded to that.
 fn nanoseconds(digits: &[u8], unit: Unit) -> Option<i128> {
-    let microseconds =
-        || Some((float(digits)? * (unit.nanoseconds() as f64 / 1000.0)).round() as i128);
-    integer(digits)
-        .map(|whole| i128::from(whole) * unit.nanoseconds())
-        .or_else(|| microseconds()?.checked_mul(1000))
+    if let Some(whole) = json::integer(digits) {
+        return Some(i128::from(whole) * unit.nanoseconds());
+    }
+
+    let microseconds_per_unit = unit.nanoseconds() as f64 / 1000.0;
+    let microseconds = (json::float(digits)? * microseconds_per_unit).round() as i128;
+    microseconds.checked_mul(1000)
 }
 
-pub fn duration(text: &[u8]) -> Option<SignedDuration> {
-    str::from_utf8(text).ok()?.parse().ok()
-}
-
-/// RFC 3339, or PostgreSQL's form with a space before the zone. Abbreviations such as CST are ambiguous, and refused.
-pub fn timestamp(text: &[u8]) -> Option<Timestamp> {
-    // Times come in order, so most share their minute with the one before, and only their seconds are new.
-    thread_local!(static MINUTE: Cell<([u8; 17], Option<i64>)> = const { Cell::new(([0; 17], None)) });
-    let usual = text.split_first_chunk::<17>().and_then(|(minute, rest)| {
-        let (seconds, fraction) = match rest {
-            [tens @ b'0'..=b'5', ones @ b'0'..=b'9', b'Z'] => ([*tens, *ones], &b"0"[..]),
-            [
-                tens @ b'0'..=b'5',
-                ones @ b'0'..=b'9',
-                b'.',
-                fraction @ ..,
-                b'Z',
-            ] => ([*tens, *ones], fraction),
-            _ => return None,
-        };
-        let scale = 10_i32.pow(9_u32.checked_sub(fraction.len() as u32)?);
-        let (nanoseconds, _) = Some(i32::from_radix_10(fraction))
-            .filter(|(_, used)| *used == fraction.len() && *used > 0)?;
-        if MINUTE.get().0 != *minute {
-            MINUTE.set((
-                *minute,
-                Some([minute, &b"00Z"[..]].concat())
-                    .filter(|_| minute[16] == b':')
-                    .and_then(|start| any_timestamp(&start))
-                    .map(Timestamp::as_second),
-            ));
-        }
-        Timestamp::new(
-            MINUTE.get().1? + i64::from_radix_10(&seconds).0,
-            nanoseconds * scale,
-        )
-        .ok()
-    });
-    usual.or_else(|| any_timestamp(text))
-}
-
-fn any_timestamp(text: &[u8]) -> Option<Timestamp> {
-    static PARSER: DateTimeParser = DateTimeParser::new();
-    PARSER.parse_timestamp(text).ok().or_else(|| {
-        let space = memchr::memrchr(b' ', text).filter(|_| text.len() < 64)?;
-        let zone = match &text[space + 1..] {
-            b"UTC" | b"GMT" => b"Z",
-            offset => offset,
-        };
-        PARSER.parse_timestamp([&text[..space], zone].concat()).ok()
-    })
+/// `range` must lie within `i64`.
+#[inline]
+fn within(range: Range<i128>, number: i128) -> Result<i64, Fault> {
+    if !range.contains(&number) {
+        return Err(Fault::OutOfRange);
+    }
+    Ok(number as i64)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::admit::testing::{json, word_field};
 
-    #[test]
-    fn a_remembered_minute_changes_no_time() {
-        let minutes = [
-            "2027-01-01T07:18:",
-            "2027-01-01 07:19:",
-            "1969-12-31T23:59:",
-            "2027-02-30T07:18:",
-            "20270101T071800.0",
-            "9999-12-31T23:59:",
-        ];
-        for minute in minutes {
-            for rest in [
-                "00Z",
-                "59Z",
-                "60Z",
-                "07.5Z",
-                "07.Z",
-                "07.123456789Z",
-                "07.1234567891Z",
-                "07.-1Z",
-                "07,5Z",
-                "07.5+01:00",
-                "7Z",
-            ] {
-                let text = format!("{minute}{rest}");
-                assert_eq!(
-                    timestamp(text.as_bytes()),
-                    any_timestamp(text.as_bytes()),
-                    "{text}"
-                );
-            }
-        }
+    fn bits(kind: &FieldType, value: &str) -> Result<i64, Fault> {
+        pass_number(kind, json(value)).map(PassedNumber::bits)
     }
 
     #[test]
-    fn an_integer_is_all_of_its_text() {
-        for text in [
-            "0",
-            "-7",
-            "+7",
-            "",
-            "-",
-            "1.0",
-            "1e3",
-            "7 ",
-            "x7",
-            "--7",
-            "9223372036854775807",
-            "9223372036854775808",
-            "-9223372036854775808",
-        ] {
-            assert_eq!(integer(text.as_bytes()), text.parse().ok(), "{text}");
-        }
+    fn a_string_passes_only_if_all_of_it_matches() {
+        let check = TextCheck::new(&word_field().kind).unwrap();
+        assert_eq!(check.pass(b""), Ok(()));
+        assert_eq!(check.pass(b"word"), Ok(()));
+        assert_eq!(check.pass(b"a word"), Err(Fault::NotAllowed));
+        assert_eq!(check.pass(b"word\n"), Err(Fault::NotAllowed));
+        assert_eq!(check.pass(b"overlength"), Err(Fault::TooLong));
+    }
+
+    #[test]
+    fn an_integer_may_equal_its_bounds_and_is_quoted_only_if_declared() {
+        let int = |quoted| FieldType::Int {
+            min: 1,
+            max: 9,
+            quoted,
+        };
+        assert_eq!(bits(&int(false), "1"), Ok(1));
+        assert_eq!(bits(&int(false), "9"), Ok(9));
+        assert_eq!(bits(&int(false), "0"), Err(Fault::OutOfRange));
+        assert_eq!(bits(&int(false), "10"), Err(Fault::OutOfRange));
+        assert_eq!(bits(&int(false), r#""5""#), Err(Fault::WrongType));
+        assert_eq!(bits(&int(true), r#""5""#), Ok(5));
+    }
+
+    #[test]
+    fn a_number_is_a_time_only_with_a_unit() {
+        let time = |unit| FieldType::Timestamp { unit };
+        assert_eq!(bits(&time(Some(Unit::S)), "1.5"), Ok(1_500_000));
+        assert_eq!(bits(&time(Some(Unit::S)), "1e12"), Err(Fault::OutOfRange));
+        assert_eq!(bits(&time(None), "1"), Err(Fault::WrongType));
+    }
+
+    #[test]
+    fn a_duration_is_a_whole_number_of_its_unit() {
+        let kind = FieldType::Duration { unit: Unit::Ms };
+        assert_eq!(bits(&kind, r#""1.5s""#), Ok(1500));
+        assert_eq!(bits(&kind, "1.5"), Err(Fault::WrongType));
     }
 }

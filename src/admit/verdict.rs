@@ -1,28 +1,71 @@
-//! What can become of a line, in words that come from the policy or from this file.
+//! What can become of a line or a value.
+//!
+//! These types hold only numbers and enums. Every word that describes them comes from the policy or
+//! from this file, so they are safe to log and to store.
 
 use std::fmt;
 
 use serde::Serialize;
 
+/// What became of a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LineVerdict {
+    /// It is no record.
     Noise,
-    /// `schema` is a place among the policy's schemas. A clean row has nothing withheld and no unknown key.
+    /// It gave a row.
     Admitted {
+        /// The schema's index among the policy's.
         schema: usize,
+        /// False for a partial row: a value was withheld, or a key was undeclared.
         clean: bool,
     },
+    /// It looked like a record, and gave no row.
     Rejected(Rejection),
 }
 
+/// Why a line gave no row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Rejection {
+    /// What was wrong.
     pub reason: Reason,
+    /// The schema's index among the policy's, if the line could be tied to one.
     pub schema: Option<usize>,
-    /// A place among the schema's fields followed by its forbidden keys.
+    /// The field or forbidden key at fault. The index counts through the schema's fields and then
+    /// on through its forbidden keys. It is present only if `schema` is.
     pub field: Option<usize>,
 }
 
+impl Rejection {
+    /// For a line that can't be tied to a schema.
+    pub(super) fn of_line(reason: Reason) -> Self {
+        Self {
+            reason,
+            schema: None,
+            field: None,
+        }
+    }
+
+    /// For a record in which no one field or forbidden key is at fault.
+    pub(super) fn of_record(reason: Reason, schema: usize) -> Self {
+        Self {
+            reason,
+            schema: Some(schema),
+            field: None,
+        }
+    }
+
+    /// For a record in which a field or a forbidden key is at fault.
+    pub(super) fn of_field(reason: Reason, schema: usize, name_index: usize) -> Self {
+        Self {
+            reason,
+            schema: Some(schema),
+            field: Some(name_index),
+        }
+    }
+}
+
+/// What was wrong with a rejected line. [`Self::explanation`] says what each reason means, and its
+/// name in snake case is stored in the rejections table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, strum::EnumIter)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
@@ -44,6 +87,7 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// A clause that tells an operator what the reason means.
     pub fn explanation(self) -> &'static str {
         match self {
             Self::UnknownSchema => {
@@ -63,6 +107,19 @@ impl Reason {
             Self::BadBatch => "it is a signed batch that does not fit its policy",
         }
     }
+
+    /// Describes a rejection for this reason, given the policy's names for its schema and field.
+    pub(super) fn describe(self, schema: Option<&str>, field: Option<&str>) -> String {
+        let line = match schema {
+            Some(schema) => format!("a {schema} line"),
+            None => "a line".to_owned(),
+        };
+        let why = self.explanation();
+        match field {
+            Some(field) => format!("{line} ({self}: {field}): {why}"),
+            None => format!("{line} ({self}): {why}"),
+        }
+    }
 }
 
 impl fmt::Display for Reason {
@@ -71,7 +128,7 @@ impl fmt::Display for Reason {
     }
 }
 
-/// Why a value was withheld.
+/// Why a value was withheld. [`Self::explanation`] says what each fault means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
@@ -85,6 +142,7 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// A clause that tells an operator what the fault means.
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Forbidden => "the schema forbids this key",
@@ -95,5 +153,22 @@ impl Fault {
             Self::Credential => "the value is shaped like a credential",
             Self::TooManyItems => "the list has more than `max_items`",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_description_names_the_schema_and_field_if_there_are_any() {
+        assert_eq!(
+            Reason::MissingField.describe(Some("shop.refund.v1"), Some("time")),
+            "a shop.refund.v1 line (missing_field: time): a required field is absent or null"
+        );
+        assert_eq!(
+            Reason::TooLong.describe(None, None),
+            "a line (too_long): it is longer than `max_line`"
+        );
     }
 }

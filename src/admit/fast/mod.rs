@@ -1,0 +1,23 @@
+//! Shortcuts that make admission fast, and admit nothing that the plain path would not.
+//!
+//! Each file's header says why that holds for it.
+//!
+//! | Files | What they save |
+//! |-|-|
+//! | `prefilter`, `needles`, `scan` | Parsing lines that are surely noise |
+//! | `key_prediction` | Parsing keys that come in the same order as before |
+//! | `bytes` | Calls and byte-by-byte loops for short texts |
+//! | `minute_cache` | Parsing the same date and minute again |
+//! | `match_starts` | Searching each string for credentials |
+//! | `strings` | Checking and storing the same string again |
+//! | `nulls` | Writing a validity bit for each value |
+
+pub(super) mod bytes;
+pub(super) mod key_prediction;
+pub(super) mod match_starts;
+pub(super) mod minute_cache;
+pub(super) mod needles;
+pub(super) mod nulls;
+pub(super) mod prefilter;
+pub(super) mod scan;
+pub(super) mod strings;
