@@ -1,341 +1,245 @@
-//! An archive one day of manifests at a time, for the work that must visit all of it and can't hold all of it.
+//! Reads an archive one day of manifests at a time, for the work that must visit all of it and
+//! can't hold all of it in memory.
+//!
+//! A manifest's reports are dropped as soon as it has been read. So whatever needs them is done
+//! here: each index is made again from its manifests, and the claims of approval are noted.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 use jiff::civil::Date;
 
-use super::{ArchiveClient, Finding, Ledger, Listing, Opened, Problem};
+use super::client::{ArchiveClient, Listing};
+use super::event_times::read_event_times;
+use super::finding::{Finding, Problem};
+use super::indexes::read_indexes;
+use super::inventory::{Inventory, ManifestSummary};
+use super::ledger::Ledger;
+use super::signed_files::Opened;
 use crate::digest::Digest;
-use crate::format::ids::{Sequence, WriterId};
+use crate::format::ids::Sequence;
 use crate::format::keys::SignatureError;
 use crate::format::layout::{self, ManifestPath};
-use crate::format::ledger_entry::{CompactionPlan, Group, Hold, Index, IndexDraft, group_of};
-use crate::format::manifest::{Manifest, Object, TimeRange};
+use crate::format::ledger_entry::{Hold, IndexDraft};
+use crate::format::manifest::{Manifest, Object, Rows};
 use crate::format::signed::Signed;
-use crate::policy::LockMode;
 use crate::policy::signers::Approval;
-use crate::store::{Result, Version, VersionKind};
+use crate::store::{Result, VersionKind};
 
-/// Whole manifests are held this many at a time.
-const BATCH: usize = 2048;
+/// How many manifests are in memory with their reports at one time.
+const MANIFESTS_AT_A_TIME: usize = 2048;
 
-/// A manifest without its reports, which are most of its size.
-pub struct ManifestSummary {
-    pub manifest: Signed<Manifest>,
-    /// The version that is signed.
-    pub version: Option<String>,
-    /// The first and last moment that its reports cover.
-    pub window: TimeRange,
-}
-
-impl ManifestSummary {
-    fn new(mut manifest: Signed<Manifest>, version: Version) -> Self {
-        let body = &mut manifest.body;
-        let window = body.window();
-        body.reports = Vec::new();
-        if let Some(partition) = &mut body.partition {
-            partition.marks.clear();
-        }
-        body.policies.shrink_to_fit();
-        body.objects.shrink_to_fit();
-        Self {
-            window,
-            version: version.id,
-            manifest,
-        }
-    }
-
-    pub fn place(&self) -> (&WriterId, Sequence) {
-        self.manifest.body.place()
-    }
-}
-
-/// The manifests of one day's folder, or of several, with everything that they and those days' plans name.
+/// What one folder of manifests holds.
 #[derive(Default)]
-pub struct Day {
+pub(crate) struct Day {
+    /// `None` if the folder's name is not a date, as with that of the archivers' first manifests.
     pub date: Option<Date>,
-    /// In chain order.
-    pub manifests: Vec<ManifestSummary>,
-    /// By sequence, with whether it is committed.
-    pub plans: BTreeMap<Sequence, (CompactionPlan, bool)>,
-    /// Of the committed plans.
-    pub indexes: BTreeMap<Sequence, Index>,
-    pub listing: Listing,
-    /// Each policy that ran and the approval that its agent claimed, with the first manifest that says so and its time.
-    pub approvals: BTreeMap<(Digest, Option<Approval>), (String, Timestamp)>,
-    /// Untrusted manifests, and indexes that differ from theirs.
+    pub inventory: Inventory,
+    /// Each claim that the day's reports make, and where it is first made.
+    pub approval_claims: BTreeMap<ApprovalClaim, FirstClaim>,
+    /// The untrusted manifests, and the indexes that differ from their manifests.
     pub findings: Vec<Finding>,
 }
 
-pub struct Days {
-    archive: ArchiveClient,
-    folders: VecDeque<String>,
-    /// Of `policies/` and `rollups/`, which grow with the days and not with the nodes.
-    shared: Listing,
+/// A policy that an agent ran, and the approval that the agent says it had. Nothing has checked it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ApprovalClaim {
+    pub policy: Digest,
+    pub approval: Option<Approval>,
 }
 
-impl Days {
-    pub async fn of(archive: &ArchiveClient, ledger: &Ledger) -> Result<Self> {
-        let mut folders: BTreeSet<_> = archive
-            .folders(layout::MANIFESTS)
-            .await?
-            .into_iter()
-            .filter(|name| layout::is_day_folder(name))
-            .collect();
-        let shared = archive
+/// The first report of a day that makes some claim.
+pub(crate) struct FirstClaim {
+    /// The path of the manifest that holds the report.
+    pub manifest: String,
+    /// The start of the report's period.
+    pub since: Timestamp,
+}
+
+/// Gives each day of an archive in turn, oldest first.
+pub(crate) struct DayReader {
+    archive: ArchiveClient,
+    /// The names of the folders that are left. Those that are not dates come first.
+    folders: VecDeque<String>,
+    /// These are listed only once, since they grow with the days and not with the nodes.
+    policies_and_rollups: Listing,
+}
+
+/// The indexes of a day as its manifests give them, by the sequence of their plans.
+type IndexDrafts = BTreeMap<Sequence, IndexDraft>;
+
+impl DayReader {
+    /// Finds out which days there are.
+    pub async fn open(archive: &ArchiveClient, ledger: &Ledger) -> Result<Self> {
+        let mut folders = BTreeSet::from_iter(archive.day_folders().await?);
+        let policies_and_rollups = archive
             .list_all([layout::POLICIES.into(), layout::ROLLUPS.into()])
             .await?;
-        let plans = ledger.plans.values().filter(|(plan, _)| {
-            plan.named().any(|object| {
-                shared.contains_key(&object.path) || !ledger.expiry_explains(object, archive.now())
-            })
-        });
-        folders.extend(plans.map(|(plan, _)| plan.day.to_string()));
+
+        // A day without manifests still counts while a file of its plans is there, or should be.
+        let needs_a_visit = |object: &Object| {
+            policies_and_rollups.contains_key(&object.path)
+                || !ledger.expiry_explains(object, archive.now())
+        };
+        for recorded in ledger.plans.values() {
+            if recorded.plan.named().any(needs_a_visit) {
+                folders.insert(recorded.plan.day.to_string());
+            }
+        }
+
         let mut folders = Vec::from_iter(folders);
         folders.sort_by_key(|name| name.parse::<Date>().ok());
         Ok(Self {
             archive: archive.clone(),
             folders: folders.into(),
-            shared,
+            policies_and_rollups,
         })
     }
 
-    /// Oldest first. It can tell what lies under any of `holds`.
+    /// Reads the next day. Its inventory knows enough about event times to tell what any of `holds`
+    /// keeps.
     pub async fn next(&mut self, ledger: &Ledger, holds: &[Hold]) -> Result<Option<Day>> {
-        let Some(name) = self.folders.pop_front() else {
+        let Some(folder) = self.folders.pop_front() else {
             return Ok(None);
         };
-        let (archive, date) = (&self.archive, name.parse::<Date>().ok());
-        let plans = ledger
-            .plans
-            .iter()
-            .filter(|(_, (plan, _))| Some(plan.day) == date)
-            .map(|(sequence, plan)| (*sequence, plan.clone()));
-        let indexes = super::read_indexes(
-            archive,
-            ledger
-                .committed()
-                .filter(|(_, plan)| Some(plan.day) == date),
-            &self.shared,
-        )
-        .await?;
         let mut day = Day {
-            date,
-            plans: plans.collect(),
-            indexes,
-            listing: archive.list(&layout::day_folder(&name)).await?,
+            date: folder.parse().ok(),
             ..Day::default()
         };
-        day.listing
-            .retain(|path, _| ManifestPath::parse(path).is_some());
-        day.read_manifests(archive).await?;
-        let objects = day
-            .manifests
-            .iter()
-            .flat_map(|link| &link.manifest.body.objects);
-        let folders: BTreeSet<_> = objects
-            .filter_map(|object| Some(object.rows.as_ref()?.folder()))
-            .collect();
-        let mut stored = archive.list_all(folders).await?;
-        let versions = |object: &Object| {
-            Some((
-                object.path.clone(),
-                stored
-                    .remove(&object.path)
-                    .or_else(|| self.shared.get(&object.path).cloned())?,
-            ))
-        };
-        let named: Vec<_> = day.named().filter_map(versions).collect();
-        day.listing.extend(named);
-        day.read_event_times(archive, holds).await?;
+
+        if let Some(date) = day.date {
+            self.add_compactions(&mut day.inventory, date, ledger)
+                .await?;
+        }
+
+        let mut listing = self.archive.list(&layout::day_folder(&folder)).await?;
+        listing.retain(|path, _| ManifestPath::parse(path).is_some());
+        day.read_manifests(&self.archive, listing).await?;
+
+        self.list_named_files(&mut day.inventory).await?;
+        read_event_times(&self.archive, &mut day.inventory, holds).await?;
         Ok(Some(day))
+    }
+
+    async fn add_compactions(
+        &self,
+        inventory: &mut Inventory,
+        date: Date,
+        ledger: &Ledger,
+    ) -> Result<()> {
+        for (sequence, recorded) in &ledger.plans {
+            if recorded.plan.day == date {
+                inventory.plans.insert(*sequence, recorded.clone());
+            }
+        }
+
+        let committed = ledger.committed_for(date).collect();
+        inventory.indexes =
+            read_indexes(&self.archive, committed, &self.policies_and_rollups).await?;
+        Ok(())
+    }
+
+    /// Adds the stored versions of whatever the inventory names to its listing.
+    async fn list_named_files(&self, inventory: &mut Inventory) -> Result<()> {
+        let folders: BTreeSet<_> = inventory
+            .writers_objects()
+            .filter_map(|object| object.rows.as_ref())
+            .map(Rows::folder)
+            .collect();
+        let mut in_tables = self.archive.list_all(folders).await?;
+
+        let mut stored = Vec::new();
+        for object in inventory.named() {
+            if let Some(versions) = in_tables.remove(&object.path) {
+                stored.push((object.path.clone(), versions));
+            } else if let Some(versions) = self.policies_and_rollups.get(&object.path) {
+                stored.push((object.path.clone(), versions.clone()));
+            }
+        }
+        inventory.listing.extend(stored);
+        Ok(())
     }
 }
 
 impl Day {
-    async fn read_manifests(&mut self, archive: &ArchiveClient) -> Result<()> {
-        let mut drafts: Vec<_> = self
-            .indexes
-            .iter()
-            .map(|(plan, index)| (plan, index, IndexDraft::default()))
-            .collect();
-        let mut entries: Vec<_> = self.listing.iter().collect();
-        entries.sort_by_cached_key(|(path, _)| ManifestPath::parse(path));
-        for entries in entries.chunks(BATCH) {
-            let mut opened = archive
-                .manifests(
-                    entries
-                        .iter()
-                        .map(|(path, versions)| ((*path).clone(), (*versions).clone()))
-                        .collect(),
-                )
-                .await?;
-            opened.sort_by_cached_key(|file| ManifestPath::parse(&file.path));
-            for Opened { path, valid } in opened {
+    /// Reads the listed manifests in chain order, and checks the day's indexes against them.
+    async fn read_manifests(&mut self, archive: &ArchiveClient, listing: Listing) -> Result<()> {
+        let mut drafts = IndexDrafts::new();
+        let mut listed: Vec<_> = listing.iter().collect();
+        listed.sort_by_cached_key(|(path, _)| ManifestPath::parse(path));
+
+        for batch in listed.chunks(MANIFESTS_AT_A_TIME) {
+            let batch: Listing = batch
+                .iter()
+                .map(|&(path, versions)| (path.clone(), versions.clone()))
+                .collect();
+            let mut files = archive.manifests(batch).await?;
+            files.sort_by_cached_key(|file| ManifestPath::parse(&file.path));
+
+            for Opened { path, valid } in files {
                 match valid {
-                    Ok((manifest, version)) => {
-                        let covering = drafts.iter_mut().filter(|(_, index, _)| {
-                            index.covers(&manifest.body.writer, manifest.body.sequence)
-                        });
-                        covering.for_each(|(.., draft)| draft.add(&manifest));
-                        for report in &manifest.body.reports {
-                            let first = self
-                                .approvals
-                                .entry((report.policy, report.approval.clone()));
-                            first.or_insert_with(|| (path.clone(), report.since));
-                        }
-                        self.manifests.push(ManifestSummary::new(manifest, version));
-                    }
-                    // It has just expired, or its chain will show the break.
-                    Err(SignatureError::Absent)
-                        if self.listing[&path]
-                            .iter()
-                            .all(|version| version.kind == VersionKind::Object) => {}
-                    Err(signature_error) => {
-                        self.findings
-                            .push(Finding::new(Problem::Untrusted, &path, signature_error))
-                    }
+                    Ok((manifest, version)) => self.add_manifest(manifest, version.id, &mut drafts),
+                    Err(error) => self.add_untrusted(&path, error, &listing),
                 }
             }
         }
-        for (plan, index, draft) in drafts {
-            if draft.finish(index.pending.clone()) != *index {
-                self.findings.push(Finding::new(
-                    Problem::WrongIndex,
-                    &self.plans[plan].0.index.path,
-                    "it differs from the manifests that it covers",
-                ));
-            }
-        }
+
+        self.inventory.listing = listing;
+        self.check_indexes(drafts);
         Ok(())
     }
 
-    /// Each once.
-    pub fn named(&self) -> impl Iterator<Item = &Object> {
-        let all = self
-            .manifests
-            .iter()
-            .flat_map(|link| link.manifest.body.named())
-            .chain(self.plans.values().flat_map(|(plan, _)| plan.named()));
-        let mut seen = HashSet::new();
-        all.filter(move |object| seen.insert((&object.path, object.sha256)))
-    }
-
-    /// Every object that holds rows.
-    pub fn data(&self) -> impl Iterator<Item = &Object> {
-        self.manifests
-            .iter()
-            .flat_map(|link| &link.manifest.body.objects)
-            .chain(self.plans.values().flat_map(|(plan, _)| &plan.rollups))
-    }
-
-    pub fn chains(&self) -> impl Iterator<Item = &[ManifestSummary]> {
-        self.manifests.chunk_by(|a, b| a.place().0 == b.place().0)
-    }
-
-    /// The manifests that an index covers and that are still there.
-    pub fn covered<'a>(&'a self, index: &'a Index) -> impl Iterator<Item = &'a ManifestSummary> {
-        index.spans.iter().flat_map(|span| {
-            let start = self
-                .manifests
-                .partition_point(|link| link.place() < (&span.writer, span.first));
-            &self.manifests[start
-                ..self
-                    .manifests
-                    .partition_point(|link| link.place() <= (&span.writer, span.last))
-                    .max(start)]
-        })
-    }
-
-    /// For each group of each committed plan: the plan, its sources and its rollups.
-    pub fn groups(&self) -> impl Iterator<Item = (&CompactionPlan, [Vec<&Object>; 2])> {
-        self.indexes.iter().flat_map(|(sequence, index)| {
-            let (plan, sources) = (
-                &self.plans[sequence].0,
-                self.covered(index)
-                    .flat_map(|link| &link.manifest.body.objects),
-            );
-            let mut groups = BTreeMap::<Group, [Vec<_>; 2]>::new();
-            for (side, object) in sources
-                .map(|object| (0, object))
-                .chain(plan.rollups.iter().map(|object| (1, object)))
-            {
-                groups
-                    .entry(group_of(object).unwrap_or_default())
-                    .or_default()[side]
-                    .push(object);
-            }
-            groups.into_values().map(move |group| (plan, group))
-        })
-    }
-
-    /// The paths of the rows that pass `test`. Queries read a rollup in place of its sources, so a group counts whole.
-    pub fn with_groups(&self, test: impl Fn(&Object) -> bool) -> HashSet<&str> {
-        let whole = self
-            .groups()
-            .map(|(_, group)| group.concat())
-            .filter(|group| group.iter().any(|object| test(object)))
-            .flatten();
-        self.data()
-            .filter(|object| test(object))
-            .chain(whole)
-            .map(|object| object.path.as_str())
-            .collect()
-    }
-
-    pub fn held(&self, holds: &[Hold]) -> HashSet<&str> {
-        self.with_groups(|object| holds.iter().any(|hold| hold.covers(object)))
-    }
-
-    /// The rows that `holds` cover, and whatever is needed to trust and read them.
-    pub fn paths_needed_by_holds(&self, holds: &[Hold]) -> BTreeSet<&str> {
-        let mut paths: BTreeSet<_> = self.held(holds).into_iter().collect();
-        for ManifestSummary {
-            manifest, window, ..
-        } in &self.manifests
-        {
-            if holds.iter().any(|hold| hold.keeps(&manifest.body, *window)) {
-                paths.insert(&manifest.path);
-                paths.extend(
-                    manifest
-                        .body
-                        .policies
-                        .iter()
-                        .map(|policy| policy.path.as_str()),
-                );
+    fn add_manifest(
+        &mut self,
+        manifest: Signed<Manifest>,
+        version: Option<String>,
+        drafts: &mut IndexDrafts,
+    ) {
+        for (sequence, index) in &self.inventory.indexes {
+            if index.covers(&manifest.body.writer, manifest.body.sequence) {
+                drafts.entry(*sequence).or_default().add(&manifest);
             }
         }
-        paths
+
+        for report in &manifest.body.reports {
+            let claim = ApprovalClaim {
+                policy: report.policy,
+                approval: report.approval.clone(),
+            };
+            let first = || FirstClaim {
+                manifest: manifest.path.clone(),
+                since: report.since,
+            };
+            self.approval_claims.entry(claim).or_insert_with(first);
+        }
+
+        let summary = ManifestSummary::new(manifest, version);
+        self.inventory.manifests.push(summary);
     }
 
-    /// The paths that were stored under a lock. A rollup counts if any of the day's manifests does.
-    pub fn locked(&self) -> HashSet<&str> {
-        let mut paths = HashSet::new();
-        for ManifestSummary { manifest, .. } in self
-            .manifests
-            .iter()
-            .filter(|link| link.manifest.body.lock != LockMode::None)
+    fn add_untrusted(&mut self, path: &str, error: SignatureError, listing: &Listing) {
+        // A manifest that was listed without a delete marker has been deleted since. Either it has
+        // just expired, or its chain will show the break.
+        let mut versions = listing[path].iter();
+        if error == SignatureError::Absent
+            && versions.all(|version| version.kind == VersionKind::Object)
         {
-            paths.insert(manifest.path.as_str());
-            paths.extend(manifest.body.named().map(|object| object.path.as_str()));
+            return;
         }
-        if !paths.is_empty() {
-            paths.extend(
-                self.plans
-                    .values()
-                    .flat_map(|(plan, _)| &plan.rollups)
-                    .map(|rollup| rollup.path.as_str()),
-            );
-        }
-        paths
+
+        let finding = Finding::new(Problem::Untrusted, path, error);
+        self.findings.push(finding);
     }
 
-    pub fn absorb(&mut self, other: Self) {
-        self.manifests.extend(other.manifests);
-        self.manifests.sort_by(|a, b| a.place().cmp(&b.place()));
-        self.plans.extend(other.plans);
-        self.indexes.extend(other.indexes);
-        self.listing.extend(other.listing);
+    fn check_indexes(&mut self, mut drafts: IndexDrafts) {
+        for (sequence, index) in &self.inventory.indexes {
+            let draft = drafts.remove(sequence).unwrap_or_default();
+            if draft.finish(index.pending.clone()) != *index {
+                let path = &self.inventory.plan(*sequence).index.path;
+                let detail = "it differs from the manifests that it covers";
+                let finding = Finding::new(Problem::WrongIndex, path, detail);
+                self.findings.push(finding);
+            }
+        }
     }
 }

@@ -1,173 +1,193 @@
-//! An archive's tables across its policies, and their definitions for other SQL engines.
+//! Writes the SQL with which another engine reads an archive's tables.
+//!
+//! Each definition points at the table's folder under `tables/`, and makes a column of the
+//! `sink_day` in its paths. Such an engine checks no signatures.
 
-use std::collections::BTreeMap;
+use crate::format::layout;
+use crate::policy::{Field, FieldType, Schema, provenance_columns};
 
-use crate::policy::{Field, FieldType, Policy, Schema, provenance_columns};
+/// Hive keeps this many characters of a comment.
+const MAX_COMMENT_CHARACTERS: usize = 255;
 
-/// By table name: the newest schema, with the fields that only older ones had at its end. `policies` are oldest first.
-pub fn tables(policies: &[&Policy]) -> BTreeMap<String, Schema> {
-    let mut tables = BTreeMap::<String, Schema>::new();
-    for policy in policies.iter().rev() {
-        for schema in policy
-            .schemas
-            .values()
-            .cloned()
-            .chain(policy.built_in_tables())
-        {
-            let table = tables
-                .entry(schema.table())
-                .or_insert_with(|| schema.clone());
-            for field in schema.fields {
-                match table
-                    .fields
-                    .iter_mut()
-                    .find(|known| known.name == field.name)
-                {
-                    Some(known) => add_older_version(known, &field),
-                    None => table.fields.push(field),
-                }
-            }
-        }
-    }
-    tables
-}
-
-/// A column that has had several types is read as text, which can show each row's value as it was stored.
-fn add_older_version(column: &mut Field, older: &Field) {
-    if column.column_type() != older.column_type() {
-        if !(column.kind.is_text()
-            && older.kind.is_text()
-            && column.is_list_column() == older.is_list_column())
-        {
-            column.list = None;
-        }
-        column.kind = FieldType::Pattern {
-            pattern: ".*".into(),
-            max_len: usize::MAX,
-        };
-    }
-    column.personal |= older.personal;
-    column.pseudonym |= older.pseudonym;
-}
-
+/// An SQL engine that can read Parquet files where they lie.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
+    /// DuckDB, which gets a view.
     Duckdb,
+    /// Spark SQL.
     Spark,
+    /// Trino, with its Hive connector.
     Trino,
+    /// Amazon Athena.
     Athena,
 }
 
+/// One table, to be defined for one engine.
+struct TableDefinition<'a> {
+    engine: Engine,
+    table: String,
+    /// The schema's own fields, and then the provenance columns.
+    columns: Vec<&'a Field>,
+    /// The URL or absolute path of the table's folder, with `/` at its end.
+    folder: String,
+    /// Whether any file lies in that folder.
+    has_rows: bool,
+}
+
 impl Engine {
+    /// The statements that define one table. `root` is the archive's URL or absolute path.
+    pub fn define(self, schema: &Schema, root: &str, has_rows: bool) -> String {
+        let table = schema.table();
+        let provenance = provenance_columns();
+        let definition = TableDefinition {
+            engine: self,
+            columns: schema.fields.iter().chain(&provenance).collect(),
+            folder: format!("{root}/{}", layout::table_folder(&table)),
+            table,
+            has_rows,
+        };
+
+        match self {
+            Self::Duckdb => definition.for_duckdb(),
+            Self::Spark => definition.for_spark(),
+            Self::Trino => definition.for_trino(),
+            Self::Athena => definition.for_athena(),
+        }
+    }
+
     fn is_hive_like(self) -> bool {
         matches!(self, Self::Spark | Self::Athena)
     }
 
-    fn name(self, name: &str) -> String {
+    fn quote_name(self, name: &str) -> String {
         let quote = if self.is_hive_like() { "`" } else { "\"" };
-        format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
+        let escaped = name.replace(quote, &quote.repeat(2));
+        format!("{quote}{escaped}{quote}")
     }
 
-    fn text(self, text: &str) -> String {
-        format!(
-            "'{}'",
-            if self.is_hive_like() {
-                text.replace('\\', "\\\\").replace('\'', "\\'")
-            } else {
-                text.replace('\'', "''")
-            }
-        )
+    fn quote_text(self, text: &str) -> String {
+        let escaped = if self.is_hive_like() {
+            text.replace('\\', "\\\\").replace('\'', "\\'")
+        } else {
+            text.replace('\'', "''")
+        };
+        format!("'{escaped}'")
+    }
+
+    /// The type of one value of a field.
+    fn value_type(self, kind: &FieldType) -> &'static str {
+        match kind {
+            FieldType::Bool => "boolean",
+            FieldType::Int { .. } | FieldType::Count | FieldType::Duration { .. } => "bigint",
+            FieldType::Float { .. } => "double",
+            FieldType::Timestamp { .. } if self == Self::Duckdb => "timestamptz",
+            FieldType::Timestamp { .. } => "timestamp",
+            _ if self.is_hive_like() => "string",
+            _ => "varchar",
+        }
     }
 
     fn column_type(self, field: &Field) -> String {
-        let item = match (&field.kind, self) {
-            (FieldType::Bool, _) => "boolean",
-            (FieldType::Int { .. } | FieldType::Count | FieldType::Duration { .. }, _) => "bigint",
-            (FieldType::Float { .. }, _) => "double",
-            (FieldType::Timestamp { .. }, Self::Duckdb) => "timestamptz",
-            (FieldType::Timestamp { .. }, _) => "timestamp",
-            _ if self.is_hive_like() => "string",
-            _ => "varchar",
-        };
+        let value = self.value_type(&field.kind);
+        if !field.is_list_column() {
+            return value.to_owned();
+        }
+
         match self {
-            _ if !field.is_list_column() => item.to_owned(),
-            Self::Duckdb => format!("{item}[]"),
-            Self::Trino => format!("array({item})"),
-            Self::Spark | Self::Athena => format!("array<{item}>"),
+            Self::Duckdb => format!("{value}[]"),
+            Self::Trino => format!("array({value})"),
+            Self::Spark | Self::Athena => format!("array<{value}>"),
         }
     }
+}
 
-    /// `root` is the archive's URL or absolute path.
-    pub fn define(self, schema: &Schema, root: &str, has_rows: bool) -> String {
-        let (table, added) = (schema.table(), provenance_columns());
-        let (name, folder) = (self.name(&table), format!("{root}/tables/{table}"));
-        let columns = |describe: &dyn Fn(&Field) -> String| {
-            schema
-                .fields
-                .iter()
-                .chain(&added)
-                .map(describe)
-                .collect::<Vec<_>>()
-                .join(",\n  ")
-        };
-        // Hive keeps 255 characters of a comment.
-        let comment = |field: &Field| {
-            self.text(
-                &field
-                    .why
-                    .replace('\n', " ")
-                    .chars()
-                    .take(255)
-                    .collect::<String>(),
-            )
-        };
-        let declared = columns(&|field| {
-            format!(
-                "{} {} comment {}",
-                self.name(&field.name),
-                self.column_type(field),
-                comment(field)
-            )
-        });
-        let location = self.text(&format!("{folder}/"));
-        match self {
-            Self::Duckdb => {
-                let empty = columns(&|field| {
-                    format!(
-                        "null::{} as {}",
-                        self.column_type(field),
-                        self.name(&field.name)
-                    )
-                });
-                // A glob that matches no file is an error.
-                let files = format!(
-                    "\nunion all by name\nselect * from read_parquet({}, hive_partitioning = true, union_by_name = true)",
-                    self.text(&format!("{folder}/*/*.parquet"))
-                );
-                format!(
-                    "create or replace view {name} as\nselect\n  {empty},\n  null::date as sink_day\nwhere false{};\n\n",
-                    if has_rows { &files } else { "" }
-                )
-            }
-            Self::Spark => format!(
-                "create table if not exists {name} (\n  {declared},\n  sink_day date\n) using parquet partitioned by (sink_day) location {};\n{}\n",
-                location.replacen("s3://", "s3a://", 1),
-                if has_rows {
-                    format!("msck repair table {name};\n")
-                } else {
-                    String::new()
-                }
-            ),
-            Self::Trino => format!(
-                "create table if not exists {name} (\n  {declared},\n  sink_day date\n) with (format = 'PARQUET', partitioned_by = array['sink_day'], external_location = {location});\n\
-                 call system.sync_partition_metadata(current_schema, {}, 'FULL');\n\n",
-                self.text(&table)
-            ),
-            Self::Athena => format!(
-                "create external table if not exists {name} (\n  {declared}\n) partitioned by (sink_day date) stored as parquet location {location}\n\
-                 tblproperties ('projection.enabled' = 'true', 'projection.sink_day.type' = 'date', \
-                 'projection.sink_day.format' = 'yyyy-MM-dd', 'projection.sink_day.range' = '2020-01-01,NOW+1DAYS');\n\n"
-            ),
+impl TableDefinition<'_> {
+    /// The view starts with a query that has no rows, so that it has every column even if no file
+    /// does.
+    fn for_duckdb(&self) -> String {
+        let name = self.engine.quote_name(&self.table);
+        let null_columns = self.column_list(|name, kind, _| format!("null::{kind} as {name}"));
+        let mut sql = format!(
+            "create or replace view {name} as\n\
+             select\n  {null_columns},\n  null::date as sink_day\n\
+             where false"
+        );
+
+        // A glob that matches no file is an error.
+        if self.has_rows {
+            let glob = format!("{}*/*.parquet", self.folder);
+            let files = self.engine.quote_text(&glob);
+            sql += &format!(
+                "\nunion all by name\n\
+                 select * from read_parquet({files}, hive_partitioning = true, \
+                 union_by_name = true)"
+            );
         }
+        sql + ";\n\n"
+    }
+
+    fn for_spark(&self) -> String {
+        let name = self.engine.quote_name(&self.table);
+        let columns = self.column_declarations();
+        let location = self.location().replacen("s3://", "s3a://", 1);
+        let mut sql = format!(
+            "create table if not exists {name} (\n  {columns},\n  sink_day date\n\
+             ) using parquet partitioned by (sink_day) location {location};\n"
+        );
+
+        if self.has_rows {
+            sql += &format!("msck repair table {name};\n");
+        }
+        sql + "\n"
+    }
+
+    fn for_trino(&self) -> String {
+        let name = self.engine.quote_name(&self.table);
+        let name_as_text = self.engine.quote_text(&self.table);
+        let columns = self.column_declarations();
+        let location = self.location();
+        format!(
+            "create table if not exists {name} (\n  {columns},\n  sink_day date\n\
+             ) with (format = 'PARQUET', partitioned_by = array['sink_day'], \
+             external_location = {location});\n\
+             call system.sync_partition_metadata(current_schema, {name_as_text}, 'FULL');\n\n"
+        )
+    }
+
+    fn for_athena(&self) -> String {
+        let name = self.engine.quote_name(&self.table);
+        let columns = self.column_declarations();
+        let location = self.location();
+        format!(
+            "create external table if not exists {name} (\n  {columns}\n\
+             ) partitioned by (sink_day date) stored as parquet location {location}\n\
+             tblproperties ('projection.enabled' = 'true', 'projection.sink_day.type' = 'date', \
+             'projection.sink_day.format' = 'yyyy-MM-dd', \
+             'projection.sink_day.range' = '2020-01-01,NOW+1DAYS');\n\n"
+        )
+    }
+
+    fn location(&self) -> String {
+        self.engine.quote_text(&self.folder)
+    }
+
+    /// Each column, with the reason for keeping it as its comment.
+    fn column_declarations(&self) -> String {
+        self.column_list(|name, kind, why| {
+            let one_line = why.replace('\n', " ");
+            let comment: String = one_line.chars().take(MAX_COMMENT_CHARACTERS).collect();
+            format!("{name} {kind} comment {}", self.engine.quote_text(&comment))
+        })
+    }
+
+    /// One line for each column. `line` is given its quoted name, its type and its `why`.
+    fn column_list(&self, line: impl Fn(&str, &str, &str) -> String) -> String {
+        let mut lines = Vec::new();
+        for field in &self.columns {
+            let name = self.engine.quote_name(&field.name);
+            let kind = self.engine.column_type(field);
+            lines.push(line(&name, &kind, &field.why));
+        }
+        lines.join(",\n  ")
     }
 }

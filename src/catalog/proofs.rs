@@ -1,78 +1,82 @@
-//! The writers' own word that the start of a chain had expired: the copies of manifests that expiry records keep.
+//! Reads the writers' own word that the start of a chain had expired.
+//!
+//! A maintainer's key alone must not be able to excuse an early removal. So each expiry keeps a
+//! proof: a copy of the last manifest that it removes from each chain. That manifest says when it
+//! expires, and no manifest before it in its chain expires later.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
 
+use super::client::{ArchiveClient, Listing};
 use super::ledger::Ledger;
-use super::reader::{ArchiveClient, Listing};
 use crate::format::ids::{Sequence, WriterId};
 use crate::format::keys::Role;
 use crate::format::layout::ManifestPath;
-use crate::format::ledger_entry::Proof;
+use crate::format::ledger_entry::{Expiry, Proof};
 use crate::format::manifest::Manifest;
 use crate::format::signed::Signed;
 use crate::store::Result;
 
 /// The last manifest that expiry has removed from a chain.
-pub struct ExpiredEnd {
+pub(crate) struct ExpiredEnd {
     pub manifest: Signed<Manifest>,
-    /// The place among the ledger's expiries of the record that removed it.
-    pub record: usize,
+    /// The position in [`Ledger::expiries`] of the expiry that removed it.
+    pub expiry_position: usize,
 }
 
 /// By writer. A chain is left out if no trusted copy of its last removed manifest is there.
-pub type ExpiredEnds = BTreeMap<WriterId, ExpiredEnd>;
+pub(crate) type ExpiredEnds = BTreeMap<WriterId, ExpiredEnd>;
 
 /// Reads only the proofs that hold some chain's latest end. `listing` has the proof files.
-pub async fn expired_ends(
+pub(crate) async fn read_expired_ends(
     archive: &ArchiveClient,
     ledger: &Ledger,
     listing: &Listing,
 ) -> Result<ExpiredEnds> {
-    let is_latest =
-        |writer: &WriterId, through: Sequence| ledger.expired.get(writer) == Some(&through);
-    let mut wanted = Vec::new();
-    for (place, record) in ledger.expiries.iter().enumerate() {
-        let ends_a_chain = record
-            .expiry
-            .chains
-            .iter()
-            .any(|(writer, through)| is_latest(writer, *through));
-        if let Some(proof) = record.expiry.proof.as_ref().filter(|_| ends_a_chain) {
-            wanted.push((place, proof));
+    let mut positions = Vec::new();
+    let mut proofs = Vec::new();
+    for (position, recorded) in ledger.expiries.iter().enumerate() {
+        if let Some(proof) = &recorded.expiry.proof
+            && has_a_latest_end(ledger, &recorded.expiry)
+        {
+            positions.push(position);
+            proofs.push(proof);
         }
     }
 
     let mut ends = ExpiredEnds::new();
-    let mut files =
-        std::pin::pin!(archive.fetch_all(wanted.iter().map(|(_, proof)| *proof), listing));
-    for (record, _) in &wanted {
+    let mut files = archive.fetch_all(proofs, listing);
+    for expiry_position in positions {
         let Some(file) = files.try_next().await?.flatten() else {
             continue;
         };
-        let removed: BTreeSet<_> = ledger.expiries[*record].expiry.chains.keys().collect();
-        for (path, text) in serde_json::from_slice::<Proof>(&file).unwrap_or_default() {
-            let Some(ManifestPath {
-                writer, sequence, ..
-            }) = ManifestPath::parse(&path)
-            else {
-                continue;
-            };
-            if removed.contains(&writer)
-                && is_latest(&writer, sequence)
-                && let Ok(manifest) =
-                    archive.open_file::<Manifest>(&path, text.as_bytes(), Role::Writer)
+        let proof: Proof = serde_json::from_slice(&file).unwrap_or_default();
+        let shortened_chains = &ledger.expiries[expiry_position].expiry.chains;
+
+        for (path, text) in proof {
+            if let Some(place) = ManifestPath::parse(&path)
+                && shortened_chains.contains_key(&place.writer)
+                && is_latest_end(ledger, &place.writer, place.sequence)
+                && let Ok(manifest) = archive.open_file(&path, text.as_bytes(), Role::Writer)
             {
-                ends.insert(
-                    writer,
-                    ExpiredEnd {
-                        manifest,
-                        record: *record,
-                    },
-                );
+                let end = ExpiredEnd {
+                    manifest,
+                    expiry_position,
+                };
+                ends.insert(place.writer, end);
             }
         }
     }
     Ok(ends)
+}
+
+/// Whether the expiry shortened some chain that no other expiry has shortened further.
+fn has_a_latest_end(ledger: &Ledger, expiry: &Expiry) -> bool {
+    let mut chains = expiry.chains.iter();
+    chains.any(|(writer, through)| is_latest_end(ledger, writer, *through))
+}
+
+fn is_latest_end(ledger: &Ledger, writer: &WriterId, sequence: Sequence) -> bool {
+    ledger.expired_through.get(writer) == Some(&sequence)
 }

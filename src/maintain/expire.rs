@@ -1,4 +1,12 @@
-//! Deletes what is past its retention and not held, after a signed record that says so.
+//! Deletes what is past its retention and not held.
+//!
+//! Each pass takes these steps, and is safe to cut short after any of them:
+//!
+//! 1. Verify the whole archive. `pass` picks the days to work on as they go by.
+//! 2. Decide what may go. `due` has the rules.
+//! 3. Add an expiry to the ledger, and store its proof.
+//! 4. Delete the rows, then the indexes and policies, and then the manifests. So no file is ever
+//!    left without the manifest that names it.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -7,242 +15,286 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::Serialize;
 
-use super::due::{Candidates, Due};
-use super::hold::locked_versions;
-use super::{MaintainError, Maintainer, Result, require_sound};
-use crate::catalog::{Day, Finding, Ledger, Listing, Problem};
+use super::due::{self, Due, ExpiryInputs};
+use super::error::{MaintainError, Result};
+use super::maintainer::{Maintainer, require_sound};
+use super::pass::ExpiryPass;
+use crate::catalog::{
+    ArchiveClient, Finding, Inventory, Ledger, Listing, ManifestSummary, Problem,
+};
 use crate::digest::Digest;
 use crate::format::layout;
 use crate::format::ledger_entry::{Action, Expiry, Proof};
 use crate::format::manifest::Object;
 use crate::progress::SharedMeter;
-use crate::store::VersionKind;
-use crate::verify::Verification;
+use crate::store::{Version, VersionKind};
+use crate::verify::{CheckedDay, Verification};
 
+/// What `expire` did, or would do. Its JSON is a documented format.
 #[derive(Default, Serialize)]
 pub struct Expired {
-    /// False for a plan.
+    /// False if this only says what would be deleted.
     pub deleted: bool,
-    /// Rows by table.
+    /// How many rows go, by table.
     pub rows: BTreeMap<String, u64>,
-    /// Rows, then indexes and policies, then manifests: nothing goes before what depends on it.
+    /// The files that go, each once, in the order of their deletion.
     pub paths: Vec<String>,
-    /// Objects that are due, and stay for a hold.
+    /// How many objects are due, and stay for a hold.
     pub held: usize,
     /// What failed verification, and stays.
     pub skipped: Vec<Finding>,
-    /// What the store would not delete.
+    /// The files that the store would not delete, each with its reason.
     pub failed: Vec<String>,
 }
 
 impl Maintainer {
-    /// Changes nothing unless `deletes`.
+    /// Finds out what is due, and deletes it if `deletes` is set. Otherwise nothing changes.
+    /// `progress` counts the bytes that are verified.
     pub async fn expire(&self, deletes: bool, progress: &SharedMeter) -> Result<Expired> {
-        let (mut expired, mut from) = (
-            Expired {
-                deleted: deletes,
-                ..Expired::default()
-            },
-            None,
-        );
+        let mut expired = Expired {
+            deleted: deletes,
+            ..Expired::default()
+        };
+
+        let mut resume_from = None;
         loop {
-            from = self
-                .pass(&mut expired, Candidates::since(from), progress)
-                .await?;
-            if from.is_none() || !expired.failed.is_empty() {
-                let mut seen = HashSet::new();
-                expired.paths.retain(|path| seen.insert(path.clone()));
-                return Ok(expired);
+            resume_from = self.run_pass(resume_from, &mut expired, progress).await?;
+            if resume_from.is_none() || !expired.failed.is_empty() {
+                break;
             }
         }
+
+        let mut seen = HashSet::new();
+        expired.paths.retain(|path| seen.insert(path.clone()));
+        Ok(expired)
     }
 
     /// Returns the day at which another pass must go on, if more is due than one can hold.
-    async fn pass(
+    async fn run_pass(
         &self,
+        first_day: Option<Date>,
         expired: &mut Expired,
-        mut candidates: Candidates,
         progress: &SharedMeter,
     ) -> Result<Option<Date>> {
         let deletes = expired.deleted;
-        let verification = Verification::run_with(
-            self.archive.clone(),
-            None,
-            progress,
-            async |day, verification| {
-                // Rows that arrived after a hold was placed get the store's hold here.
-                if deletes && require_sound(&verification.ledger).is_ok() {
-                    self.set_holds(
-                        locked_versions(
-                            &day,
-                            day.paths_needed_by_holds(&verification.ledger.holds),
-                        ),
-                        true,
-                    )
-                    .await?;
-                }
-                candidates.add(day, verification);
-                Ok(())
-            },
-        );
-        let verification = verification.await?;
-        require_sound(&verification.ledger)?;
-        let skipped: Vec<_> = verification
-            .outcome
-            .findings
-            .iter()
-            .filter(|finding| finding.problem != Problem::Overdue)
-            .cloned()
-            .collect();
-        let (due, listing) = (
-            candidates.due(&verification, &skipped),
-            &candidates.days.listing,
-        );
-        let paths = |objects: &[&Object]| {
-            objects
-                .iter()
-                .map(|object| object.path.clone())
-                .collect::<Vec<_>>()
-        };
-        let manifests = due
-            .chains
-            .iter()
-            .copied()
-            .flatten()
-            .map(|link| link.manifest.path.clone())
-            .collect();
-        let stages = [paths(&due.data), paths(&due.others), manifests];
-        // A plan deletes nothing, so a later pass can find the same again.
-        let earlier: HashSet<_> = expired.paths.iter().collect();
-        for rows in due
-            .data
-            .iter()
-            .filter(|object| {
-                layout::is_writers_object(&object.path) && !earlier.contains(&object.path)
-            })
-            .filter_map(|object| object.rows.as_ref())
-        {
-            *expired.rows.entry(rows.table.clone()).or_default() += rows.count;
-        }
+        let mut pass = ExpiryPass::starting_at(first_day);
+        let verification = self.verify_into(&mut pass, deletes, progress).await?;
+        let ledger = &verification.ledger;
+        require_sound(ledger)?;
+
+        // Being overdue is the one finding that deleting the file puts right.
+        let mut skipped = verification.outcome.findings;
+        skipped.retain(|finding| finding.problem != Problem::Overdue);
+
+        let due = due::decide(ExpiryInputs {
+            inventory: &pass.inventory,
+            other_days: &pass.other_days,
+            chains: &verification.chains,
+            holds: &ledger.holds,
+            findings: &skipped,
+            now: verification.now,
+        });
+        let stages = deletion_stages(&due);
+        expired.count_rows(&due);
         expired.paths.extend(stages.concat());
-        (expired.held, expired.skipped) = (candidates.held, skipped);
+
         if deletes && stages.iter().any(|stage| !stage.is_empty()) {
-            self.record(&verification, &candidates.days, &due, &expired.skipped)
+            self.record_expiry(ledger, &pass.inventory, &due, &skipped)
                 .await?;
-            for stage in stages {
-                if expired.failed.is_empty() {
-                    expired.failed = self.delete(listing, &stage).await?;
-                }
-            }
+            expired.failed = self.delete(&stages, &pass.inventory.listing).await?;
         }
-        Ok(candidates.rest)
+
+        expired.held = pass.held_objects;
+        expired.skipped = skipped;
+        Ok(pass.resume_from)
     }
 
-    async fn record(
+    /// Verifies the archive, and hands each day to `pass`.
+    async fn verify_into(
         &self,
-        verification: &Verification,
-        days: &Day,
+        pass: &mut ExpiryPass,
+        deletes: bool,
+        progress: &SharedMeter,
+    ) -> Result<Verification> {
+        let visit = async |CheckedDay { day, ledger, now }: CheckedDay<'_>| {
+            // Rows that arrived after a hold was placed get the store's hold here.
+            if deletes && require_sound(ledger).is_ok() {
+                self.set_store_holds(&day.inventory, &ledger.holds).await?;
+            }
+            pass.add_day(day, &ledger.holds, now);
+            Ok(())
+        };
+        Ok(Verification::run_with(self.archive.clone(), None, progress, visit).await?)
+    }
+
+    /// Adds the expiry to the ledger, and then stores its proof. `verified` is the ledger by which
+    /// `due` was decided.
+    async fn record_expiry(
+        &self,
+        verified: &Ledger,
+        inventory: &Inventory,
         due: &Due<'_>,
         skipped: &[Finding],
     ) -> Result<()> {
-        let mut proof = Proof::new();
-        let ends = due.chains.iter().filter_map(|start| start.last());
-        let ends: Vec<_> = ends
-            .filter(|end| {
-                verification
-                    .ledger
-                    .expired
-                    .get(end.place().0)
-                    .is_none_or(|through| *through <= end.place().1)
-            })
-            .collect();
-        for end in &ends {
-            for version in &days.listing[&end.manifest.path] {
-                let file = self
-                    .archive
-                    .read(version, 0..version.size)
-                    .await?
-                    .filter(|file| Digest::of(file) == end.manifest.digest);
-                proof.extend(file.map(|file| {
-                    (
-                        end.manifest.path.clone(),
-                        String::from_utf8_lossy(&file).into_owned(),
-                    )
-                }));
-            }
-        }
-        let file = serde_json::to_vec(&proof).expect("a proof has only string keys");
-        let (sha256, size, expires) = (Digest::of(&file), file.len() as u64, Timestamp::MAX);
-        let object = Object {
-            path: layout::expiry_proof(sha256),
-            size,
-            sha256,
-            expires,
-            rows: None,
-        };
-        let expiry = Expiry {
+        let ends = new_chain_ends(due, verified);
+        let proof = self.copy_manifests(&ends, &inventory.listing).await?;
+        let proof_file = serde_json::to_vec(&proof).expect("a proof has only string keys");
+
+        let mut expiry = Expiry {
             except: skipped.iter().map(|finding| finding.path.clone()).collect(),
-            chains: ends
-                .iter()
-                .map(|end| (end.place().0.to_owned(), end.place().1))
-                .collect(),
-            proof: (!ends.is_empty()).then(|| object.clone()),
+            chains: BTreeMap::new(),
+            proof: None,
+            tables: latest_removed_times(inventory, due),
             reports: ends.iter().map(|end| end.window.1).max(),
-            tables: latest_removed(days, due),
         };
-        let decide = |ledger: &Ledger| {
-            match ledger.next == verification.ledger.next && proof.len() == ends.len() {
-            true => Ok(Some(Action::Expiry(expiry.clone()))),
-            false => Err(MaintainError::Refused(
-                "another maintainer changed the archive meanwhile; nothing was deleted, so run it again".into(),
-            )),
+        for end in &ends {
+            expiry.chains.insert(end.writer().clone(), end.sequence());
         }
+        if !ends.is_empty() {
+            expiry.proof = Some(describe_proof(&proof_file));
+        }
+
+        // An entry that was added since the verification may be a hold. And a manifest that could
+        // not be copied has been deleted by another expiry.
+        let decide = |latest: &Ledger| {
+            if latest.next_sequence != verified.next_sequence || proof.len() != ends.len() {
+                return Err(MaintainError::ChangedMeanwhile);
+            }
+            Ok(Some(Action::Expiry(expiry.clone())))
         };
         self.append(&mut Ledger::default(), decide).await?;
-        if expiry.proof.is_some() {
+
+        if let Some(object) = &expiry.proof {
             self.archive
-                .create(&object.path, file.into(), self.retention)
+                .create(&object.path, proof_file.into(), self.retention)
                 .await?;
         }
         Ok(())
     }
 
-    /// Returns what the store refused, as under a lock that a late upload has stretched.
-    async fn delete(&self, listing: &Listing, paths: &[String]) -> Result<Vec<String>> {
-        let tasks = paths
-            .iter()
-            .filter_map(|path| listing.get(path).cloned())
-            .map(|mut versions| {
-                let archive = self.archive.clone();
-                versions.sort_by_key(|version| version.kind != VersionKind::DeleteMarker);
-                async move {
-                    for version in &versions {
-                        if let Err(error) = archive.delete(version).await {
-                            return Ok(Some(format!("{}: {error}", version.path)));
-                        }
-                    }
-                    Ok(None)
+    /// The signed text of each manifest that is still there, by its path.
+    async fn copy_manifests(
+        &self,
+        manifests: &[&ManifestSummary],
+        listing: &Listing,
+    ) -> Result<Proof> {
+        let mut proof = Proof::new();
+        for manifest in manifests {
+            for version in &listing[manifest.path()] {
+                if let Some(file) = self.archive.read(version, 0..version.size).await?
+                    && Digest::of(&file) == manifest.signed.digest
+                {
+                    let text = String::from_utf8_lossy(&file).into_owned();
+                    proof.insert(manifest.path().to_owned(), text);
                 }
-            });
-        let refusals: Vec<_> = self.archive.each(tasks.collect()).try_collect().await?;
-        Ok(refusals.into_iter().flatten().collect())
+            }
+        }
+        Ok(proof)
+    }
+
+    /// Deletes stage by stage, and stops after one in which the store refuses anything. It does so
+    /// under a lock that a late upload has stretched, for example. Returns those refusals.
+    async fn delete(&self, stages: &[Vec<String>], listing: &Listing) -> Result<Vec<String>> {
+        for paths in stages {
+            let mut tasks = Vec::new();
+            for versions in paths.iter().filter_map(|path| listing.get(path)) {
+                let deletion = delete_versions(self.archive.clone(), versions.clone());
+                tasks.push(async move { Ok(deletion.await) });
+            }
+
+            let results: Vec<_> = self.archive.run_all(tasks).try_collect().await?;
+            let refusals: Vec<_> = results.into_iter().filter_map(Result::err).collect();
+            if !refusals.is_empty() {
+                return Ok(refusals);
+            }
+        }
+        Ok(Vec::new())
     }
 }
 
-/// By table, the latest `sink_time` that goes. No row was received after its manifest was signed, whatever its time says.
-fn latest_removed(days: &Day, due: &Due<'_>) -> BTreeMap<String, Timestamp> {
-    let going: HashSet<_> = due.data.iter().map(|object| &object.path).collect();
+impl Expired {
+    /// Adds the rows of one pass. This must come before its paths are added.
+    fn count_rows(&mut self, due: &Due<'_>) {
+        // If nothing is being deleted, a later pass can find the same objects again.
+        let counted: HashSet<_> = self.paths.iter().collect();
+
+        for object in &due.objects_with_rows {
+            if let Some(rows) = &object.rows
+                && layout::is_writers_object(&object.path)
+                && !counted.contains(&object.path)
+            {
+                *self.rows.entry(rows.table.clone()).or_default() += rows.count;
+            }
+        }
+    }
+}
+
+/// The paths to delete. Each stage must be gone before the next begins.
+fn deletion_stages(due: &Due<'_>) -> Vec<Vec<String>> {
+    let path_of = |object: &&Object| object.path.clone();
+    let manifests = due.chain_prefixes.iter().copied().flatten();
+    vec![
+        due.objects_with_rows.iter().map(path_of).collect(),
+        due.indexes_and_policies.iter().map(path_of).collect(),
+        manifests.map(|each| each.path().to_owned()).collect(),
+    ]
+}
+
+/// The last manifest that goes from each chain. One is left out if an earlier expiry, which was cut
+/// short, has already recorded a later end.
+fn new_chain_ends<'a>(due: &Due<'a>, ledger: &Ledger) -> Vec<&'a ManifestSummary> {
+    let mut ends = Vec::new();
+    for end in due.chain_prefixes.iter().filter_map(|prefix| prefix.last()) {
+        let recorded = ledger.expired_through.get(end.writer());
+        if recorded.is_none_or(|recorded| *recorded <= end.sequence()) {
+            ends.push(end);
+        }
+    }
+    ends
+}
+
+/// A proof never expires.
+fn describe_proof(file: &[u8]) -> Object {
+    let sha256 = Digest::of(file);
+    Object {
+        path: layout::expiry_proof(sha256),
+        size: file.len() as u64,
+        sha256,
+        expires: Timestamp::MAX,
+        rows: None,
+    }
+}
+
+/// By table, the latest `sink_time` that goes.
+fn latest_removed_times(inventory: &Inventory, due: &Due<'_>) -> BTreeMap<String, Timestamp> {
+    let objects = due.objects_with_rows.iter();
+    let going: HashSet<_> = objects.map(|object| &object.path).collect();
+
     let mut tables = BTreeMap::new();
-    for manifest in days.manifests.iter().map(|link| &link.manifest.body) {
-        let objects = manifest
-            .objects
-            .iter()
-            .filter(|object| going.contains(&object.path));
-        for rows in objects.filter_map(|object| object.rows.as_ref()) {
-            let last = rows.last.min(manifest.written);
-            let latest = tables.entry(rows.table.clone()).or_insert(last);
-            *latest = last.max(*latest);
+    for manifest in &inventory.manifests {
+        for object in &manifest.body().objects {
+            if let Some(rows) = &object.rows
+                && going.contains(&object.path)
+            {
+                // No row was received after its manifest was signed, whatever its time says.
+                let last = rows.last.min(manifest.body().written);
+                let latest = tables.entry(rows.table.clone()).or_insert(last);
+                *latest = last.max(*latest);
+            }
         }
     }
     tables
+}
+
+/// Deletes every version of one path. The error says which path the store refused, and why.
+async fn delete_versions(archive: ArchiveClient, mut versions: Vec<Version>) -> Result<(), String> {
+    // Delete markers go first, so that a run which is cut short leaves no marker without its file.
+    versions.sort_by_key(|version| version.kind != VersionKind::DeleteMarker);
+
+    for version in &versions {
+        if let Err(error) = archive.delete(version).await {
+            return Err(format!("{}: {error}", version.path));
+        }
+    }
+    Ok(())
 }

@@ -1,22 +1,39 @@
-//! Who approved the policies that ran. A node's key can claim anything, so only a reviewer's own signature counts.
+//! Finds out who approved the policies that ran.
+//!
+//! Each report says which approval its policy had. A node's key can claim anything, so the claim
+//! counts only if it holds a reviewer's own signature of that policy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::catalog::{ArchiveClient, Day, Finding, Problem};
+use crate::catalog::{ApprovalClaim, ArchiveClient, Day, Finding, Problem};
 use crate::digest::Digest;
+use crate::format::manifest::Object;
 use crate::policy::signers::{AllowedSigners, Approval, signing_key_of};
 use crate::store::Result;
 
+/// Who approved the policies that ran.
 #[derive(Default, Serialize)]
 pub struct Approvals {
-    /// By policy, the keys whose signatures of it hold. A name comes only from the auditor's own list of reviewers.
+    /// By policy, the keys whose signatures of it hold. A name comes only from the auditor's own
+    /// list of reviewers.
     pub approvals: BTreeMap<Digest, BTreeSet<String>>,
     /// The policies that some agent ran without a signature that holds.
     pub unsigned_policies: BTreeSet<Digest>,
+    /// Most claims are repeated every day, and each is checked once.
     #[serde(skip)]
-    checked: BTreeSet<(Digest, Approval)>,
+    checked: BTreeSet<ApprovalClaim>,
+}
+
+/// Why a claim of approval is not believed.
+#[derive(Debug, thiserror::Error)]
+enum FalseApproval {
+    #[error("it claims an approval whose signature is not one of its policy")]
+    WrongSignature,
+    #[error("its policy is signed by a key that is not among the allowed signers")]
+    SignerNotAllowed,
 }
 
 impl Approvals {
@@ -28,41 +45,62 @@ impl Approvals {
         reviewers: Option<&AllowedSigners>,
     ) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
-        for ((digest, claim), (manifest, time)) in &day.approvals {
-            let Some(claim) = claim else {
-                self.unsigned_policies.insert(*digest);
+        for (claim, first) in &day.approval_claims {
+            let Some(approval) = &claim.approval else {
+                self.unsigned_policies.insert(claim.policy);
                 continue;
             };
-            if self.checked.contains(&(*digest, claim.clone())) {
+            if self.checked.contains(claim) {
                 continue;
             }
-            // A day that has only a stop names no copy, and a copy that is gone has its own finding.
-            let Some(copy) = day.named().find(|object| object.sha256 == *digest) else {
+
+            // A day that has only a stop names no copy, and a copy that is gone has its own
+            // finding. Either way, a later day may still have the policy.
+            let is_copy = |object: &&Object| object.sha256 == claim.policy;
+            let Some(copy) = day.inventory.named().find(is_copy) else {
                 continue;
             };
             let Some(policy) = archive.fetch(copy).await? else {
                 continue;
             };
-            self.checked.insert((*digest, claim.clone()));
+            self.checked.insert(claim.clone());
 
-            let signer = match (signing_key_of(&policy, &claim.signature), reviewers) {
-                (None, _) => Err("it claims an approval whose signature is not one of its policy"),
-                (Some(fingerprint), None) => Ok(format!("the key {fingerprint}")),
-                (Some(_), Some(reviewers)) => reviewers
-                    .find_approval(&policy, std::slice::from_ref(&claim.signature), *time)
-                    .map(|approval| format!("{} ({})", approval.signer, approval.fingerprint))
-                    .ok_or("its policy is signed by a key that is not among the allowed signers"),
-            };
-            match signer {
+            match describe_signer(&policy, approval, first.since, reviewers) {
                 Ok(signer) => {
-                    self.approvals.entry(*digest).or_default().insert(signer);
+                    let signers = self.approvals.entry(claim.policy).or_default();
+                    signers.insert(signer);
                 }
-                Err(detail) => {
-                    self.unsigned_policies.insert(*digest);
-                    findings.push(Finding::new(Problem::FalseApproval, manifest, detail));
+                Err(reason) => {
+                    self.unsigned_policies.insert(claim.policy);
+                    findings.push(Finding::new(
+                        Problem::FalseApproval,
+                        &first.manifest,
+                        reason,
+                    ));
                 }
             }
         }
         Ok(findings)
+    }
+}
+
+/// Who signed the policy. With `reviewers`, it must be one who was allowed to at `time`.
+fn describe_signer(
+    policy: &[u8],
+    claimed: &Approval,
+    time: Timestamp,
+    reviewers: Option<&AllowedSigners>,
+) -> Result<String, FalseApproval> {
+    let Some(fingerprint) = signing_key_of(policy, &claimed.signature) else {
+        return Err(FalseApproval::WrongSignature);
+    };
+    let Some(reviewers) = reviewers else {
+        return Ok(format!("the key {fingerprint}"));
+    };
+
+    let signatures = std::slice::from_ref(&claimed.signature);
+    match reviewers.find_approval(policy, signatures, time) {
+        Some(approval) => Ok(format!("{} ({})", approval.signer, approval.fingerprint)),
+        None => Err(FalseApproval::SignerNotAllowed),
     }
 }
