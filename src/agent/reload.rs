@@ -1,69 +1,68 @@
 //! Notices that the policy's files have changed, as when Kubernetes swaps a ConfigMap's folder.
+//!
+//! Every few seconds it looks at the files' metadata, and loads them again if that has changed. If
+//! they can't be used, the process goes on under the last good configuration.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::AgentConfig;
 use crate::metrics::Metrics;
-use crate::policy::Settings;
 
 const CHECK_EVERY: Duration = Duration::from_secs(4);
 
 /// A configuration, and every file that it was read from.
 pub type Loaded = (AgentConfig, Vec<PathBuf>);
+/// Reads the configuration from its files, or says why they can't be used.
 pub type Load = Box<dyn Fn() -> Result<Loaded, String>>;
 
+/// Watches the files that a configuration was read from.
 pub struct Reload {
     load: Load,
+    /// The files of the last configuration that could be loaded.
     inputs: Vec<PathBuf>,
-    stamps: Vec<Option<(u64, i64, i64)>>,
+    /// The inputs as they were at the last check, with `None` for one that was missing. It is empty
+    /// before the first check, so that a change since the first load is not missed.
+    versions: Vec<Option<InputVersion>>,
     checked_at: Instant,
-    /// The fix for a refused policy may lie in a file that the last good one didn't use.
+    /// While this is set, every check loads again. The fix for a refused policy may lie in a file
+    /// that the last good one didn't use.
     is_refused: bool,
 }
 
-fn stamps(paths: &[PathBuf]) -> Vec<Option<(u64, i64, i64)>> {
-    let stamp = |path: &PathBuf| {
-        path.metadata()
-            .ok()
-            .map(|about| (about.ino(), about.ctime(), about.ctime_nsec()))
-    };
-    paths.iter().map(stamp).collect()
+/// What differs once a file has been written to or replaced.
+#[derive(PartialEq)]
+struct InputVersion {
+    inode: u64,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
 }
 
-/// Puts back the settings that a process takes only at its start, and names those that had changed.
-fn keep_starting_settings(new: &mut Settings, running: &Settings) -> Vec<&'static str> {
-    fn keep<T: Clone + PartialEq>(
-        name: &'static str,
-        new: &mut T,
-        running: &T,
-    ) -> Option<&'static str> {
-        (std::mem::replace(new, running.clone()) != *running).then_some(name)
+impl InputVersion {
+    fn of_file(path: &Path) -> Option<Self> {
+        let metadata = path.metadata().ok()?;
+        Some(Self {
+            inode: metadata.ino(),
+            changed_seconds: metadata.ctime(),
+            changed_nanoseconds: metadata.ctime_nsec(),
+        })
     }
-    let changed = [
-        keep("archive.url", &mut new.archive, &running.archive),
-        keep("state", &mut new.state, &running.state),
-        keep("node", &mut new.node, &running.node),
-        keep("signing_key", &mut new.signing_key, &running.signing_key),
-        keep("upload_rate", &mut new.upload_rate, &running.upload_rate),
-    ];
-    changed.into_iter().flatten().collect()
 }
 
 impl Reload {
+    /// `inputs` are the files that the running configuration was read from.
     pub fn new(load: Load, inputs: Vec<PathBuf>) -> Self {
-        // No stamps yet, so that a change since the first load is not missed.
         Self {
             load,
-            stamps: Vec::new(),
             inputs,
+            versions: Vec::new(),
             checked_at: Instant::now(),
             is_refused: false,
         }
     }
 
-    /// Says that the files on disk can't be used.
+    /// Says in the log and in a metric that the files on disk can't be used.
     pub fn refuse(&mut self, error: &str, metrics: &Metrics) {
         tracing::error!(
             error,
@@ -73,44 +72,61 @@ impl Reload {
         self.is_refused = true;
     }
 
-    /// The configuration to go on under, if it differs from `current`. Whatever can't be applied is logged, and raises a
-    /// metric.
+    /// The configuration to go on under, if it differs from `current`. Whatever can't be applied is
+    /// logged, and raises a metric.
     pub fn check(&mut self, current: &AgentConfig, metrics: &Metrics) -> Option<AgentConfig> {
         if self.checked_at.elapsed() < CHECK_EVERY {
             return None;
         }
         self.checked_at = Instant::now();
-        let earlier_stamps = std::mem::replace(&mut self.stamps, stamps(&self.inputs));
-        let has_changed = earlier_stamps != self.stamps;
-        if !has_changed && !self.is_refused {
-            return None;
-        }
 
-        let (mut config, inputs) = match (self.load)() {
-            Ok(loaded) => loaded,
-            Err(error) => {
-                if has_changed {
-                    self.refuse(&error, metrics);
-                }
-                return None;
-            }
-        };
-        self.inputs = inputs;
-        self.is_refused = false;
-        metrics.policy_refused.set(0);
+        let mut config = self.load_if_changed(metrics)?;
 
-        let waiting = keep_starting_settings(&mut config.settings, &current.settings);
-        metrics.restart_needed.set((!waiting.is_empty()).into());
-        if !waiting.is_empty() {
+        let needing_restart = config.settings.keep_starting_values(&current.settings);
+        if needing_restart.is_empty() {
+            metrics.restart_needed.set(0);
+        } else {
+            metrics.restart_needed.set(1);
             tracing::error!(
-                settings = waiting.join(", "),
+                settings = needing_restart.join(", "),
                 "these changed settings are not in force; restart to apply them"
             );
         }
+
         if config == *current {
             return None;
         }
         tracing::info!(policy = %config.approved.policy.digest(), "the changed policy is in force");
         Some(config)
+    }
+
+    /// `None` if the files are as they were, or can't be used.
+    fn load_if_changed(&mut self, metrics: &Metrics) -> Option<AgentConfig> {
+        let versions: Vec<_> = self
+            .inputs
+            .iter()
+            .map(|path| InputVersion::of_file(path))
+            .collect();
+        let has_changed = versions != self.versions;
+        self.versions = versions;
+        if !has_changed && !self.is_refused {
+            return None;
+        }
+
+        match (self.load)() {
+            Ok((config, inputs)) => {
+                self.inputs = inputs;
+                self.is_refused = false;
+                metrics.policy_refused.set(0);
+                Some(config)
+            }
+            Err(error) => {
+                // A refusal is logged once for each change, and not at each check.
+                if has_changed {
+                    self.refuse(&error, metrics);
+                }
+                None
+            }
+        }
     }
 }

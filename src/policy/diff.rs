@@ -1,29 +1,82 @@
 //! What changed between two policies, and whether it lets more be kept.
+//!
+//! This module walks both policies and puts each difference into words. Where a difference could go
+//! either way, `inclusion` says whether the new side admits anything that the old one refused.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
 
-use super::capacity::admits_more;
-use super::model::{Condition, Emitter, Field, KeyPath, OnViolation, Policy, Schema, Test};
+use super::field::Field;
+use super::inclusion::{conditions_imply, emitter_includes, field_admits_more};
+use super::key_path::KeyPath;
+use super::model::{Emitter, Policy};
+use super::schema::{Condition, OnViolation, Schema};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// The subject of a change that concerns no one schema.
+const WHOLE_ARCHIVE: &str = "archive";
+
+/// What a change does to what may be kept. The gravest effect sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Effect {
-    /// Old and new Parquet files could not be read as one table, so the change needs a new schema version.
+    /// Old and new Parquet files could not be read as one table, so the change needs a new schema
+    /// version.
     Incompatible,
+    /// More may be kept, or it is guarded less. A change that also narrows counts as this.
     Widens,
+    /// Less may be kept, or it is guarded more.
     Narrows,
+    /// The same may be kept.
     Neutral,
 }
 
+impl Effect {
+    fn widens_if(is_wider: bool) -> Self {
+        if is_wider {
+            Self::Widens
+        } else {
+            Self::Narrows
+        }
+    }
+
+    /// The effect of a change that may admit new things, refuse old ones, or do both or neither.
+    fn of_comparison(admits_more: bool, admits_less: bool) -> Self {
+        if admits_more {
+            Self::Widens
+        } else if admits_less {
+            Self::Narrows
+        } else {
+            Self::Neutral
+        }
+    }
+}
+
+/// One difference between two policies.
 #[derive(Clone, Debug, Serialize)]
 pub struct PolicyChange {
+    /// What it does to what may be kept.
     pub effect: Effect,
     /// A schema's name, or `archive`.
     pub subject: String,
+    /// The difference in a reviewer's words.
     pub text: String,
+}
+
+impl PolicyChange {
+    /// A change to a column that needs a new schema version.
+    pub(super) fn incompatible(schema: &str, what: &str) -> Self {
+        Self {
+            effect: Effect::Incompatible,
+            subject: schema.to_owned(),
+            text: format!(
+                "{what}; old files could not be read with new ones, \
+                 so give the schema a new version"
+            ),
+        }
+    }
 }
 
 impl fmt::Display for PolicyChange {
@@ -32,131 +85,65 @@ impl fmt::Display for PolicyChange {
     }
 }
 
-const NEW_VERSION: &str =
-    "old files could not be read with new ones, so give the schema a new version";
-
-/// By table and then by name, the type of each column that an earlier policy had and a later one dropped.
-pub type DroppedColumns = BTreeMap<String, BTreeMap<String, String>>;
-
-/// The columns that are dropped once `new` replaces `old`, with those that were dropped before.
-pub(super) fn dropped_columns(
-    before: &DroppedColumns,
-    old: &Policy,
-    new: &Policy,
-) -> DroppedColumns {
-    let mut dropped = before.clone();
-    for schema in old.schemas.values() {
-        let columns = dropped.entry(schema.table()).or_default();
-        columns.extend(
-            schema
-                .fields
-                .iter()
-                .map(|field| (field.name.clone(), field.column_type())),
-        );
-    }
-    for schema in new.schemas.values() {
-        let columns = dropped.entry(schema.table()).or_default();
-        columns.retain(|name, _| schema.fields.iter().all(|field| field.name != *name));
-    }
-    dropped.retain(|_, columns| !columns.is_empty());
-    dropped
-}
-
-/// The dropped columns that `new` brings back with another type or spelling.
-pub(super) fn returning_columns(dropped: &DroppedColumns, new: &Policy) -> Vec<PolicyChange> {
-    let mut found = Changes {
-        subject: "archive",
-        list: Vec::new(),
-    };
-    for schema in new.schemas.values() {
-        found.subject = &schema.name;
-        for (name, old_type) in dropped.get(&schema.table()).into_iter().flatten() {
-            let Some(field) = schema
-                .fields
-                .iter()
-                .find(|field| field.name.eq_ignore_ascii_case(name))
-            else {
-                continue;
-            };
-            let new_type = field.column_type();
-            if field.name != *name || new_type != *old_type {
-                let text = format!(
-                    "{name} was {old_type}, and returns as {} of type {new_type}",
-                    field.name
-                );
-                found.add(Effect::Incompatible, format!("{text}; {NEW_VERSION}"));
-            }
-        }
-    }
-    found.list
-}
-
-/// Empty only if the policies are equal. The gravest changes come first.
+/// Every difference between two policies, gravest first. It is empty only if they are equal.
 pub fn diff(old: &Policy, new: &Policy) -> Vec<PolicyChange> {
-    let mut found = Changes {
-        subject: "archive",
-        list: Vec::new(),
-    };
+    let mut changes = archive_changes(old, new);
+
+    let names: BTreeSet<_> = old.schemas.keys().chain(new.schemas.keys()).collect();
+    for name in names {
+        changes.extend(schema_changes(name, old, new));
+    }
+
+    if changes.is_empty() && old != new {
+        changes.push(PolicyChange {
+            effect: Effect::Neutral,
+            subject: WHOLE_ARCHIVE.to_owned(),
+            text: "sources were reordered or regrouped".to_owned(),
+        });
+    }
+    changes.sort_by_key(|change| change.effect);
+    changes
+}
+
+fn archive_changes(old: &Policy, new: &Policy) -> Vec<PolicyChange> {
+    let mut changes = SubjectChanges::new(WHOLE_ARCHIVE);
     if old.lock != new.lock {
-        found.add(
-            widens_if(new.lock < old.lock),
-            format!("the lock goes from {} to {}", old.lock, new.lock),
-        );
+        let text = format!("the lock goes from {} to {}", old.lock, new.lock);
+        changes.add(Effect::widens_if(new.lock < old.lock), text);
     }
-    found.retention(old.retention_days, new.retention_days);
-    for name in old
-        .schemas
-        .keys()
-        .chain(new.schemas.keys())
-        .collect::<BTreeSet<_>>()
-    {
-        found.subject = name;
-        match (old.schemas.get(name), new.schemas.get(name)) {
-            (Some(before), Some(after)) => found.schema(before, after),
-            (_, None) => found.add(Effect::Narrows, "is no longer collected"),
-            (None, Some(added)) => {
-                found.add(
-                    Effect::Widens,
-                    format!("is new, and kept for {} days", added.retention_days),
-                );
-                added.fields.iter().for_each(|field| found.new_field(field));
-            }
-        }
-        found.bindings(
-            &old.emitters_of(name).collect::<Vec<_>>(),
-            &new.emitters_of(name).collect::<Vec<_>>(),
-        );
-    }
-    if found.list.is_empty() && old != new {
-        found.subject = "archive";
-        found.add(Effect::Neutral, "sources were reordered or regrouped");
-    }
-    found.list.sort_by_key(|change| change.effect);
-    found.list
+    changes.compare_retention(old.retention_days, new.retention_days);
+    changes.list
 }
 
-fn widens_if(wider: bool) -> Effect {
-    if wider {
-        Effect::Widens
-    } else {
-        Effect::Narrows
+/// The changes to a schema that at least one of the policies has, and to its sources.
+fn schema_changes(name: &str, old: &Policy, new: &Policy) -> Vec<PolicyChange> {
+    let mut changes = SubjectChanges::new(name);
+    match (old.schemas.get(name), new.schemas.get(name)) {
+        (Some(before), Some(after)) => changes.compare_schemas(before, after),
+        (None, Some(added)) => changes.add_new_schema(added),
+        (_, None) => changes.add(Effect::Narrows, "is no longer collected"),
     }
+
+    let old_emitters: Vec<_> = old.emitters_of(name).collect();
+    let new_emitters: Vec<_> = new.emitters_of(name).collect();
+    changes.compare_emitters(&old_emitters, &new_emitters);
+    changes.list
 }
 
-fn effect(wider: bool, narrower: bool) -> Effect {
-    if wider || narrower {
-        widens_if(wider)
-    } else {
-        Effect::Neutral
-    }
-}
-
-struct Changes<'a> {
+/// The changes found so far to one schema, or to the archive as a whole.
+struct SubjectChanges<'a> {
     subject: &'a str,
     list: Vec<PolicyChange>,
 }
 
-impl Changes<'_> {
+impl<'a> SubjectChanges<'a> {
+    fn new(subject: &'a str) -> Self {
+        Self {
+            subject,
+            list: Vec::new(),
+        }
+    }
+
     fn add(&mut self, effect: Effect, text: impl Into<String>) {
         self.list.push(PolicyChange {
             effect,
@@ -165,88 +152,139 @@ impl Changes<'_> {
         });
     }
 
-    fn retention(&mut self, old: u32, new: u32) {
-        if old != new {
-            self.add(
-                widens_if(new > old),
-                format!("retention goes from {old} to {new} days"),
-            );
+    fn add_incompatible(&mut self, what: &str) {
+        let change = PolicyChange::incompatible(self.subject, what);
+        self.list.push(change);
+    }
+
+    fn add_new_schema(&mut self, schema: &Schema) {
+        let text = format!("is new, and kept for {} days", schema.retention_days);
+        self.add(Effect::Widens, text);
+        for field in &schema.fields {
+            self.add_new_field(field);
         }
     }
 
-    fn bindings(&mut self, old: &[&Emitter], new: &[&Emitter]) {
-        let within =
-            |emitter, others: &[&Emitter]| others.iter().any(|other| covers(other, emitter));
+    fn add_new_field(&mut self, field: &Field) {
+        let personal = if field.personal { "personal " } else { "" };
+        let text = format!(
+            "adds the {personal}field {} ({}): {}",
+            field.name,
+            field.values(),
+            field.why
+        );
+        self.add(Effect::Widens, text);
+        self.add_not_secret_claim(field);
+    }
+
+    fn add_not_secret_claim(&mut self, field: &Field) {
+        if let Some(reason) = &field.not_secret {
+            let text = format!("{} is declared not to be a secret: {reason}", field.name);
+            self.add(Effect::Widens, text);
+        }
+    }
+
+    fn compare_retention(&mut self, old_days: u32, new_days: u32) {
+        if old_days != new_days {
+            let text = format!("retention goes from {old_days} to {new_days} days");
+            self.add(Effect::widens_if(new_days > old_days), text);
+        }
+    }
+
+    /// An emitter that comes or goes is neutral if one on the other side includes it.
+    fn compare_emitters(&mut self, old: &[&Emitter], new: &[&Emitter]) {
         for added in new.iter().filter(|emitter| !old.contains(emitter)) {
-            self.add(
-                effect(!within(added, old), false),
-                format!("is now admitted from {added}"),
-            );
+            let effect = if old.iter().any(|other| emitter_includes(other, added)) {
+                Effect::Neutral
+            } else {
+                Effect::Widens
+            };
+            self.add(effect, format!("is now admitted from {added}"));
         }
+
         for removed in old.iter().filter(|emitter| !new.contains(emitter)) {
-            self.add(
-                effect(false, !within(removed, new)),
-                format!("loses its binding to {removed}"),
-            );
+            let effect = if new.iter().any(|other| emitter_includes(other, removed)) {
+                Effect::Neutral
+            } else {
+                Effect::Narrows
+            };
+            self.add(effect, format!("loses its binding to {removed}"));
         }
     }
 
-    fn schema(&mut self, old: &Schema, new: &Schema) {
-        let count = self.list.len();
-        self.retention(old.retention_days, new.retention_days);
-        if old.conditions != new.conditions {
-            let tests: Vec<_> = new.conditions.iter().map(Condition::to_string).collect();
-            let text = if tests.is_empty() {
-                "every record".to_owned()
-            } else {
-                tests.join(", and ")
-            };
-            self.add(
-                effect(!implies(new, old), !implies(old, new)),
-                format!("now matches where {text}"),
-            );
-        }
+    fn compare_schemas(&mut self, old: &Schema, new: &Schema) {
+        let found_before = self.list.len();
+
+        self.compare_retention(old.retention_days, new.retention_days);
+        self.compare_conditions(&old.conditions, &new.conditions);
         if old.records != new.records {
-            self.add(
+            let text = format!(
+                "takes imported records from [{}], not [{}]",
+                new.records, old.records
+            );
+            self.add(Effect::Widens, text);
+        }
+        self.compare_on_violation(old.on_violation, new.on_violation);
+
+        // Neither list stores anything, but each decides whether a key's arrival shows as drift.
+        self.compare_keys("ignored", Effect::Widens, &old.ignore, &new.ignore);
+        self.compare_keys("forbidden", Effect::Narrows, &old.forbid, &new.forbid);
+
+        self.compare_field_lists(old, new);
+        self.compare_neutral_keys(old, new);
+
+        if self.list.len() == found_before && old != new {
+            self.add(Effect::Neutral, "keys were reordered");
+        }
+    }
+
+    fn compare_conditions(&mut self, old: &[Condition], new: &[Condition]) {
+        if old == new {
+            return;
+        }
+
+        let matched = if new.is_empty() {
+            "every record".to_owned()
+        } else {
+            let conditions: Vec<_> = new.iter().map(Condition::to_string).collect();
+            conditions.join(", and ")
+        };
+        let matches_more = !conditions_imply(new, old);
+        let matches_less = !conditions_imply(old, new);
+        let effect = Effect::of_comparison(matches_more, matches_less);
+        self.add(effect, format!("now matches where {matched}"));
+    }
+
+    fn compare_on_violation(&mut self, old: OnViolation, new: OnViolation) {
+        if old == new {
+            return;
+        }
+        match new {
+            OnViolation::Withhold => self.add(
                 Effect::Widens,
-                format!(
-                    "takes imported records from [{}], not [{}]",
-                    new.records, old.records
-                ),
-            );
-        }
-        if old.on_violation != new.on_violation {
-            let lenient = new.on_violation == OnViolation::Withhold;
-            let fate = if lenient {
-                "stored in part"
-            } else {
-                "rejected"
-            };
-            self.add(
-                widens_if(lenient),
-                format!("a record with a violation is now {fate}"),
-            );
-        }
-        self.keys("ignored", Effect::Widens, &old.ignore, &new.ignore);
-        self.keys("forbidden", Effect::Narrows, &old.forbid, &new.forbid);
-        for field in &new.fields {
-            match old
-                .fields
-                .iter()
-                .find(|before| before.name.eq_ignore_ascii_case(&field.name))
-            {
-                Some(before) => self.field(before, field),
-                None => self.new_field(field),
+                "a record with a violation is now stored in part",
+            ),
+            OnViolation::Reject => {
+                self.add(Effect::Narrows, "a record with a violation is now rejected");
             }
         }
-        for field in old.fields.iter().filter(|field| {
-            !new.fields
-                .iter()
-                .any(|f| f.name.eq_ignore_ascii_case(&field.name))
-        }) {
-            self.add(Effect::Narrows, format!("drops the field {}", field.name));
+    }
+
+    /// Removing a key has the opposite effect to adding one.
+    fn compare_keys(&mut self, role: &str, on_adding: Effect, old: &[KeyPath], new: &[KeyPath]) {
+        for key in new.iter().filter(|key| !old.contains(key)) {
+            self.add(on_adding, format!("{key} is now {role}"));
         }
-        let neutral = [
+
+        let on_removing = Effect::widens_if(on_adding == Effect::Narrows);
+        for key in old.iter().filter(|key| !new.contains(key)) {
+            self.add(on_removing, format!("{key} is no longer {role}"));
+        }
+    }
+
+    /// Compares the keys that change how rows are described or read, and not what is kept.
+    fn compare_neutral_keys(&mut self, old: &Schema, new: &Schema) {
+        let keys = [
             ("purpose", old.purpose != new.purpose),
             ("marker", old.marker != new.marker),
             ("unique", old.unique != new.unique),
@@ -254,189 +292,75 @@ impl Changes<'_> {
             ("lookup", old.lookup != new.lookup),
             ("event_time", old.event_time != new.event_time),
         ];
-        neutral
-            .iter()
-            .filter(|(_, differs)| *differs)
-            .for_each(|(key, _)| self.add(Effect::Neutral, format!("{key} changed")));
-        if self.list.len() == count && old != new {
-            self.add(Effect::Neutral, "keys were reordered");
+        for (key, has_changed) in keys {
+            if has_changed {
+                self.add(Effect::Neutral, format!("{key} changed"));
+            }
         }
     }
 
-    /// Neither list stores anything, but each decides whether a key's arrival shows as drift.
-    fn keys(&mut self, role: &str, on_adding: Effect, old: &[KeyPath], new: &[KeyPath]) {
-        for key in new.iter().filter(|key| !old.contains(key)) {
-            self.add(on_adding, format!("{key} is now {role}"));
+    fn compare_field_lists(&mut self, old: &Schema, new: &Schema) {
+        for field in &new.fields {
+            match old.field_ignoring_case(&field.name) {
+                Some(before) => self.compare_fields(before, field),
+                None => self.add_new_field(field),
+            }
         }
-        for key in old.iter().filter(|key| !new.contains(key)) {
-            self.add(
-                widens_if(on_adding == Effect::Narrows),
-                format!("{key} is no longer {role}"),
-            );
-        }
-    }
-
-    fn new_field(&mut self, field: &Field) {
-        let personal = if field.personal { "personal " } else { "" };
-        self.add(
-            Effect::Widens,
-            format!(
-                "adds the {personal}field {} ({}): {}",
-                field.name,
-                field.values(),
-                field.why
-            ),
-        );
-        self.not_secret(field);
-    }
-
-    fn not_secret(&mut self, field: &Field) {
-        if let Some(reason) = &field.not_secret {
-            self.add(
-                Effect::Widens,
-                format!("{} is declared not to be a secret: {reason}", field.name),
-            );
+        for field in &old.fields {
+            if new.field_ignoring_case(&field.name).is_none() {
+                self.add(Effect::Narrows, format!("drops the field {}", field.name));
+            }
         }
     }
 
-    fn field(&mut self, old: &Field, new: &Field) {
+    /// Compares two fields whose names differ at most in case.
+    fn compare_fields(&mut self, old: &Field, new: &Field) {
         let name = &new.name;
         if old.name != new.name {
-            self.add(
-                Effect::Incompatible,
-                format!("{} becomes {name}; {NEW_VERSION}", old.name),
-            );
+            self.add_incompatible(&format!("{} becomes {name}", old.name));
         }
-        if old.column_type() != new.column_type() {
-            let types = format!("{} to {}", old.column_type(), new.column_type());
-            self.add(
-                Effect::Incompatible,
-                format!("{name} changes from {types}; {NEW_VERSION}"),
-            );
-        } else if (&old.kind, &old.list) != (&new.kind, &new.list) {
-            let effect = effect(holds_more(new, old), holds_more(old, new));
-            self.add(
-                effect,
-                format!("{name} goes from ({}) to ({})", old.values(), new.values()),
-            );
-        }
+        self.compare_field_types(old, new);
         if old.from != new.from {
-            self.add(
-                Effect::Widens,
-                format!("{name} is read from {}, not {}", new.from, old.from),
-            );
+            let text = format!("{name} is read from {}, not {}", new.from, old.from);
+            self.add(Effect::Widens, text);
         }
-        let flags = [
-            ("required", old.required, new.required),
-            ("personal", old.personal, new.personal),
-        ];
-        for (flag, _, is_set) in flags
-            .into_iter()
-            .filter(|(_, before, after)| before != after)
-        {
-            self.add(
-                widens_if(!is_set),
-                format!(
-                    "{name} is {} {flag}",
-                    if is_set { "now" } else { "no longer" }
-                ),
-            );
-        }
+
+        self.compare_restriction(name, "required", old.required, new.required);
+        self.compare_restriction(name, "personal", old.personal, new.personal);
+
         if old.not_secret.is_some() && new.not_secret.is_none() {
-            self.add(
-                Effect::Neutral,
-                format!("{name} loses its `not_secret` reason"),
-            );
+            let text = format!("{name} loses its `not_secret` reason");
+            self.add(Effect::Neutral, text);
         } else if old.not_secret != new.not_secret {
-            self.not_secret(new);
+            self.add_not_secret_claim(new);
         }
-        if (&old.why, old.proposed) != (&new.why, new.proposed) {
-            self.add(
-                Effect::Neutral,
-                format!("{name} is now described as: {}", new.why),
-            );
+        if old.why != new.why || old.proposed != new.proposed {
+            let text = format!("{name} is now described as: {}", new.why);
+            self.add(Effect::Neutral, text);
         }
     }
-}
 
-fn holds_more(new: &Field, old: &Field) -> bool {
-    let list = |field: &Field| {
-        field
-            .list
-            .clone()
-            .map_or((1, None), |list| (list.max_items, list.separator))
-    };
-    let ((items, separator), (old_items, old_separator)) = (list(new), list(old));
-    admits_more(&new.kind, &old.kind)
-        || items > old_items
-        || (separator.is_some() && separator != old_separator)
-}
+    fn compare_field_types(&mut self, old: &Field, new: &Field) {
+        let name = &new.name;
+        let old_column = old.column_type();
+        let new_column = new.column_type();
 
-/// Whether every record that `narrow` matches also matches `wide`.
-fn implies(narrow: &Schema, wide: &Schema) -> bool {
-    let implied = |given: &Test, needed: &Test| match (given, needed) {
-        (_, Test::Present) => true,
-        (Test::OneOf(given), Test::OneOf(needed)) => {
-            given.iter().all(|value| needed.contains(value))
+        if old_column != new_column {
+            self.add_incompatible(&format!("{name} changes from {old_column} to {new_column}"));
+        } else if old.kind != new.kind || old.list != new.list {
+            let admits_more = field_admits_more(new, old);
+            let admits_less = field_admits_more(old, new);
+            let text = format!("{name} goes from ({}) to ({})", old.values(), new.values());
+            self.add(Effect::of_comparison(admits_more, admits_less), text);
         }
-        (Test::Prefix(given), Test::Prefix(needed)) => given.starts_with(needed),
-        _ => false,
-    };
-    let holds = |needed: &Condition| {
-        narrow
-            .conditions
-            .iter()
-            .any(|c| c.key == needed.key && implied(&c.test, &needed.test))
-    };
-    wide.conditions.iter().all(holds)
-}
+    }
 
-/// Whether `wide` surely includes `narrow`. Globs that can't be compared don't.
-fn covers(wide: &Emitter, narrow: &Emitter) -> bool {
-    let includes = |wide: &str, narrow: &str| {
-        let only_stars = |glob: &str| !glob.contains(['?', '[', '{', '\\']);
-        let comparable = only_stars(narrow) && (only_stars(wide) || !narrow.contains('*'));
-        wide == narrow || wide == "*" || (comparable && super::glob_matches(wide, narrow))
-    };
-    match (wide, narrow) {
-        (
-            Emitter::Pods {
-                namespace,
-                pod,
-                container,
-                stream,
-            },
-            Emitter::Pods {
-                namespace: its_namespace,
-                pod: its_pod,
-                container: its_container,
-                stream: its_stream,
-            },
-        ) => [
-            (namespace, its_namespace),
-            (pod, its_pod),
-            (container, its_container),
-            (stream, its_stream),
-        ]
-        .iter()
-        .all(|(wide, narrow)| includes(wide, narrow)),
-        (
-            Emitter::Files { path, rotated },
-            Emitter::Files {
-                path: its_path,
-                rotated: its_rotated,
-            },
-        ) => {
-            let includes_files = |wide: &str, narrow: &str| {
-                let (folder, names) = super::split_folder(wide);
-                let (its_folder, its_names) = super::split_folder(narrow);
-                folder == its_folder && includes(names, its_names)
-            };
-            path == its_path
-                && its_rotated
-                    .iter()
-                    .all(|narrow| rotated.iter().any(|wide| includes_files(wide, narrow)))
+    /// Compares a field's flag that narrows the policy when it is set.
+    fn compare_restriction(&mut self, field: &str, flag: &str, was_set: bool, is_set: bool) {
+        if is_set && !was_set {
+            self.add(Effect::Narrows, format!("{field} is now {flag}"));
+        } else if was_set && !is_set {
+            self.add(Effect::Widens, format!("{field} is no longer {flag}"));
         }
-        _ => wide == narrow,
     }
 }

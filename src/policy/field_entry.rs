@@ -1,49 +1,32 @@
-//! A field and a named type as people write them.
+//! A field as people write it, and its translation into the [`Field`] that a policy holds.
+//!
+//! The doc comments on [`FieldEntry`]'s keys are what editors show. After changing one, write
+//! `schemas/editor/schema.json` again.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::document::{Diagnostic, Document, suggest};
-use super::model::{Field, FieldType, KeyPath, List, Unit};
-use super::schema_file::Key;
-use super::shape::StringPattern;
+use super::field::{Field, FieldType, List, Unit};
+use super::key_path::{KeyEntry, KeyPath};
+use super::named_types::{NamedTypes, pattern_type, refining_keys};
 
+const MAX_NAME_BYTES: usize = 128;
 const MAX_ITEMS: usize = 256;
-
-/// Each built-in type, with the keys that refine it.
-const BUILT_IN: [(&str, &[&str]); 11] = [
-    ("bool", &[]),
-    ("int", &["min", "max", "quoted"]),
-    ("float", &["quoted"]),
-    ("timestamp", &["unit"]),
-    ("duration", &["unit"]),
-    ("count", &[]),
-    ("enum", &["values"]),
-    ("uuid", &[]),
-    ("sha256", &[]),
-    ("ip", &[]),
-    ("pattern", &["pattern", "max_len"]),
-];
-
-/// The key that is wrong, and the fix.
-type Mistake = (&'static str, String);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FieldEntry {
-    /// bool, int, float, timestamp, duration, count, enum, uuid, sha256, ip, pattern, or a name from a
-    /// `*.patterns.yaml` file beside the schema.
+    #[schemars(
+        description = "bool, int, float, timestamp, duration, count, enum, uuid, sha256, ip, \
+                       pattern, or a name from a\n`*.patterns.yaml` file beside the schema."
+    )]
     #[serde(rename = "type")]
     kind: String,
     /// Why the field is kept. Reviewers and auditors read this.
     #[serde(default)]
     why: String,
     /// The key or path that holds the value. By default, the field's name.
-    from: Option<Key>,
+    from: Option<KeyEntry>,
     /// A record without a valid value here is rejected. Require only what identifies a record.
     #[serde(default)]
     required: bool,
@@ -75,127 +58,48 @@ pub(super) struct FieldEntry {
     unit: Option<Unit>,
 }
 
-/// A platform's format, which fields use as their `type`.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NamedPattern {
-    /// A regular expression that the whole value must match.
-    pattern: String,
-    /// The longest value, in bytes.
-    max_len: usize,
+/// What is wrong in a field's entry.
+pub(super) struct FieldMistake {
+    /// The entry's key that is at fault. It is empty if the field's name is.
+    pub key: &'static str,
+    pub fix: String,
 }
 
-pub type PatternsFile = IndexMap<String, NamedPattern>;
-
-pub(super) struct NamedTypes(BTreeMap<String, FieldType>);
-
-impl NamedTypes {
-    /// Reads every `*.patterns.yaml` in a folder of schemas.
-    pub(super) fn load(folder: &Path) -> Result<Self, Diagnostic> {
-        let mut types = BTreeMap::new();
-        for path in super::load::yaml_files(folder)?
-            .iter()
-            .filter(|path| is_patterns_file(path))
-        {
-            let file = Document::read(path)?;
-            for (name, named) in file.parse::<PatternsFile>()? {
-                let kind = pattern(named.pattern, named.max_len)
-                    .map_err(|(key, fix)| file.problem(&[&name, key], fix))?;
-                if BUILT_IN.iter().any(|known| known.0 == name)
-                    || types.insert(name.clone(), kind).is_some()
-                {
-                    return Err(file.problem(
-                        &[&name],
-                        format!("there is already a type named {name}; rename this one"),
-                    ));
-                }
-            }
-        }
-        Ok(Self(types))
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&String, &FieldType)> {
-        self.0.iter()
-    }
-}
-
-pub(super) fn is_patterns_file(path: &Path) -> bool {
-    path.to_string_lossy().ends_with(".patterns.yaml")
-}
-
-fn pattern(pattern: String, max_len: usize) -> Result<FieldType, Mistake> {
-    match StringPattern::parse(&pattern, max_len) {
-        Ok(_) => Ok(FieldType::Pattern { pattern, max_len }),
-        Err(cause) => Err((
-            "pattern",
-            format!("correct the pattern, which is not a valid regular expression: {cause}"),
-        )),
+fn mistake(key: &'static str, fix: impl Into<String>) -> FieldMistake {
+    FieldMistake {
+        key,
+        fix: fix.into(),
     }
 }
 
 impl FieldEntry {
-    pub(super) fn resolve(&self, name: &str, types: &NamedTypes) -> Result<Field, Mistake> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
-        if name.is_empty() || name.len() > 128 || !name.chars().all(allowed) {
-            return Err((
-                "",
-                "name a column with up to 128 letters, digits and `_.-`, and give its key in `from`".into(),
-            ));
+    /// Checks the entry and fills in its defaults.
+    pub(super) fn resolve(&self, name: &str, types: &NamedTypes) -> Result<Field, FieldMistake> {
+        check_column_name(name).map_err(|fix| mistake("", fix))?;
+        let kind = self.field_type(types)?;
+        self.check_refining_keys()?;
+
+        if self.pseudonym && !(self.personal && kind.is_text()) {
+            let fix = "a pseudonym needs `personal: true` and a string type";
+            return Err(mistake("pseudonym", fix));
         }
-        if name.to_ascii_lowercase().starts_with("sink_") {
-            return Err((
-                "",
-                "`sink_` names are reserved for provenance; rename it, and give its key in `from`"
-                    .into(),
-            ));
+        if let Some(list) = &self.list {
+            check_list(list, &kind).map_err(|fix| mistake("list", fix))?;
         }
-        let kind = self.kind(types)?;
-        let is_string = StringPattern::of(&kind).is_some();
-        if self.pseudonym && !(self.personal && is_string) {
-            return Err((
-                "pseudonym",
-                "a pseudonym needs `personal: true` and a string type".into(),
-            ));
-        }
-        match &self.list {
-            Some(_) if kind == FieldType::Count => {
-                return Err(("list", "a count is one number; remove `list`".into()));
-            }
-            Some(list) if !(1..=MAX_ITEMS).contains(&list.max_items) => {
-                return Err(("list", format!("set `max_items` from 1 to {MAX_ITEMS}")));
-            }
-            Some(List {
-                separator: Some(separator),
-                ..
-            }) if separator.is_empty() || !is_string => {
-                return Err((
-                    "list",
-                    "a `separator` needs a string type, and can't be empty".into(),
-                ));
-            }
-            Some(List {
-                separator: None,
-                keep_joined: true,
-                ..
-            }) => {
-                return Err(("list", "`keep_joined` needs a `separator`".into()));
-            }
-            _ => {}
-        }
+
         let not_secret = self.not_secret.as_deref().map(str::trim);
         if not_secret.is_some_and(|reason| !reason.contains(char::is_whitespace)) {
-            return Err((
-                "not_secret",
-                "give `not_secret` a sentence that says why the value is safe to keep".into(),
-            ));
+            let fix = "give `not_secret` a sentence that says why the value is safe to keep";
+            return Err(mistake("not_secret", fix));
         }
-        let from = self
-            .from
-            .as_ref()
-            .map_or(Ok(KeyPath(vec![name.to_owned()])), Key::path);
+
+        let from = match &self.from {
+            Some(key) => key.resolve().map_err(|fix| mistake("from", fix))?,
+            None => KeyPath(vec![name.to_owned()]),
+        };
         Ok(Field {
             name: name.to_owned(),
-            from: from.map_err(|fix| ("from", fix))?,
+            from,
             kind,
             list: self.list.clone(),
             required: self.required,
@@ -207,70 +111,56 @@ impl FieldEntry {
         })
     }
 
-    fn kind(&self, types: &NamedTypes) -> Result<FieldType, Mistake> {
-        let needs = |key: &'static str, example: &str| {
-            (key, format!("type {} needs `{key}: {example}`", self.kind))
-        };
+    fn field_type(&self, types: &NamedTypes) -> Result<FieldType, FieldMistake> {
         let quoted = self.quoted.unwrap_or(false);
-        let kind = match self.kind.as_str() {
-            "bool" => FieldType::Bool,
-            "int" => match (self.min.unwrap_or(i64::MIN), self.max.unwrap_or(i64::MAX)) {
-                (min, max) if min > max => {
-                    return Err(("min", "`min` is above `max`; swap them".into()));
+        match self.kind.as_str() {
+            "bool" => Ok(FieldType::Bool),
+            "int" => {
+                let min = self.min.unwrap_or(i64::MIN);
+                let max = self.max.unwrap_or(i64::MAX);
+                if min > max {
+                    return Err(mistake("min", "`min` is above `max`; swap them"));
                 }
-                (min, max) => FieldType::Int { min, max, quoted },
-            },
-            "float" => FieldType::Float { quoted },
-            "timestamp" => FieldType::Timestamp { unit: self.unit },
-            "duration" => FieldType::Duration {
-                unit: self.unit.ok_or_else(|| needs("unit", "ms"))?,
-            },
-            "count" => FieldType::Count,
-            "enum" => FieldType::Enum {
-                values: self
-                    .values
-                    .clone()
-                    .filter(|all| !all.is_empty())
-                    .ok_or_else(|| needs("values", "[a, b]"))?,
-            },
-            "uuid" => FieldType::Uuid,
-            "sha256" => FieldType::Sha256,
-            "ip" => FieldType::Ip,
-            // The review reports a missing bound, together with whatever else is wrong.
-            "pattern" => pattern(
-                self.pattern
-                    .clone()
-                    .ok_or_else(|| needs("pattern", "'[a-z0-9-]+'"))?,
-                self.max_len.unwrap_or(usize::MAX),
-            )?,
-            "string" | "str" | "text" => {
-                return Err((
-                    "type",
-                    "there is no free-text type; use enum, or pattern with a `max_len`".into(),
-                ));
+                Ok(FieldType::Int { min, max, quoted })
             }
-            other => types.0.get(other).cloned().ok_or_else(|| {
-                let built_in = BUILT_IN.map(|known| known.0);
-                let near = suggest(
-                    other,
-                    built_in
-                        .into_iter()
-                        .chain(types.0.keys().map(String::as_str)),
-                );
-                (
-                    "type",
-                    format!(
-                        "unknown type `{other}`{near}; use {}, or a named pattern",
-                        built_in.join(", ")
-                    ),
-                )
-            })?,
-        };
-        let takes = BUILT_IN
-            .iter()
-            .find(|known| known.0 == self.kind)
-            .map_or(&[][..], |known| known.1);
-        let given = [
+            "float" => Ok(FieldType::Float { quoted }),
+            "timestamp" => Ok(FieldType::Timestamp { unit: self.unit }),
+            "duration" => match self.unit {
+                Some(unit) => Ok(FieldType::Duration { unit }),
+                None => Err(self.missing_key("unit", "ms")),
+            },
+            "count" => Ok(FieldType::Count),
+            "enum" => match self.values.clone() {
+                Some(values) if !values.is_empty() => Ok(FieldType::Enum { values }),
+                _ => Err(self.missing_key("values", "[a, b]")),
+            },
+            "uuid" => Ok(FieldType::Uuid),
+            "sha256" => Ok(FieldType::Sha256),
+            "ip" => Ok(FieldType::Ip),
+            "pattern" => {
+                let Some(pattern) = self.pattern.clone() else {
+                    return Err(self.missing_key("pattern", "'[a-z0-9-]+'"));
+                };
+                // The review reports a missing bound, together with whatever else is wrong.
+                let max_len = self.max_len.unwrap_or(usize::MAX);
+                pattern_type(pattern, max_len).map_err(|fix| mistake("pattern", fix))
+            }
+            "string" | "str" | "text" => {
+                let fix = "there is no free-text type; use enum, or pattern with a `max_len`";
+                Err(mistake("type", fix))
+            }
+            other => types.find(other).map_err(|fix| mistake("type", fix)),
+        }
+    }
+
+    fn missing_key(&self, key: &'static str, example: &str) -> FieldMistake {
+        mistake(key, format!("type {} needs `{key}: {example}`", self.kind))
+    }
+
+    /// Refuses a key that the type would ignore, since a reviewer would take it for a bound.
+    fn check_refining_keys(&self) -> Result<(), FieldMistake> {
+        let allowed = refining_keys(&self.kind).unwrap_or_default();
+        let keys = [
             ("values", self.values.is_some()),
             ("pattern", self.pattern.is_some()),
             ("max_len", self.max_len.is_some()),
@@ -279,15 +169,45 @@ impl FieldEntry {
             ("quoted", self.quoted.is_some()),
             ("unit", self.unit.is_some()),
         ];
-        match given
-            .into_iter()
-            .find(|(key, is_given)| *is_given && !takes.contains(key))
-        {
-            Some((key, _)) => Err((
-                key,
-                format!("`{key}` has no effect on type {}; remove it", self.kind),
-            )),
-            None => Ok(kind),
+
+        for (key, is_given) in keys {
+            if is_given && !allowed.contains(&key) {
+                let fix = format!("`{key}` has no effect on type {}; remove it", self.kind);
+                return Err(mistake(key, fix));
+            }
         }
+        Ok(())
+    }
+}
+
+fn check_column_name(name: &str) -> Result<(), &'static str> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(is_allowed) {
+        return Err(
+            "name a column with up to 128 letters, digits and `_.-`, and give its key in `from`",
+        );
+    }
+    if name.to_ascii_lowercase().starts_with("sink_") {
+        return Err(
+            "`sink_` names are reserved for provenance; rename it, and give its key in `from`",
+        );
+    }
+    Ok(())
+}
+
+fn check_list(list: &List, item_type: &FieldType) -> Result<(), String> {
+    if *item_type == FieldType::Count {
+        return Err("a count is one number; remove `list`".into());
+    }
+    if !(1..=MAX_ITEMS).contains(&list.max_items) {
+        return Err(format!("set `max_items` from 1 to {MAX_ITEMS}"));
+    }
+
+    match &list.separator {
+        Some(separator) if separator.is_empty() || !item_type.is_text() => {
+            Err("a `separator` needs a string type, and can't be empty".into())
+        }
+        None if list.keep_joined => Err("`keep_joined` needs a `separator`".into()),
+        _ => Ok(()),
     }
 }

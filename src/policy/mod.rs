@@ -1,51 +1,63 @@
-//! What may be kept: schemas, their sources, retention and the lock mode, from YAML files to an approved [`Policy`].
+//! What may be kept: schemas, their sources, retention and the lock mode.
+//!
+//! A policy goes from YAML files to an agent in three steps.
+//!
+//! 1. [`Pipeline::load`] reads the files as people write them (`pipeline_file`, `schema_file`,
+//!    `field_entry`) and resolves them into a [`Policy`] (`model`, `schema`, `field`).
+//! 2. [`Pipeline::approve`] reviews it for fields that could hold content or secrets (`check`,
+//!    `names`, `prose`), compares it with the last approved one (`diff`), and gives a [`Lock`],
+//!    which reviewers may sign ([`signers`]).
+//! 3. [`Pipeline::approved`] gives an agent the policy, but only if the lock file pins exactly that
+//!    policy.
+//!
+//! A pipeline also holds [`Settings`]. They change how an agent runs and not what it stores, so
+//! they need no approval.
 
+mod approval;
 mod built_in;
 mod capacity;
 mod check;
 mod diff;
 mod document;
+mod dropped_columns;
+mod field;
 mod field_entry;
+mod globs;
+mod inclusion;
+mod key_path;
 mod load;
 mod lock;
 mod model;
+mod named_types;
 mod names;
+mod overrides;
+mod pattern_dfa;
 mod pipeline_file;
 mod prose;
+mod schema;
 mod schema_file;
+mod schema_rules;
 pub mod settings;
-mod shape;
 pub mod signers;
+mod string_pattern;
 
+pub use approval::{ApprovalError, Approved};
 pub use built_in::{GAPS, REJECTIONS, provenance_columns};
-pub use capacity::{PatternDfa, bits};
+pub use capacity::bits;
 pub use diff::{Effect, PolicyChange, diff};
-pub use document::{Diagnostic, Document, suggest};
-pub use field_entry::PatternsFile;
-pub use load::{Pipeline, named_patterns, state_directory_of, yaml_files};
-pub use lock::{ApprovalError, Approved, Lock};
-pub use model::{
-    Condition, Emitter, Field, FieldType, KeyPath, List, LockMode, OnViolation, Policy, Scalar,
-    Schema, Source, Test, Unit, table_name,
-};
+pub use document::{Diagnostic, Document, suggest, yaml_files};
+pub use field::{ColumnType, Field, FieldType, List, Unit};
+pub use globs::{compile_glob, split_folder};
+pub use key_path::KeyPath;
+pub use load::{Pipeline, state_directory_of};
+pub use lock::Lock;
+pub use model::{Emitter, LockMode, Policy, Source};
+pub use named_types::{PatternsFile, named_patterns};
 pub use names::says_content_or_secret;
+pub use overrides::{InvalidSetting, Overrides};
+pub use pattern_dfa::PatternDfa;
 pub use pipeline_file::PipelineFile;
-pub use schema_file::{Examples, Refusal, SchemaFile};
+pub use schema::{Condition, OnViolation, Scalar, Schema, Test, table_name};
+pub use schema_file::{Examples, RefusedExample, SchemaFile};
 pub use settings::Settings;
-pub use shape::StringPattern;
-
-/// A policy's globs were checked when it was loaded.
-pub fn compile_glob(glob: &str) -> globset::GlobSet {
-    globset::Glob::new(glob)
-        .and_then(|glob| globset::GlobSet::new([glob]))
-        .unwrap_or_default()
-}
-
-/// A glob for rotated files, as its folder and the glob for the names there. The folder may be empty.
-pub fn split_folder(glob: &str) -> (&str, &str) {
-    glob.split_at(glob.rfind('/').map_or(0, |slash| slash + 1))
-}
-
-fn glob_matches(glob: &str, text: &str) -> bool {
-    compile_glob(glob).is_match(text)
-}
+pub use string_pattern::StringPattern;

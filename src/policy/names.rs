@@ -1,6 +1,9 @@
 //! What a key's name says about its value: that it is content, or that it is a secret.
+//!
+//! A name is split into lower-case words, which are looked up in the lists below. So `userPrompt`
+//! says content, and `antibody` doesn't. A plural counts as its singular.
 
-use super::model::{Field, FieldType};
+use super::field::{Field, FieldType};
 
 /// A name with one of these words says content.
 const CONTENT_WORDS: &[&str] = &[
@@ -90,7 +93,8 @@ const SECRET_WORDS: &[&str] = &[
     "totp",
 ];
 
-/// These say secret only at the end of a name, and only of a string. `pass` can also be a verdict, and `auth` a method.
+/// These say secret only at the end of a name, and only of a string. `pass` can also be a verdict,
+/// and `auth` a method.
 const SECRET_STRINGS: &[&str] = &["auth", "pass"];
 
 /// A noun says secret after one of its kinds, in one word or in two.
@@ -145,25 +149,30 @@ const MEASURES: &[&str] = &[
 /// These measure a model's tokens, but `pin_num` and `otp_used` are secrets.
 const TOKEN_MEASURES: &[&str] = &["num", "used"];
 
-/// Whether a key's name suggests content. A name that ends in `id` refers to content without holding it.
+/// A name with one of these words states a fact about a secret, as in `has_password`.
+const FACT_WORDS: &[&str] = &["has", "is", "need", "require"];
+
+/// Whether text under this key should not be kept, going by its name alone.
+pub fn says_content_or_secret(name: &str) -> bool {
+    says_content(name) || last_secret_word(&split_words(name)).is_some()
+}
+
+/// Whether a key's name suggests content.
 pub(super) fn says_content(name: &str) -> bool {
-    let words = words(name);
+    let words = split_words(name);
     match &words[..] {
+        // A name that ends in `id` refers to content without holding it.
         [.., last] if is_in(&["id"], last) => false,
         [only] if is_in(CONTENT_NAMES, only) => true,
-        _ => words.iter().any(|word| is_in(CONTENT_WORDS, word)),
+        _ => has_any_of(CONTENT_WORDS, &words),
     }
 }
 
 /// The key of a path that says what its value is. In `prompt.value` that is `prompt`.
 pub(super) fn naming_key(path: &[String]) -> Option<&String> {
-    let says_something = |key: &&String| !is_in(WRAPPER_NAMES, &key.to_lowercase());
-    path.iter().rfind(says_something).or(path.last())
-}
-
-/// Whether text under this key should not be kept, going by its name alone.
-pub fn says_content_or_secret(name: &str) -> bool {
-    says_content(name) || last_secret_word(&words(name)).is_some()
+    path.iter()
+        .rfind(|key| !is_in(WRAPPER_NAMES, &key.to_lowercase()))
+        .or(path.last())
 }
 
 /// The field's name or path, if it says that the value is a secret.
@@ -173,80 +182,111 @@ pub(super) fn secret_name(field: &Field) -> Option<String> {
         .find(|name| says_secret(name, &field.kind))
 }
 
+/// Whether a value of this type under this name is likely to be a secret.
 fn says_secret(name: &str, kind: &FieldType) -> bool {
-    let words = words(name);
-    let is_string = matches!(
-        kind,
-        FieldType::Uuid | FieldType::Sha256 | FieldType::Ip | FieldType::Pattern { .. }
-    );
+    let words = split_words(name);
     let Some(place) = last_secret_word(&words) else {
-        return is_string
-            && words
-                .last()
-                .is_some_and(|last| SECRET_STRINGS.contains(&last.as_str()));
+        // An enum's strings are all written in the policy.
+        let is_open_string = kind.is_text() && !matches!(kind, FieldType::Enum { .. });
+        let last_word = words.last().map_or("", String::as_str);
+        return is_open_string && SECRET_STRINGS.contains(&last_word);
     };
 
-    let has_word = |list| words.iter().any(|word| is_in(list, word));
+    let secret_word = &words[place];
     let counts_tokens =
-        words[place] == "tokens" || (words[place] == "token" && has_word(TOKEN_MEASURES));
-    let is_measure = counts_tokens || has_word(MEASURES);
-    // `token_type` and `password_changed_at` are about a secret, and their types have no room for one.
-    let is_about_it =
-        place + 1 < words.len() || is_measure || has_word(&["has", "is", "need", "require"]);
+        secret_word == "tokens" || (secret_word == "token" && has_any_of(TOKEN_MEASURES, &words));
+    let is_measure = counts_tokens || has_any_of(MEASURES, &words);
+
     match kind {
         FieldType::Count => false,
+        // `token_type` and `password_changed_at` are about a secret, and their types have no room
+        // for one.
         FieldType::Bool
         | FieldType::Enum { .. }
         | FieldType::Timestamp { .. }
-        | FieldType::Duration { .. } => !is_about_it,
+        | FieldType::Duration { .. } => {
+            let has_later_word = place + 1 < words.len();
+            let is_about_it = has_later_word || is_measure || has_any_of(FACT_WORDS, &words);
+            !is_about_it
+        }
         FieldType::Int { .. } | FieldType::Float { .. } => !is_measure,
         FieldType::Uuid | FieldType::Sha256 | FieldType::Ip | FieldType::Pattern { .. } => true,
     }
 }
 
+/// The index of the last word that says secret.
 fn last_secret_word(words: &[String]) -> Option<usize> {
-    (0..words.len()).rfind(|place| {
-        let word = &words[*place];
-        let singular = word.strip_suffix('s').unwrap_or(word);
-        let stem = SECRET_SUFFIXES
-            .iter()
-            .find_map(|suffix| singular.strip_suffix(suffix))
-            .unwrap_or(singular);
-        let is_of_a_secret_kind =
-            |(noun, kinds): &(&str, &[&str])| match singular.strip_suffix(noun) {
-                Some("") => *place > 0 && kinds.contains(&words[place - 1].as_str()),
-                Some(kind) => kinds.contains(&kind),
-                None => false,
-            };
-        SECRET_ENDINGS.iter().any(|ending| stem.ends_with(ending))
-            || is_in(SECRET_WORDS, word)
-            || SECRET_KINDS.iter().any(is_of_a_secret_kind)
+    (0..words.len()).rfind(|&place| {
+        let previous = words[..place].last().map(String::as_str);
+        is_secret_word(&words[place], previous)
     })
 }
 
+fn is_secret_word(word: &str, previous: Option<&str>) -> bool {
+    let singular = word.strip_suffix('s').unwrap_or(word);
+    is_in(SECRET_WORDS, word) || has_secret_ending(singular) || is_secret_kind(singular, previous)
+}
+
+/// Whether the word is like `accesstoken` or `passwordhash`.
+fn has_secret_ending(word: &str) -> bool {
+    let stem = SECRET_SUFFIXES
+        .iter()
+        .find_map(|suffix| word.strip_suffix(suffix))
+        .unwrap_or(word);
+    SECRET_ENDINGS.iter().any(|ending| stem.ends_with(ending))
+}
+
+/// Whether the word is like `apikey`, or like `key` after `api`.
+fn is_secret_kind(word: &str, previous: Option<&str>) -> bool {
+    for (noun, kinds) in SECRET_KINDS {
+        let kind = if word == *noun {
+            previous
+        } else {
+            word.strip_suffix(noun)
+        };
+        if kind.is_some_and(|kind| kinds.contains(&kind)) {
+            return true;
+        }
+    }
+    false
+}
+
+fn has_any_of(list: &[&str], words: &[String]) -> bool {
+    words.iter().any(|word| is_in(list, word))
+}
+
+/// Whether the list has the word, or its singular.
 fn is_in(list: &[&str], word: &str) -> bool {
     list.contains(&word) || list.contains(&word.trim_end_matches('s'))
 }
 
-/// Splits snake_case, dotted.names, camelCase and HTTPHeader, into lower case.
-fn words(name: &str) -> Vec<String> {
+/// Splits snake_case, dotted.names, camelCase and HTTPHeader into lower-case words. Anything but an
+/// ASCII letter only separates words.
+fn split_words(name: &str) -> Vec<String> {
     let characters: Vec<char> = name.chars().collect();
+
     let mut spaced = String::new();
     for (place, character) in characters.iter().enumerate() {
-        let follows_lower_case = place > 0 && characters[place - 1].is_ascii_lowercase();
-        let rest = &characters[place + 1..];
-        // Two letters, so that the plural in `IDs` starts no word.
-        let starts_lower_case = rest.len() >= 2 && rest[..2].iter().all(char::is_ascii_lowercase);
-        if character.is_ascii_uppercase() && (follows_lower_case || starts_lower_case) {
+        if is_capital_that_starts_a_word(&characters, place) {
             spaced.push(' ');
         }
-        spaced.push(if character.is_ascii_alphabetic() {
-            character.to_ascii_lowercase()
+        if character.is_ascii_alphabetic() {
+            spaced.push(character.to_ascii_lowercase());
         } else {
-            ' '
-        });
+            spaced.push(' ');
+        }
     }
     spaced.split_whitespace().map(str::to_owned).collect()
+}
+
+fn is_capital_that_starts_a_word(characters: &[char], place: usize) -> bool {
+    let follows_lower_case = place > 0 && characters[place - 1].is_ascii_lowercase();
+    // Two letters are needed, so that the plural in `IDs` starts no word.
+    let precedes_lower_case = characters
+        .get(place + 1..place + 3)
+        .is_some_and(|next_two| next_two.iter().all(char::is_ascii_lowercase));
+
+    characters[place].is_ascii_uppercase() && (follows_lower_case || precedes_lower_case)
 }
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
-//! A pipeline as people write it.
+//! A pipeline as people write it, and the translation of its sources into a policy's.
+//!
+//! The doc comments on the types that derive `JsonSchema` are what editors show. After changing
+//! one, write `schemas/editor/pipeline.json` again.
 
 use std::path::{Path, PathBuf};
 
@@ -7,14 +10,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::document::{Diagnostic, Document};
+use super::globs::{glob_matches, split_folder};
 use super::model::{Emitter, LockMode, Source};
+use super::overrides::Overrides;
 
-pub const DEFAULT_RETENTION_DAYS: u32 = 90;
-
-/// Which schemas are admitted from where, and where they are kept. Paths are relative to this file.
+/// One pipeline file, without those that it extends.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(title = "auditsink pipeline")]
+#[schemars(
+    title = "auditsink pipeline",
+    description = "Which schemas are admitted from where, and where they are kept. \
+                   Paths are relative to this file."
+)]
 pub struct PipelineFile {
     /// Another pipeline. This one adds to its sources, and replaces any setting that it repeats.
     pub(super) extends: Option<PathBuf>,
@@ -25,7 +32,7 @@ pub struct PipelineFile {
     #[serde(default)]
     pub(super) archive: ArchiveEntry,
     #[serde(default)]
-    pub(super) agent: AgentEntry,
+    pub(super) agent: Overrides,
 }
 
 /// One emitter (`pods`, `files` or `import`) and the schemas admitted from it.
@@ -60,7 +67,10 @@ struct PodsEntry {
 struct FilesEntry {
     /// The file being written.
     path: String,
-    /// Globs for its rotated names. One may start with a folder, as in old/a.log.*. By default for a.log: a.log.*, a.log-* and a-[0-9]*.log*.
+    #[schemars(
+        description = "Globs for its rotated names. One may start with a folder, as in \
+                       old/a.log.*. By default for a.log: a.log.*, a.log-* and a-[0-9]*.log*."
+    )]
     rotated: Option<Vec<String>>,
 }
 
@@ -75,68 +85,29 @@ pub(super) struct ArchiveEntry {
     pub retention_days: Option<u32>,
 }
 
-/// How the agent runs. These are not part of the policy, and flags override them.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct AgentEntry {
-    /// The kubelet's pod log root: /var/log/pods.
-    pub pod_logs: Option<PathBuf>,
-    /// The state directory: /var/lib/auditsink.
-    pub state: Option<PathBuf>,
-    /// The node's name: its host name.
-    pub node: Option<String>,
-    /// The key that signs manifests: one made in the state directory.
-    pub signing_key: Option<PathBuf>,
-    /// The secret behind pseudonyms.
-    pub pseudonym_key: Option<PathBuf>,
-    /// The longest wait before rows are sealed into an object: 60s.
-    pub flush_interval: Option<String>,
-    /// Rows are sealed early once they take this much memory: 5MiB.
-    pub flush_size: Option<String>,
-    /// Reading pauses while the spool holds this much: 1GiB.
-    pub spool_size: Option<String>,
-    /// A longer line is rejected: 1MiB.
-    pub max_line: Option<String>,
-    /// A record nested deeper is rejected: 64.
-    pub max_depth: Option<usize>,
-    /// The kubelet's containerLogMaxFiles: 5.
-    pub kubelet_max_files: Option<usize>,
-    /// The most that is read from one container or file in a second: 64MiB.
-    pub read_rate: Option<String>,
-    /// The most requests to a bucket in a second: 100.
-    pub upload_rate: Option<usize>,
-    /// Deleted logs are held open until they are read, up to this much: 1GiB.
-    pub max_deleted: Option<String>,
-}
-
-pub(super) fn check_retention(days: u32) -> Result<u32, &'static str> {
-    if (1..=36_500).contains(&days) {
-        Ok(days)
-    } else {
-        Err("set `retention_days` from 1 to 36500")
-    }
-}
-
 impl SourceEntry {
+    /// Checks the source and fills in its defaults. `index` is its place under `sources` in `file`.
     pub(super) fn resolve(&self, file: &Document, index: usize) -> Result<Source, Diagnostic> {
-        let problem =
-            |key: &str, fix: String| file.problem(&["sources", &index.to_string(), key], fix);
-        let emitter = match (&self.pods, &self.files, self.import) {
-            (Some(pods), None, false) => pods.resolve().map_err(|fix| problem("pods", fix))?,
-            (None, Some(files), false) => files.resolve().map_err(|fix| problem("files", fix))?,
-            (None, None, true) => Emitter::Import,
+        let index = index.to_string();
+        let problem = |key: &str, fix: &str| file.problem(&["sources", &index, key], fix);
+
+        let emitter = match (&self.pods, &self.files) {
+            (Some(pods), None) if !self.import => {
+                pods.resolve().map_err(|fix| problem("pods", &fix))?
+            }
+            (None, Some(files)) if !self.import => {
+                files.resolve().map_err(|fix| problem("files", &fix))?
+            }
+            (None, None) if self.import => Emitter::Import,
             _ => {
-                return Err(problem(
-                    "",
-                    "give a source exactly one of `pods`, `files` and `import: true`".into(),
-                ));
+                let fix = "give a source exactly one of `pods`, `files` and `import: true`";
+                return Err(file.problem(&["sources", &index], fix));
             }
         };
+
         if self.admit.is_empty() {
-            return Err(problem(
-                "admit",
-                "name at least one schema, or remove the source".into(),
-            ));
+            let fix = "name at least one schema, or remove the source";
+            return Err(problem("admit", fix));
         }
         Ok(Source {
             emitter,
@@ -145,81 +116,95 @@ impl SourceEntry {
     }
 }
 
-fn glob(text: &str) -> Result<String, String> {
-    match Glob::new(text) {
-        Ok(_) if text.is_empty() || text.contains('/') => {
-            Err(format!("`{text}` can match nothing; give one name or glob"))
-        }
-        Ok(_) => Ok(text.to_owned()),
-        Err(error) => Err(format!("correct the glob `{text}`: {}", error.kind())),
-    }
-}
-
-fn rotated_glob(text: &str) -> Result<String, String> {
-    let (folder, names) = super::split_folder(text);
-    if folder.contains(['*', '?', '[', '{']) {
-        return Err(format!(
-            "`{text}` has a glob in its folder; name one folder, as in old/audit.log.*"
-        ));
-    }
-    glob(names)?;
-    Ok(text.to_owned())
-}
-
 impl PodsEntry {
     fn resolve(&self) -> Result<Emitter, String> {
-        let name = |text: &str| match text
-            .chars()
-            .find(|c| c.is_ascii_uppercase() || *c == '_' || c.is_whitespace())
-        {
-            Some(c) => Err(format!(
-                "`{text}` can match nothing, because Kubernetes names have no {c:?}; correct it"
-            )),
-            None => glob(text),
-        };
-        let stream = glob(self.stream.as_deref().unwrap_or("stdout"))?;
-        if !["stdout", "stderr"]
-            .iter()
-            .any(|known| super::glob_matches(&stream, known))
-        {
+        let stream = self.stream.as_deref().unwrap_or("stdout");
+        check_name_glob(stream)?;
+        if !glob_matches(stream, "stdout") && !glob_matches(stream, "stderr") {
             return Err("set `stream` to stdout, stderr, or \"*\" for both".into());
         }
+
+        let pod = self.pod.as_deref().unwrap_or("*");
+        let container = self.container.as_deref().unwrap_or("*");
+        check_kubernetes_glob(&self.namespace)?;
+        check_kubernetes_glob(pod)?;
+        check_kubernetes_glob(container)?;
+
         Ok(Emitter::Pods {
-            namespace: name(&self.namespace)?,
-            pod: name(self.pod.as_deref().unwrap_or("*"))?,
-            container: name(self.container.as_deref().unwrap_or("*"))?,
-            stream,
+            namespace: self.namespace.clone(),
+            pod: pod.to_owned(),
+            container: container.to_owned(),
+            stream: stream.to_owned(),
         })
     }
 }
 
 impl FilesEntry {
     fn resolve(&self) -> Result<Emitter, String> {
-        let path = Path::new(&self.path);
-        let name = path
-            .file_name()
-            .filter(|_| !self.path.contains(['*', '?']) && !self.path.ends_with('/'));
-        let name = name.ok_or(
-            "`path` names the one file being written; put globs for its older names in `rotated`",
-        )?;
-        let name = globset::escape(&name.to_string_lossy());
+        let is_one_file = !self.path.contains(['*', '?']) && !self.path.ends_with('/');
+        let name = match Path::new(&self.path).file_name() {
+            Some(name) if is_one_file => name.to_string_lossy(),
+            _ => {
+                let fix = "`path` names the one file being written; \
+                           put globs for its older names in `rotated`";
+                return Err(fix.into());
+            }
+        };
+
         let rotated = match &self.rotated {
-            Some(globs) => globs
-                .iter()
-                .map(|text| rotated_glob(text))
-                .collect::<Result<_, _>>()?,
-            // logrotate's numbered and dated names, and lumberjack's, which the Kubernetes API server uses.
-            None => [format!("{name}.*"), format!("{name}-*")]
-                .into_iter()
-                .chain(
-                    name.rsplit_once('.')
-                        .map(|(stem, extension)| format!("{stem}-[0-9]*.{extension}*")),
-                )
-                .collect(),
+            Some(globs) => {
+                for glob in globs {
+                    check_rotated_glob(glob)?;
+                }
+                globs.clone()
+            }
+            None => default_rotated_globs(&name),
         };
         Ok(Emitter::Files {
             path: self.path.clone(),
             rotated,
         })
     }
+}
+
+/// Globs for logrotate's numbered and dated names, and for those of lumberjack, which the
+/// Kubernetes API server uses.
+fn default_rotated_globs(file_name: &str) -> Vec<String> {
+    let name = globset::escape(file_name);
+    let mut globs = vec![format!("{name}.*"), format!("{name}-*")];
+    if let Some((stem, extension)) = name.rsplit_once('.') {
+        globs.push(format!("{stem}-[0-9]*.{extension}*"));
+    }
+    globs
+}
+
+/// Checks a glob for one name, as opposed to a path.
+fn check_name_glob(glob: &str) -> Result<(), String> {
+    if let Err(error) = Glob::new(glob) {
+        return Err(format!("correct the glob `{glob}`: {}", error.kind()));
+    }
+    if glob.is_empty() || glob.contains('/') {
+        return Err(format!("`{glob}` can match nothing; give one name or glob"));
+    }
+    Ok(())
+}
+
+fn check_kubernetes_glob(glob: &str) -> Result<(), String> {
+    let is_in_no_name = |c: &char| c.is_ascii_uppercase() || *c == '_' || c.is_whitespace();
+    if let Some(c) = glob.chars().find(is_in_no_name) {
+        return Err(format!(
+            "`{glob}` can match nothing, because Kubernetes names have no {c:?}; correct it"
+        ));
+    }
+    check_name_glob(glob)
+}
+
+fn check_rotated_glob(glob: &str) -> Result<(), String> {
+    let (folder, names) = split_folder(glob);
+    if folder.contains(['*', '?', '[', '{']) {
+        return Err(format!(
+            "`{glob}` has a glob in its folder; name one folder, as in old/audit.log.*"
+        ));
+    }
+    check_name_glob(names)
 }

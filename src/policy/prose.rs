@@ -1,40 +1,33 @@
 //! Whether a pattern admits words or prose.
 //!
-//! The judgement is made on the pattern's automaton, so two patterns that admit the same strings get the same answer
-//! however they are written. A state is *free* if it offers a wide choice of letters. A list of fixed words has a free
-//! state only where a word begins, so it offers few ways to fill five characters. A pattern that can spell offers many.
+//! The judgement is made on the pattern's automaton, so two patterns that admit the same strings
+//! get the same answer however they are written. A state is *free* if it offers a wide choice of
+//! letters. A list of fixed words has a free state only where a word begins, so it offers few ways
+//! to fill five characters. A pattern that can spell offers many.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use regex_automata::util::primitives::StateID;
 
-use super::capacity::PatternDfa;
+use super::pattern_dfa::PatternDfa;
 
-/// Hex digits offer six letters.
+/// A state is free if it offers this many letters. Hex digits offer six.
 const FREE_LETTERS: u64 = 7;
-/// A pattern can spell if its free letters give this many ways to fill [`STRETCH`] successive characters. Two free
-/// letters give 676, and a list of seventy SQL keywords gives fewer.
+/// A pattern can spell if its free letters give this many ways to fill [`STRETCH`] successive
+/// characters. Two free letters give 676, and a list of seventy SQL keywords gives fewer.
 const SPELLINGS: u64 = 1000;
 const STRETCH: usize = 5;
+
 /// The first bytes of UTF-8's longer characters, with how many bytes follow.
 const LEAD_BYTES: [(RangeInclusive<u8>, usize); 3] =
     [(0xc2..=0xdf, 1), (0xe0..=0xef, 2), (0xf0..=0xf4, 3)];
-
-/// The characters that may come next in one state.
-#[derive(Default)]
-struct Choices {
-    /// Each state that one character leads to, with the number of letters that do.
-    steps: BTreeMap<StateID, u64>,
-    /// Without regard to case. Every character outside ASCII counts as a letter.
-    letters: u64,
-    /// Those of three or four bytes, which include the scripts that put no space between words.
-    wide_letters: u64,
-    /// The states that white space or a control character leads to.
-    after_separators: BTreeSet<StateID>,
-}
+const FOLLOWING_BYTES: RangeInclusive<u8> = 0x80..=0xbf;
+/// No white space or control character comes after the ideographic space.
+const LAST_SEPARATOR: char = '\u{3000}';
 
 /// What a pattern leaves to the emitter.
+#[derive(Clone, Copy)]
 pub(super) struct Freedom {
     /// The emitter chooses at least one letter, so a list of such values can spell.
     pub has_free_letters: bool,
@@ -45,91 +38,162 @@ pub(super) struct Freedom {
 }
 
 impl Freedom {
-    pub fn of(language: &PatternDfa) -> Self {
-        let useful = language.useful_states();
-        let separators: Vec<char> = ('\0'..='\u{3000}')
-            .filter(|c| c.is_whitespace() || c.is_control())
-            .collect();
-        let mut choices = BTreeMap::new();
-        for state in &useful {
-            choices.insert(*state, Choices::of(language, *state, &useful, &separators));
-        }
+    pub(super) fn of(dfa: &PatternDfa) -> Self {
+        let graph = CharacterGraph::of(dfa);
+        let free_states = graph.free_states();
+        let has_wide_script = graph.has_wide_script();
+        let can_spell = has_wide_script || graph.most_spellings() >= SPELLINGS;
 
-        let has_wide_script = choices
-            .values()
-            .any(|choice| choice.wide_letters >= FREE_LETTERS);
-        let free_states = choices
-            .iter()
-            .filter(|(_, choice)| choice.letters >= FREE_LETTERS);
-        let free_states: BTreeSet<StateID> = free_states.map(|(state, _)| *state).collect();
-        let after_a_word = reachable(&choices, free_states.iter().copied());
-        let after_a_space = after_a_word
-            .iter()
-            .flat_map(|state| &choices[state].after_separators)
-            .copied();
-        let has_two_words = !reachable(&choices, after_a_space).is_disjoint(&free_states);
-
-        let can_spell = has_wide_script || most_spellings(&choices) >= SPELLINGS;
         Self {
             has_free_letters: !free_states.is_empty(),
             can_spell,
-            can_hold_prose: has_wide_script || (can_spell && has_two_words),
+            can_hold_prose: has_wide_script || (can_spell && graph.has_two_words(&free_states)),
         }
     }
 }
 
-impl Choices {
-    fn of(
-        language: &PatternDfa,
-        state: StateID,
-        useful: &BTreeSet<StateID>,
-        separators: &[char],
-    ) -> Self {
-        let mut choices = Self::default();
-        let mut ascii_letters = BTreeMap::<u8, BTreeSet<StateID>>::new();
-        for (byte, next) in language.steps(state) {
+/// A pattern's automaton, with steps of one character in place of one byte.
+///
+/// It has the states that some admitted string passes through, and every step leads to one of them.
+struct CharacterGraph(BTreeMap<StateID, NextCharacters>);
+
+impl CharacterGraph {
+    fn of(dfa: &PatternDfa) -> Self {
+        let useful = dfa.useful_states();
+        let separators: Vec<char> = ('\0'..=LAST_SEPARATOR)
+            .filter(|c| c.is_whitespace() || c.is_control())
+            .collect();
+
+        let mut graph = BTreeMap::new();
+        for &state in &useful {
+            let mut next = NextCharacters::default();
+            next.add_ascii(dfa, state, &useful);
+            next.add_beyond_ascii(dfa, state, &useful);
+            next.after_separators = separators
+                .iter()
+                .map(|separator| dfa.after(state, *separator))
+                .filter(|after| useful.contains(after))
+                .collect();
+            graph.insert(state, next);
+        }
+        Self(graph)
+    }
+
+    fn free_states(&self) -> BTreeSet<StateID> {
+        self.0
+            .iter()
+            .filter(|(_, next)| next.is_free())
+            .map(|(state, _)| *state)
+            .collect()
+    }
+
+    /// Whether some state offers a free choice from a script that may need no spaces.
+    fn has_wide_script(&self) -> bool {
+        self.0
+            .values()
+            .any(|next| next.wide_letters >= FREE_LETTERS)
+    }
+
+    /// Whether a string can have a free letter, later a separator, and later another free letter.
+    fn has_two_words(&self, free_states: &BTreeSet<StateID>) -> bool {
+        let after_a_word = self.reachable_from(free_states);
+
+        let mut after_a_separator = BTreeSet::new();
+        for state in &after_a_word {
+            after_a_separator.extend(&self.0[state].after_separators);
+        }
+        !self
+            .reachable_from(&after_a_separator)
+            .is_disjoint(free_states)
+    }
+
+    /// `starts`, and every state that follows one of them.
+    fn reachable_from(&self, starts: &BTreeSet<StateID>) -> BTreeSet<StateID> {
+        let mut reached = BTreeSet::new();
+        let mut pending: Vec<StateID> = starts.iter().copied().collect();
+        while let Some(state) = pending.pop() {
+            if reached.insert(state) {
+                pending.extend(self.0[&state].steps.keys());
+            }
+        }
+        reached
+    }
+
+    /// The most ways, from any state, to fill [`STRETCH`] characters by choosing free letters.
+    fn most_spellings(&self) -> u64 {
+        let mut spellings = BTreeMap::new();
+        for _ in 0..STRETCH {
+            let mut one_longer = BTreeMap::new();
+            for (state, next) in &self.0 {
+                one_longer.insert(*state, next.spellings(&spellings));
+            }
+            spellings = one_longer;
+        }
+        spellings.into_values().max().unwrap_or(1)
+    }
+}
+
+/// The characters that may come next in one state.
+#[derive(Default)]
+struct NextCharacters {
+    /// Each state that one character leads to, with the number of letters that do. That is 0 for a
+    /// state that only digits or punctuation lead to.
+    steps: BTreeMap<StateID, u64>,
+    /// How many letters there are, without regard to case. Every character outside ASCII is one.
+    letters: u64,
+    /// How many of them have three or four bytes, as in the scripts with no space between words.
+    wide_letters: u64,
+    /// The states that white space or a control character leads to.
+    after_separators: BTreeSet<StateID>,
+}
+
+impl NextCharacters {
+    fn is_free(&self) -> bool {
+        self.letters >= FREE_LETTERS
+    }
+
+    fn add_ascii(&mut self, dfa: &PatternDfa, state: StateID, useful: &BTreeSet<StateID>) {
+        let mut letters = BTreeSet::new();
+        let mut letter_steps = BTreeSet::new();
+        for (byte, next) in dfa.steps(state) {
             if !byte.is_ascii() || !useful.contains(&next) {
                 continue;
             }
-            let letters = choices.steps.entry(next).or_default();
-            if byte.is_ascii_alphabetic()
-                && ascii_letters
-                    .entry(byte.to_ascii_lowercase())
-                    .or_default()
-                    .insert(next)
-            {
-                *letters += 1;
+            self.steps.entry(next).or_default();
+            if byte.is_ascii_alphabetic() {
+                let letter = byte.to_ascii_lowercase();
+                letters.insert(letter);
+                letter_steps.insert((letter, next));
             }
         }
-        choices.letters = ascii_letters.len() as u64;
 
+        self.letters += letters.len() as u64;
+        for (_, next) in letter_steps {
+            *self.steps.entry(next).or_default() += 1;
+        }
+    }
+
+    fn add_beyond_ascii(&mut self, dfa: &PatternDfa, state: StateID, useful: &BTreeSet<StateID>) {
         for (lead_bytes, following) in LEAD_BYTES {
-            let mut reached = advance(language, &BTreeMap::from([(state, 1)]), lead_bytes);
+            let mut reached = advance(dfa, &BTreeMap::from([(state, 1)]), lead_bytes);
             for _ in 0..following {
-                reached = advance(language, &reached, 0x80..=0xbf);
+                reached = advance(dfa, &reached, FOLLOWING_BYTES);
             }
             reached.retain(|next, _| useful.contains(next));
-            let characters: u64 = reached.values().sum();
-            for (next, letters) in reached {
-                *choices.steps.entry(next).or_default() += letters;
-            }
-            choices.letters += characters;
-            if following > 1 {
-                choices.wide_letters += characters;
+
+            for (next, characters) in reached {
+                *self.steps.entry(next).or_default() += characters;
+                self.letters += characters;
+                if following > 1 {
+                    self.wide_letters += characters;
+                }
             }
         }
-
-        choices.after_separators = separators
-            .iter()
-            .map(|separator| language.after(state, *separator))
-            .collect();
-        choices
-            .after_separators
-            .retain(|next| useful.contains(next));
-        choices
     }
 
     /// The ways to go on from this state, given the ways to go on from each next one.
+    ///
+    /// Only a free state multiplies them. Any other passes on those of its best step.
     fn spellings(&self, later: &BTreeMap<StateID, u64>) -> u64 {
         let mut by_best_step = 1;
         let mut by_any_letter = 0_u64;
@@ -138,7 +202,8 @@ impl Choices {
             by_best_step = by_best_step.max(ways);
             by_any_letter = by_any_letter.saturating_add(ways.saturating_mul(*letters));
         }
-        if self.letters >= FREE_LETTERS {
+
+        if self.is_free() {
             by_any_letter.max(by_best_step)
         } else {
             by_best_step
@@ -146,30 +211,15 @@ impl Choices {
     }
 }
 
-/// `starts`, and every state that follows one of them.
-fn reachable(
-    choices: &BTreeMap<StateID, Choices>,
-    starts: impl Iterator<Item = StateID>,
-) -> BTreeSet<StateID> {
-    let mut reached = BTreeSet::new();
-    let mut pending: Vec<StateID> = starts.collect();
-    while let Some(state) = pending.pop() {
-        if reached.insert(state) {
-            pending.extend(choices[&state].steps.keys());
-        }
-    }
-    reached
-}
-
 /// Takes one of `bytes` from each state. Both maps count the ways to reach a state.
 fn advance(
-    language: &PatternDfa,
+    dfa: &PatternDfa,
     from: &BTreeMap<StateID, u64>,
     bytes: RangeInclusive<u8>,
 ) -> BTreeMap<StateID, u64> {
     let mut reached = BTreeMap::new();
     for (state, ways) in from {
-        for (byte, next) in language.steps(*state) {
+        for (byte, next) in dfa.steps(*state) {
             if bytes.contains(&byte) {
                 *reached.entry(next).or_default() += ways;
             }
@@ -178,26 +228,14 @@ fn advance(
     reached
 }
 
-/// The most ways, from any state, to fill [`STRETCH`] characters by choosing among free letters.
-fn most_spellings(choices: &BTreeMap<StateID, Choices>) -> u64 {
-    let mut spellings = BTreeMap::<StateID, u64>::new();
-    for _ in 0..STRETCH {
-        let one_longer = choices
-            .iter()
-            .map(|(state, choice)| (*state, choice.spellings(&spellings)));
-        spellings = one_longer.collect();
-    }
-    spellings.into_values().max().unwrap_or(1)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::policy::StringPattern;
 
     fn holds_prose(pattern: &str) -> bool {
-        let language = PatternDfa::of(&StringPattern::parse(pattern, 64).unwrap()).unwrap();
-        Freedom::of(&language).can_hold_prose
+        let dfa = PatternDfa::of(&StringPattern::parse(pattern, 64).unwrap()).unwrap();
+        Freedom::of(&dfa).can_hold_prose
     }
 
     #[test]

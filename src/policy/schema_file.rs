@@ -1,44 +1,61 @@
 //! A schema as people write it, and its translation into the [`Schema`] that a policy holds.
+//!
+//! The doc comments on the types that derive `JsonSchema` are what editors show. After changing
+//! one, write `schemas/editor/schema.json` again.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::document::{Diagnostic, Document, suggest};
-use super::field_entry::{FieldEntry, NamedTypes};
-use super::model::{Condition, KeyPath, OnViolation, Scalar, Schema, Test};
+use super::document::{Diagnostic, Document};
+use super::field::Field;
+use super::field_entry::FieldEntry;
+use super::key_path::{KeyEntry, KeyPath};
+use super::model::check_retention;
+use super::named_types::NamedTypes;
+use super::schema::{Condition, OnViolation, Scalar, Schema, Test, table_name};
+use super::schema_rules::check_consistency;
 
+const MAX_NAME_BYTES: usize = 128;
 const MAX_FIELDS: usize = 512;
-const MAX_PATH_KEYS: usize = 16;
 
 /// One kind of audit record, and the fields of it that may be kept.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "auditsink schema")]
 pub struct SchemaFile {
-    /// The same as the file's name without `.yaml`. The table has this name with `.` and `-` as `_`.
+    #[schemars(
+        description = "The same as the file's name without `.yaml`. The table has this name \
+                       with `.` and `-` as `_`."
+    )]
     name: String,
     /// What one record stands for.
     #[serde(default)]
     purpose: String,
-    /// What a record must hold: a value, a list of values, `{$prefix: text}`, `{$present: true}` or nested keys.
+    #[schemars(
+        description = "What a record must hold: a value, a list of values, `{$prefix: text}`, \
+                       `{$present: true}` or nested keys."
+    )]
     #[serde(default, rename = "match")]
     conditions: IndexMap<String, Value>,
-    /// The `match` key that marks a line as an audit record, or `false`. By default, the key whose value is `name`.
-    marker: Option<Marker>,
+    #[schemars(
+        description = "The `match` key that marks a line as an audit record, or `false`. By \
+                       default, the key whose value is `name`."
+    )]
+    marker: Option<MarkerEntry>,
     /// The path of the object or array that holds the records in an imported document.
-    records: Option<Key>,
+    records: Option<KeyEntry>,
     #[serde(default)]
     on_violation: OnViolation,
     /// The columns, by name.
     fields: IndexMap<String, FieldEntry>,
     /// Keys that are known and harmless to see. They are not archived.
     #[serde(default)]
-    ignore: Vec<Key>,
+    ignore: Vec<KeyEntry>,
     /// Keys that hold content. One that is present is named in `sink_withheld`.
     #[serde(default)]
-    forbid: Vec<Key>,
+    forbid: Vec<KeyEntry>,
     /// The fields that together identify a record or an entity.
     #[serde(default)]
     unique: Vec<String>,
@@ -54,39 +71,18 @@ pub struct SchemaFile {
     retention_days: Option<u32>,
     /// What `schema test` runs. Examples are not part of the policy.
     #[serde(default)]
-    pub examples: Examples,
-}
-
-/// A literal key, or a list of keys that leads into nested objects.
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(
-    untagged,
-    expecting = "expected a key, or a list of keys such as [actor, id]; quote a key that looks like a number"
-)]
-pub(super) enum Key {
-    One(String),
-    Path(Vec<String>),
-}
-
-impl Key {
-    pub(super) fn path(&self) -> Result<KeyPath, String> {
-        match self {
-            Self::One(key) => Ok(KeyPath(vec![key.clone()])),
-            Self::Path(keys) if (1..=MAX_PATH_KEYS).contains(&keys.len()) => {
-                Ok(KeyPath(keys.clone()))
-            }
-            Self::Path(_) => Err(format!("a path needs 1 to {MAX_PATH_KEYS} keys")),
-        }
-    }
+    pub(super) examples: Examples,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected one of the `match` keys, or false")]
-enum Marker {
+#[schemars(rename = "Marker")]
+enum MarkerEntry {
     Enabled(bool),
-    Key(Key),
+    Key(KeyEntry),
 }
 
+// The lines that `schema test` runs through a schema.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Examples {
@@ -95,13 +91,14 @@ pub struct Examples {
     pub admit: Vec<String>,
     /// Lines that must not be stored whole.
     #[serde(default)]
-    pub refuse: Vec<Refusal>,
+    pub refuse: Vec<RefusedExample>,
 }
 
 /// A line and what must become of it. With no expectation given, anything but a clean row passes.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Refusal {
+#[schemars(rename = "Refusal")]
+pub struct RefusedExample {
     pub line: String,
     /// The row is stored, with exactly these names in `sink_withheld`.
     #[serde(default)]
@@ -117,228 +114,190 @@ pub struct Refusal {
 }
 
 impl SchemaFile {
+    /// Checks the schema and fills in its defaults. `file` is what it was parsed from.
     pub(super) fn resolve(
         &self,
         file: &Document,
         types: &NamedTypes,
-        retention_days: u32,
+        pipeline_retention_days: u32,
     ) -> Result<Schema, Diagnostic> {
-        self.check_name(file)?;
+        self.check_name(file)
+            .map_err(|fix| file.problem(&["name"], fix))?;
         if !(1..=MAX_FIELDS).contains(&self.fields.len()) {
             return Err(file.problem(&["fields"], format!("list 1 to {MAX_FIELDS} fields")));
         }
-        let mut conditions = Vec::new();
-        for (key, value) in &self.conditions {
-            flatten(vec![key.clone()], value, &mut conditions)
-                .map_err(|fix| file.problem(&["match", key], fix))?;
-        }
-        conditions.sort_by(|a, b| a.key.cmp(&b.key));
-        let fields = self.fields.iter().map(|(name, entry)| {
-            entry.resolve(name, types).map_err(|(key, fix)| {
-                file.problem(&["fields", name, key], format!("{name}: {fix}"))
-            })
-        });
-        let paths = |list: &str, keys: &[Key]| -> Result<Vec<KeyPath>, Diagnostic> {
-            keys.iter()
-                .map(|key| key.path().map_err(|fix| file.problem(&[list], fix)))
-                .collect()
+        let conditions = self.resolve_conditions(file)?;
+
+        let retention_days = self.retention_days.unwrap_or(pipeline_retention_days);
+        check_retention(retention_days).map_err(|fix| file.problem(&["retention_days"], fix))?;
+
+        let marker = self
+            .resolve_marker(&conditions)
+            .map_err(|fix| file.problem(&["marker"], fix))?;
+        let records = match &self.records {
+            Some(key) => resolve_path(key, file, "records")?,
+            None => KeyPath::default(),
         };
+
         let schema = Schema {
             name: self.name.clone(),
             purpose: self.purpose.trim().to_owned(),
-            retention_days: super::pipeline_file::check_retention(
-                self.retention_days.unwrap_or(retention_days),
-            )
-            .map_err(|fix| file.problem(&["retention_days"], fix))?,
-            marker: self
-                .marker(&conditions)
-                .map_err(|fix| file.problem(&["marker"], fix))?,
+            retention_days,
             conditions,
-            records: paths("records", self.records.as_slice())?
-                .pop()
-                .unwrap_or_default(),
+            marker,
+            records,
             on_violation: self.on_violation,
-            fields: fields.collect::<Result<_, _>>()?,
-            ignore: paths("ignore", &self.ignore)?,
-            forbid: paths("forbid", &self.forbid)?,
+            fields: self.resolve_fields(file, types)?,
+            ignore: resolve_paths(&self.ignore, file, "ignore")?,
+            forbid: resolve_paths(&self.forbid, file, "forbid")?,
             unique: self.unique.clone(),
             snapshot: self.snapshot,
             lookup: self.lookup.clone(),
             event_time: self.event_time.clone(),
         };
-        check_columns(&schema, file)?;
-        check_overlaps(&schema, file)?;
+        check_consistency(&schema, file)?;
         Ok(schema)
     }
 
-    fn check_name(&self, file: &Document) -> Result<(), Diagnostic> {
+    fn check_name(&self, file: &Document) -> Result<(), String> {
         let name = &self.name;
-        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c);
-        let fix = if !name.starts_with(|c: char| c.is_ascii_lowercase())
-            || !name.chars().all(allowed)
-            || name.len() > 128
-        {
-            "a name has up to 128 lower-case letters, digits, dots, hyphens and underscores, and starts with a letter"
-                .into()
-        } else if super::table_name(name).starts_with("auditsink_") {
-            "names that start with `auditsink` are reserved; choose another".into()
-        } else if file.path.file_stem() != Some(name.as_ref()) {
-            format!("the schema is named {name}, so name its file {name}.yaml")
-        } else {
-            return Ok(());
-        };
-        Err(file.problem(&["name"], fix))
+        let is_allowed =
+            |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c);
+        let is_well_formed = name.starts_with(|c: char| c.is_ascii_lowercase())
+            && name.chars().all(is_allowed)
+            && name.len() <= MAX_NAME_BYTES;
+
+        if !is_well_formed {
+            return Err(format!(
+                "a name has up to {MAX_NAME_BYTES} lower-case letters, digits, dots, hyphens and \
+                 underscores, and starts with a letter"
+            ));
+        }
+        if table_name(name).starts_with("auditsink_") {
+            return Err("names that start with `auditsink` are reserved; choose another".into());
+        }
+        if file.path.file_stem() != Some(name.as_ref()) {
+            return Err(format!(
+                "the schema is named {name}, so name its file {name}.yaml"
+            ));
+        }
+        Ok(())
     }
 
-    fn marker(&self, conditions: &[Condition]) -> Result<Option<KeyPath>, String> {
-        let own_name = Scalar::Text(self.name.clone());
-        let names_schema =
-            |c: &&Condition| matches!(&c.test, Test::OneOf(values) if values.contains(&own_name));
-        match &self.marker {
-            None => Ok(conditions
-                .iter()
-                .find(names_schema)
-                .map(|condition| condition.key.clone())),
-            Some(Marker::Enabled(false)) => Ok(None),
-            Some(Marker::Key(key))
-                if conditions.iter().any(|c| key.path().as_ref() == Ok(&c.key)) =>
-            {
-                key.path().map(Some)
-            }
-            Some(_) => Err("`marker` must be one of the `match` keys, or false".into()),
+    /// The conditions are sorted, so that their order in the file doesn't change the digest.
+    fn resolve_conditions(&self, file: &Document) -> Result<Vec<Condition>, Diagnostic> {
+        let mut conditions = Vec::new();
+        for (key, value) in &self.conditions {
+            add_conditions(vec![key.clone()], value, &mut conditions)
+                .map_err(|fix| file.problem(&["match", key], fix))?;
         }
+        conditions.sort_by(|a, b| a.key.cmp(&b.key));
+        Ok(conditions)
+    }
+
+    fn resolve_marker(&self, conditions: &[Condition]) -> Result<Option<KeyPath>, &'static str> {
+        const FIX: &str = "`marker` must be one of the `match` keys, or false";
+        match &self.marker {
+            None => Ok(self.key_that_holds_own_name(conditions)),
+            Some(MarkerEntry::Enabled(is_enabled)) if *is_enabled => Err(FIX),
+            Some(MarkerEntry::Enabled(_)) => Ok(None),
+            Some(MarkerEntry::Key(key)) => {
+                let path = key.resolve().map_err(|_| FIX)?;
+                if !conditions.iter().any(|condition| condition.key == path) {
+                    return Err(FIX);
+                }
+                Ok(Some(path))
+            }
+        }
+    }
+
+    fn key_that_holds_own_name(&self, conditions: &[Condition]) -> Option<KeyPath> {
+        let own_name = Scalar::Text(self.name.clone());
+        for condition in conditions {
+            if let Test::OneOf(values) = &condition.test
+                && values.contains(&own_name)
+            {
+                return Some(condition.key.clone());
+            }
+        }
+        None
+    }
+
+    fn resolve_fields(
+        &self,
+        file: &Document,
+        types: &NamedTypes,
+    ) -> Result<Vec<Field>, Diagnostic> {
+        let mut fields = Vec::new();
+        for (name, entry) in &self.fields {
+            let field = entry.resolve(name, types).map_err(|mistake| {
+                let fix = format!("{name}: {}", mistake.fix);
+                file.problem(&["fields", name, mistake.key], fix)
+            })?;
+            fields.push(field);
+        }
+        Ok(fields)
     }
 }
 
-fn flatten(
+/// `section` is the top-level key under which `file` has this path.
+fn resolve_path(key: &KeyEntry, file: &Document, section: &str) -> Result<KeyPath, Diagnostic> {
+    key.resolve().map_err(|fix| file.problem(&[section], fix))
+}
+
+fn resolve_paths(
+    keys: &[KeyEntry],
+    file: &Document,
+    section: &str,
+) -> Result<Vec<KeyPath>, Diagnostic> {
+    keys.iter()
+        .map(|key| resolve_path(key, file, section))
+        .collect()
+}
+
+/// Adds the conditions that `value` stands for, where `keys` lead to it under `match`. Nested keys
+/// give one condition for each innermost value.
+fn add_conditions(
     keys: Vec<String>,
     value: &Value,
     conditions: &mut Vec<Condition>,
 ) -> Result<(), String> {
-    let scalar = |value| {
-        Scalar::deserialize(value)
-            .map_err(|_| "match on strings, whole numbers or booleans; quote anything else")
-    };
     let test = match value {
-        Value::Object(map) if map.keys().any(|key| key.starts_with('$')) => {
-            match (map.len(), map.get("$prefix"), map.get("$present")) {
-                (1, Some(Value::String(prefix)), _) if !prefix.is_empty() => {
-                    Test::Prefix(prefix.clone())
-                }
-                (1, _, Some(Value::Bool(true))) => Test::Present,
-                _ => return Err("write either {$prefix: text} or {$present: true}".into()),
-            }
-        }
+        Value::Object(map) if map.keys().any(|key| key.starts_with('$')) => parse_operator(map)?,
         Value::Object(map) if !map.is_empty() => {
-            let mut nested = map
-                .iter()
-                .map(|(key, value)| ([&keys[..], std::slice::from_ref(key)].concat(), value));
-            return nested.try_for_each(|(keys, value)| flatten(keys, value, conditions));
+            for (key, inner) in map {
+                let mut inner_keys = keys.clone();
+                inner_keys.push(key.clone());
+                add_conditions(inner_keys, inner, conditions)?;
+            }
+            return Ok(());
         }
         Value::Array(values) if !values.is_empty() => {
-            Test::OneOf(values.iter().map(scalar).collect::<Result<_, _>>()?)
+            Test::OneOf(values.iter().map(parse_scalar).collect::<Result<_, _>>()?)
         }
-        value => Test::OneOf(vec![scalar(value)?]),
+        value => Test::OneOf(vec![parse_scalar(value)?]),
     };
-    conditions.push(Condition {
-        key: Key::Path(keys).path()?,
-        test,
-    });
+
+    let key = KeyPath::checked(keys)?;
+    conditions.push(Condition { key, test });
     Ok(())
 }
 
-fn check_columns(schema: &Schema, file: &Document) -> Result<(), Diagnostic> {
-    let names = || schema.fields.iter().map(|field| field.name.as_str());
-    for (index, name) in names().enumerate() {
-        if let Some(twin) = names()
-            .take(index)
-            .find(|other| other.eq_ignore_ascii_case(name))
+fn parse_operator(map: &Map<String, Value>) -> Result<Test, &'static str> {
+    if map.len() == 1 {
+        if let Some(Value::String(prefix)) = map.get("$prefix")
+            && !prefix.is_empty()
         {
-            let fix = format!(
-                "SQL engines can't tell {name} from {twin}; rename one, and give its key in `from`"
-            );
-            return Err(file.problem(&["fields", name], fix));
+            return Ok(Test::Prefix(prefix.clone()));
+        }
+        if map.get("$present") == Some(&Value::Bool(true)) {
+            return Ok(Test::Present);
         }
     }
-    for (key, listed) in [("unique", &schema.unique), ("lookup", &schema.lookup)] {
-        if let Some(name) = listed
-            .iter()
-            .find(|name| !names().any(|field| field == *name))
-        {
-            return Err(file.problem(
-                &[key],
-                format!("`{name}` is not in `fields`{}", suggest(name, names())),
-            ));
-        }
-    }
-    if let Some(field) = schema
-        .fields
-        .iter()
-        .find(|field| schema.unique.contains(&field.name) && !field.required)
-    {
-        let fix = format!(
-            "{} identifies a record, so give it `required: true`",
-            field.name
-        );
-        return Err(file.problem(&["unique"], fix));
-    }
-    if let Some(name) = &schema.event_time
-        && schema.event_time_fields().all(|field| field.list.is_some())
-    {
-        let fix = format!(
-            "`{name}` is not a field that holds one timestamp{}",
-            suggest(name, names().filter(|n| n != name))
-        );
-        return Err(file.problem(&["event_time"], fix));
-    }
-    if schema.snapshot && schema.unique.is_empty() {
-        return Err(file.problem(
-            &["snapshot"],
-            "a snapshot needs `unique`, to say what it is a snapshot of",
-        ));
-    }
-    Ok(())
+    Err("write either {$prefix: text} or {$present: true}")
 }
 
-/// A key has one fate. Only an ignored object may have fields or forbidden keys inside it.
-fn check_overlaps(schema: &Schema, file: &Document) -> Result<(), Diagnostic> {
-    let kept = schema.fields.iter().map(|field| (&field.from, "a field"));
-    let matched = schema
-        .conditions
-        .iter()
-        .map(|condition| (&condition.key, "a `match` key"));
-    let ignored = schema.ignore.iter().map(|path| (path, "ignored"));
-    for (path, role) in kept.clone().chain(matched).chain(ignored) {
-        if let Some(index) = schema
-            .forbid
-            .iter()
-            .position(|forbidden| forbidden.contains(path))
-        {
-            let fix = format!(
-                "{} is forbidden, but {path} is {role}; remove one of them",
-                schema.forbid[index]
-            );
-            return Err(file.problem(&["forbid", &index.to_string()], fix));
-        }
-    }
-    for field in &schema.fields {
-        if let Some(index) = schema.ignore.iter().position(|path| *path == field.from) {
-            let fix = format!(
-                "{} is both ignored and a field; remove one of them",
-                field.from
-            );
-            return Err(file.problem(&["ignore", &index.to_string()], fix));
-        }
-        if let Some((outer, _)) = kept
-            .clone()
-            .find(|(outer, _)| **outer != field.from && outer.contains(&field.from))
-        {
-            let fix = format!(
-                "{} lies inside {outer}, which is a field itself; remove one of them",
-                field.from
-            );
-            return Err(file.problem(&["fields", &field.name], fix));
-        }
-    }
-    Ok(())
+fn parse_scalar(value: &Value) -> Result<Scalar, &'static str> {
+    Scalar::deserialize(value)
+        .map_err(|_| "match on strings, whole numbers or booleans; quote anything else")
 }

@@ -1,68 +1,87 @@
 //! Runs each schema's examples through admission.
+//!
+//! Each line goes through the same code as a pod's line would, as if from a source that is bound to
+//! that schema alone. What becomes of it is compared with what the example expects.
 
+use std::fmt;
 use std::sync::Arc;
 
 use crate::admit::{Admitter, LineVerdict, PseudonymKey, RawLine};
-use crate::policy::{Diagnostic, Pipeline, Refusal};
+use crate::policy::{Diagnostic, Examples, Pipeline, RefusedExample};
 use crate::provenance::{LogId, Origin, Place};
 
 /// What became of a line.
 #[derive(Debug, PartialEq)]
 pub enum Fate {
+    /// It was not taken for a record.
     Noise,
+    /// It gave no row, for this reason.
     Rejected(String),
-    /// With the names withheld, in order, and the count of unknown keys.
+    /// It gave a row.
     Stored {
+        /// The name of the schema that it matched.
         schema: String,
+        /// The names of what was withheld, sorted.
         withheld: Vec<String>,
+        /// How many unknown keys it had.
         unknown: u64,
     },
 }
 
-impl std::fmt::Display for Fate {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl Fate {
+    /// A row with nothing withheld and no unknown key.
+    fn stored_whole(schema: &str) -> Self {
+        Self::Stored {
+            schema: schema.to_owned(),
+            withheld: Vec::new(),
+            unknown: 0,
+        }
+    }
+}
+
+impl fmt::Display for Fate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Noise => f.write_str("noise"),
             Self::Rejected(reason) => write!(f, "rejected as {reason}"),
             Self::Stored {
-                withheld,
-                unknown: 0,
-                ..
-            } if withheld.is_empty() => f.write_str("stored whole"),
-            Self::Stored {
                 withheld, unknown, ..
             } => {
+                if withheld.is_empty() && *unknown == 0 {
+                    return f.write_str("stored whole");
+                }
+                let withheld = withheld.join(", ");
                 write!(
                     f,
-                    "stored with [{}] withheld and {unknown} unknown keys",
-                    withheld.join(", ")
+                    "stored with [{withheld}] withheld and {unknown} unknown keys"
                 )
             }
         }
     }
 }
 
-/// `admit` names the schemas that the line's source is bound to.
+/// Runs one line through admission. `admit` names the schemas that the line's source is bound to.
 pub fn fate(admitter: &mut Admitter, admit: &[String], line: &[u8]) -> Fate {
-    let (gate, log, line) = (
-        admitter.gate(admit),
-        Arc::new(LogId {
-            origin: Origin::Node,
-            file: None,
-        }),
-        RawLine::new(line),
-    );
+    let gate = admitter.gate(admit);
+    let line = RawLine::new(line);
+    let log = Arc::new(LogId {
+        origin: Origin::Node,
+        file: None,
+    });
     let place = Place {
         log: &log,
         offset: 0,
         time: jiff::Timestamp::UNIX_EPOCH,
     };
+
     let verdict = if admitter.may_matter_alone(gate, line) {
         admitter.admit(gate, line, place)
     } else {
         LineVerdict::Noise
     };
+    // This is taken whatever the verdict, so that none of it is counted against the next line.
     let drift = admitter.take_drift();
+
     match verdict {
         LineVerdict::Noise => Fate::Noise,
         LineVerdict::Rejected(rejection) => Fate::Rejected(rejection.reason.to_string()),
@@ -73,6 +92,7 @@ pub fn fate(admitter: &mut Admitter, admit: &[String], line: &[u8]) -> Fate {
                 .map(|(schema, field, _)| admitter.name(*schema, *field).to_owned())
                 .collect();
             withheld.sort();
+
             Fate::Stored {
                 schema: admitter.schema(schema).name.clone(),
                 withheld,
@@ -82,58 +102,103 @@ pub fn fate(admitter: &mut Admitter, admit: &[String], line: &[u8]) -> Fate {
     }
 }
 
-/// `None` if anything but a clean row will do.
-fn expected(schema: &str, refusal: &Refusal) -> Option<Fate> {
-    let mut withheld = refusal.withheld.clone();
-    withheld.sort();
-    match &refusal.rejected {
-        Some(reason) => Some(Fate::Rejected(reason.clone())),
-        None if refusal.noise => Some(Fate::Noise),
-        None if withheld.is_empty() && refusal.unknown == 0 => None,
-        None => Some(Fate::Stored {
-            schema: schema.to_owned(),
-            withheld,
-            unknown: refusal.unknown.into(),
-        }),
-    }
-}
-
-/// How many examples ran, and those that failed.
+/// Runs every example of a pipeline. It gives how many ran, and a problem for each that failed.
 pub fn test(pipeline: &Pipeline) -> (usize, Vec<Diagnostic>) {
+    // No row is kept, so any key will do.
     let key = PseudonymKey::new(&[b'x'; 32]).ok();
     let mut admitter = Admitter::new(&pipeline.policy, &pipeline.settings, key.as_ref())
         .expect("there is a pseudonym key");
-    let (mut count, mut problems) = (0, Vec::new());
-    for (name, (file, examples)) in &pipeline.files {
-        let clean = || Fate::Stored {
-            schema: name.clone(),
-            withheld: Vec::new(),
-            unknown: 0,
-        };
-        let admits = examples
-            .admit
-            .iter()
-            .enumerate()
-            .map(|(index, line)| ("admit", index, line, Some(clean())));
-        let refusals = examples
-            .refuse
-            .iter()
-            .enumerate()
-            .map(|(index, each)| ("refuse", index, &each.line, expected(name, each)));
-        for (list, index, line, expected) in admits.chain(refusals) {
-            let found = fate(&mut admitter, std::slice::from_ref(name), line.as_bytes());
-            if expected
-                .as_ref()
-                .map_or(found == clean(), |expected| found != *expected)
-            {
-                let expected = expected.map_or("refused".to_owned(), |fate| fate.to_string());
-                let fix = format!(
-                    "this example is {found}, and should be {expected}; correct it or the schema"
-                );
-                problems.push(file.problem(&["examples", list, &index.to_string()], fix));
-            }
+
+    let mut count = 0;
+    let mut problems = Vec::new();
+    for (schema, (file, examples)) in &pipeline.files {
+        for case in example_cases(schema, examples) {
             count += 1;
+            let admit = std::slice::from_ref(schema);
+            let found = fate(&mut admitter, admit, case.line.as_bytes());
+
+            if !case.expected.is_met_by(&found, schema) {
+                let fix = format!(
+                    "this example is {found}, and should be {}; correct it or the schema",
+                    case.expected
+                );
+                problems.push(file.problem(&["examples", case.list, &case.index.to_string()], fix));
+            }
         }
     }
     (count, problems)
+}
+
+/// One example, with its place in the schema's file.
+struct ExampleCase<'a> {
+    /// The list under `examples` that has it: `admit` or `refuse`.
+    list: &'static str,
+    index: usize,
+    line: &'a str,
+    expected: ExpectedFate,
+}
+
+fn example_cases<'a>(schema: &str, examples: &'a Examples) -> Vec<ExampleCase<'a>> {
+    let mut cases = Vec::new();
+    for (index, line) in examples.admit.iter().enumerate() {
+        cases.push(ExampleCase {
+            list: "admit",
+            index,
+            line,
+            expected: ExpectedFate::Exactly(Fate::stored_whole(schema)),
+        });
+    }
+    for (index, example) in examples.refuse.iter().enumerate() {
+        cases.push(ExampleCase {
+            list: "refuse",
+            index,
+            line: &example.line,
+            expected: ExpectedFate::of_refused(example, schema),
+        });
+    }
+    cases
+}
+
+/// What must become of an example.
+enum ExpectedFate {
+    Exactly(Fate),
+    AnythingButStoredWhole,
+}
+
+impl ExpectedFate {
+    fn of_refused(example: &RefusedExample, schema: &str) -> Self {
+        if let Some(reason) = &example.rejected {
+            return Self::Exactly(Fate::Rejected(reason.clone()));
+        }
+        if example.noise {
+            return Self::Exactly(Fate::Noise);
+        }
+        if example.withheld.is_empty() && example.unknown == 0 {
+            return Self::AnythingButStoredWhole;
+        }
+
+        let mut withheld = example.withheld.clone();
+        withheld.sort();
+        Self::Exactly(Fate::Stored {
+            schema: schema.to_owned(),
+            withheld,
+            unknown: example.unknown.into(),
+        })
+    }
+
+    fn is_met_by(&self, found: &Fate, schema: &str) -> bool {
+        match self {
+            Self::Exactly(fate) => found == fate,
+            Self::AnythingButStoredWhole => *found != Fate::stored_whole(schema),
+        }
+    }
+}
+
+impl fmt::Display for ExpectedFate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exactly(fate) => fate.fmt(f),
+            Self::AnythingButStoredWhole => f.write_str("refused"),
+        }
+    }
 }

@@ -1,4 +1,7 @@
-//! What helps people write and review a policy: drafts from samples, examples as tests, and the report.
+//! What helps people write and review a policy.
+//!
+//! [`infer`] drafts a schema from sample logs, [`examples`] runs a schema's examples as tests, and
+//! [`report`] describes everything that a policy keeps. An agent needs none of them to run.
 
 pub mod examples;
 pub mod infer;

@@ -1,124 +1,81 @@
 //! The whole policy as a reviewer reads it.
+//!
+//! These types are the JSON that `schema report` prints, and the input of its Markdown and HTML
+//! templates. Fields are listed widest first: the more bits a field can carry, the more content
+//! could be hidden in it.
+
+use std::cmp::Reverse;
 
 use serde::Serialize;
 
 use crate::digest::Digest;
 use crate::policy::{Field, LockMode, OnViolation, Policy, Schema, bits, provenance_columns};
 
+/// Everything that a policy keeps.
 #[derive(Serialize)]
 pub struct PolicyReport {
-    pub pipeline: String,
-    pub digest: Digest,
-    pub is_approved: bool,
-    pub lock: LockMode,
-    pub schemas: Vec<Table>,
-    pub built_in: Vec<Table>,
-    pub provenance: Vec<Column>,
+    /// The name of the pipeline's file, without its extension.
+    pipeline: String,
+    digest: Digest,
+    /// Whether the lock file pins this policy.
+    is_approved: bool,
+    lock: LockMode,
+    schemas: Vec<SchemaReport>,
+    /// The tables of rejections and gaps.
+    built_in: Vec<SchemaReport>,
+    /// The columns that auditsink adds to every table.
+    provenance: Vec<FieldReport>,
     /// Every field that an emitter fills, widest first.
-    pub widest: Vec<Column>,
+    widest: Vec<FieldReport>,
 }
 
 #[derive(Serialize)]
-pub struct Table {
-    pub name: String,
-    pub table: String,
-    pub purpose: String,
-    pub retention_days: u32,
-    pub emitters: Vec<String>,
-    pub matches: Vec<String>,
-    pub is_closed: bool,
-    pub event_time: Option<String>,
-    pub ignore: Vec<String>,
-    pub forbid: Vec<String>,
-    pub bits: u64,
-    /// Widest first.
-    pub fields: Vec<Column>,
+struct SchemaReport {
+    name: String,
+    table: String,
+    purpose: String,
+    retention_days: u32,
+    emitters: Vec<String>,
+    matches: Vec<String>,
+    /// Whether a bad value or a forbidden key costs the whole record.
+    #[serde(rename = "is_closed")]
+    rejects_violations: bool,
+    event_time: Option<String>,
+    ignore: Vec<String>,
+    forbid: Vec<String>,
+    /// The sum of its fields' bits.
+    bits: u64,
+    /// The widest comes first.
+    fields: Vec<FieldReport>,
 }
 
 #[derive(Clone, Serialize)]
-pub struct Column {
-    pub schema: String,
-    pub name: String,
-    pub from: String,
-    pub values: String,
-    pub bits: u64,
-    pub required: bool,
-    pub personal: bool,
-    pub pseudonym: bool,
-    pub proposed: bool,
-    pub not_secret: Option<String>,
-    pub why: String,
-}
-
-fn columns(schema: &str, fields: &[Field]) -> Vec<Column> {
-    let column = |field: &Field| {
-        let Field {
-            name,
-            required,
-            personal,
-            pseudonym,
-            proposed,
-            not_secret,
-            why,
-            ..
-        } = field.clone();
-        let (schema, from, values) = (schema.to_owned(), field.from.to_string(), field.values());
-        Column {
-            schema,
-            name,
-            from,
-            values,
-            bits: bits(field),
-            required,
-            personal,
-            pseudonym,
-            proposed,
-            not_secret,
-            why,
-        }
-    };
-    widest_first(fields.iter().map(column).collect())
-}
-
-fn widest_first(mut columns: Vec<Column>) -> Vec<Column> {
-    columns.sort_by_key(|column| std::cmp::Reverse(column.bits));
-    columns
-}
-
-fn texts<T: ToString>(items: impl IntoIterator<Item = T>) -> Vec<String> {
-    items.into_iter().map(|item| item.to_string()).collect()
+struct FieldReport {
+    /// It is empty for a provenance column.
+    schema: String,
+    name: String,
+    from: String,
+    values: String,
+    /// The most that an emitter can put into one row through this field.
+    bits: u64,
+    required: bool,
+    personal: bool,
+    pseudonym: bool,
+    proposed: bool,
+    not_secret: Option<String>,
+    why: String,
 }
 
 impl PolicyReport {
-    pub fn of(pipeline: String, policy: &Policy, is_approved: bool) -> Self {
-        let table = |schema: &Schema| {
-            let fields = columns(&schema.name, &schema.fields);
-            Table {
-                name: schema.name.clone(),
-                table: schema.table(),
-                purpose: schema.purpose.clone(),
-                retention_days: schema.retention_days,
-                emitters: texts(policy.emitters_of(&schema.name)),
-                matches: texts(&schema.conditions),
-                is_closed: schema.on_violation == OnViolation::Reject,
-                event_time: schema.event_time.clone(),
-                ignore: texts(&schema.ignore),
-                forbid: texts(&schema.forbid),
-                bits: fields.iter().map(|field| field.bits).sum(),
-                fields,
-            }
-        };
-        let schemas: Vec<_> = policy.schemas.values().map(table).collect();
-        let widest = widest_first(
-            schemas
-                .iter()
-                .flat_map(|schema| schema.fields.clone())
-                .collect(),
-        );
-        let (built_in, provenance) = (
-            policy.built_in_tables().iter().map(table).collect(),
-            columns("", &provenance_columns()),
-        );
+    /// Describes a policy. `pipeline` is the name that the report gives it.
+    pub fn new(pipeline: String, policy: &Policy, is_approved: bool) -> Self {
+        let describe = |schema: &Schema| SchemaReport::new(schema, policy);
+        let schemas: Vec<_> = policy.schemas.values().map(describe).collect();
+        let built_in = policy.built_in_tables().iter().map(describe).collect();
+
+        let all_fields = schemas.iter().flat_map(|schema| schema.fields.clone());
+        let widest = widest_first(all_fields.collect());
+
         Self {
             pipeline,
             digest: policy.digest(),
@@ -126,8 +83,61 @@ impl PolicyReport {
             lock: policy.lock,
             schemas,
             built_in,
-            provenance,
+            provenance: describe_fields("", &provenance_columns()),
             widest,
         }
     }
+}
+
+impl SchemaReport {
+    fn new(schema: &Schema, policy: &Policy) -> Self {
+        let fields = describe_fields(&schema.name, &schema.fields);
+        Self {
+            name: schema.name.clone(),
+            table: schema.table(),
+            purpose: schema.purpose.clone(),
+            retention_days: schema.retention_days,
+            emitters: to_strings(policy.emitters_of(&schema.name)),
+            matches: to_strings(&schema.conditions),
+            rejects_violations: schema.on_violation == OnViolation::Reject,
+            event_time: schema.event_time.clone(),
+            ignore: to_strings(&schema.ignore),
+            forbid: to_strings(&schema.forbid),
+            bits: fields.iter().map(|field| field.bits).sum(),
+            fields,
+        }
+    }
+}
+
+impl FieldReport {
+    fn new(schema: &str, field: &Field) -> Self {
+        Self {
+            schema: schema.to_owned(),
+            name: field.name.clone(),
+            from: field.from.to_string(),
+            values: field.values(),
+            bits: bits(field),
+            required: field.required,
+            personal: field.personal,
+            pseudonym: field.pseudonym,
+            proposed: field.proposed,
+            not_secret: field.not_secret.clone(),
+            why: field.why.clone(),
+        }
+    }
+}
+
+fn describe_fields(schema: &str, fields: &[Field]) -> Vec<FieldReport> {
+    let reports = fields.iter().map(|field| FieldReport::new(schema, field));
+    widest_first(reports.collect())
+}
+
+/// Fields of the same width keep their order.
+fn widest_first(mut fields: Vec<FieldReport>) -> Vec<FieldReport> {
+    fields.sort_by_key(|field| Reverse(field.bits));
+    fields
+}
+
+fn to_strings<T: ToString>(items: impl IntoIterator<Item = T>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
 }
