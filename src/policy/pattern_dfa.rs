@@ -128,7 +128,8 @@ impl PatternDfa {
         predecessors
     }
 
-    /// The base-2 logarithm of the number of strings that it admits, always counting `""`.
+    /// The base-2 logarithm of the number of strings that it admits, counting `""`, which passes
+    /// every string type.
     ///
     /// Every count here is kept as its logarithm, because the counts overflow a float.
     pub(super) fn bits(&self) -> f64 {
@@ -169,7 +170,8 @@ impl PatternDfa {
         fan_out
     }
 
-    /// Whether it admits a string of one byte or more that `other` refuses.
+    /// Whether it admits a string that `other` refuses. The empty string is left out, because
+    /// admission lets it pass every string type.
     ///
     /// Both automata are run side by side on every string of one length, then of the next.
     pub(super) fn admits_more_than(&self, other: &Self) -> bool {
