@@ -1,8 +1,9 @@
 //! Chooses the chain that an agent writes to, and finishes what an earlier chain had begun.
 //!
-//! A chain goes on only in the archive or topic where it began, and only from the state directory that began it. When
-//! either changes, a new chain starts. A sealed batch that was half delivered is then finished under the old chain, where its
-//! names are fixed, since sending it anew would store some of its rows twice.
+//! A chain goes on only in the archive or topic where it began, and only from the state directory
+//! that began it. When either changes, a new chain starts. A sealed batch that was half delivered
+//! is then finished under the old chain, where its names are fixed, since sending it anew would
+//! store some of its rows twice.
 
 use async_trait::async_trait;
 
@@ -15,48 +16,55 @@ use crate::store::StoreError;
 /// Where and as whom an agent writes.
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
+    /// The node's name.
     pub node: &'a str,
-    /// Tells this state directory from a copy of it.
+    /// It tells this state directory from a copy of it.
     pub owner: &'a str,
-    /// The archive or topic.
+    /// The destination: the name of the archive or the topic.
     pub home: &'a str,
+    /// Whether the destination is a topic, from which an archiver passes batches on.
     pub is_relayed: bool,
-    /// The operator's word that a half-delivered sealed batch is to be sent anew.
+    /// Whether the operator has said that a half-delivered sealed batch is to be sent anew.
     pub resends: bool,
 }
 
+/// What [`choose_chain`] decided.
 pub struct ChosenChain {
+    /// The chain for this run.
     pub chain: Chain,
-    /// The chain before it, if the oldest sealed batch must be finished there first. It stays in the spool until then.
+    /// The chain before it, if the oldest sealed batch must be finished there first. The spool
+    /// keeps this one until then, so that a restart decides the same.
     pub unfinished: Option<Chain>,
 }
 
+/// Goes on with the spool's chain if it is this writer's, and otherwise starts a new one.
 pub fn choose_chain(spool: &Spool, writer: Writer<'_>) -> Result<ChosenChain, AgentError> {
-    let fresh = Chain::new(writer.node, writer.home, writer.owner);
+    let destination = writer.home;
+    let fresh = Chain::new(writer.node, destination, writer.owner);
     let Some(mut old) = spool.chain()? else {
-        spool.commit(|change| change.set_chain(&fresh, None))?;
-        return Ok(ChosenChain {
-            chain: fresh,
-            unfinished: None,
-        });
+        return start_chain(spool, fresh);
     };
 
-    let has_moved = old.home != writer.home;
+    let has_moved = old.destination != destination;
     if old.owner.is_none() || has_moved {
-        spool.commit(|change| change.move_imports(&old.home, writer.home))?;
+        spool.commit(|change| change.move_imports(&old.destination, destination))?;
     }
-    if has_moved {
-        tracing::warn!(
-            from = old.home,
-            to = writer.home,
-            "the archive has changed; starting a new chain there"
-        );
-    } else if old.belongs_to(writer.node, writer.owner) {
+
+    if !has_moved && old.belongs_to(writer.node, writer.owner) {
+        // A chain from the first release has no owner until now.
         old.owner = fresh.owner;
         return Ok(ChosenChain {
             chain: old,
             unfinished: None,
         });
+    }
+
+    if has_moved {
+        tracing::warn!(
+            from = old.destination,
+            to = destination,
+            "the archive has changed; starting a new chain there"
+        );
     } else {
         tracing::warn!(
             writer = %old.writer,
@@ -64,49 +72,68 @@ pub fn choose_chain(spool: &Spool, writer: Writer<'_>) -> Result<ChosenChain, Ag
         );
     }
 
-    // An archiver may store into the very archive that the agent wrote to, or will. Two archives are apart.
-    let was_relayed = old.route.is_some();
-    let may_meet = !has_moved || was_relayed || writer.is_relayed;
-    let is_half_delivered = match spool.next_sealed_batch()? {
-        Some((_, sealed_batch, link)) => {
-            !sealed_batch.objects.is_empty() && (was_relayed || link.is_some())
-        }
-        None => false,
-    };
-    if is_half_delivered && may_meet && !writer.resends {
+    if is_half_delivered(spool, &old)? && may_share_an_archive(&old, writer) && !writer.resends {
         return Ok(ChosenChain {
             chain: fresh,
             unfinished: Some(old),
         });
     }
-    spool.commit(|change| change.set_chain(&fresh, None))?;
+    start_chain(spool, fresh)
+}
+
+fn start_chain(spool: &Spool, chain: Chain) -> Result<ChosenChain, AgentError> {
+    spool.commit(|change| change.set_chain(&chain, None))?;
     Ok(ChosenChain {
-        chain: fresh,
+        chain,
         unfinished: None,
     })
 }
 
+/// Whether some rows of the oldest sealed batch may have reached the old chain's destination.
+fn is_half_delivered(spool: &Spool, old: &Chain) -> Result<bool, AgentError> {
+    let Some((_, batch, signed)) = spool.next_sealed_batch()? else {
+        return Ok(false);
+    };
+
+    // No object is uploaded before its manifest is signed. Publishing leaves no such trace in the
+    // spool, so it may have begun at any time.
+    let may_have_begun = old.route.is_some() || signed.is_some();
+    Ok(may_have_begun && !batch.objects.is_empty())
+}
+
+/// Whether the old chain's rows and the new one's can end up in one archive. Two archives are
+/// apart, but an archiver may store into the very archive that the agent wrote to, or will.
+fn may_share_an_archive(old: &Chain, writer: Writer<'_>) -> bool {
+    let was_relayed = old.route.is_some();
+    old.destination == writer.home || was_relayed || writer.is_relayed
+}
+
 /// Delivers the oldest sealed batch through one delivery, and all the others through another.
 pub struct Handover {
-    /// `None` once that sealed batch is delivered.
-    earlier: Option<Earlier>,
+    /// It is `None` once that batch is delivered.
+    earlier: Option<EarlierDelivery>,
     current: Box<dyn Delivery>,
 }
 
-struct Earlier {
-    home: String,
-    /// `None` for a topic whose brokers this process was not given.
+struct EarlierDelivery {
+    destination: String,
+    /// It is `None` if this process can't reach the destination, as with a topic whose brokers it
+    /// was not given.
     delivery: Option<Box<dyn Delivery>>,
 }
 
 impl Handover {
+    /// `earlier` delivers to `earlier_destination`, if this process can reach that.
     pub fn new(
-        home: String,
-        delivery: Option<Box<dyn Delivery>>,
+        earlier_destination: String,
+        earlier: Option<Box<dyn Delivery>>,
         current: Box<dyn Delivery>,
     ) -> Self {
         Self {
-            earlier: Some(Earlier { home, delivery }),
+            earlier: Some(EarlierDelivery {
+                destination: earlier_destination,
+                delivery: earlier,
+            }),
             current,
         }
     }
@@ -118,24 +145,62 @@ impl Delivery for Handover {
         &mut self,
         spool: &Spool,
         id: u64,
-        sealed_batch: SealedBatch,
-        link: Option<SignedManifest>,
+        batch: SealedBatch,
+        signed: Option<SignedManifest>,
     ) -> Result<(), AgentError> {
-        let Some(Earlier { home, delivery }) = &mut self.earlier else {
-            return self.current.deliver(spool, id, sealed_batch, link).await;
+        let Some(earlier) = &mut self.earlier else {
+            return self.current.deliver(spool, id, batch, signed).await;
         };
-        let outcome = match delivery {
-            Some(delivery) => delivery.deliver(spool, id, sealed_batch, link).await,
+
+        let attempt = match &mut earlier.delivery {
+            Some(delivery) => delivery.deliver(spool, id, batch, signed).await,
             None => Err(StoreError::Unavailable("this run can't reach it".into()).into()),
         };
-        if let Err(AgentError::Store(cause)) = outcome {
-            return Err(AgentError::Store(StoreError::Unavailable(format!(
-                "some rows were half delivered to {home} ({cause}); run with the earlier settings until the spool is \
-                 empty, or give --resend to send them again, which may store them twice"
-            ))));
+
+        match attempt {
+            Ok(()) => {
+                self.earlier = None;
+                Ok(())
+            }
+            // Whatever the earlier store says, the agent goes on reading, and its uploads wait.
+            Err(AgentError::Store(cause)) => {
+                let message = format!(
+                    "some rows were half delivered to {} ({cause}); run with the earlier settings \
+                     until the spool is empty, or give --resend to send them again, which may \
+                     store them twice",
+                    earlier.destination
+                );
+                Err(StoreError::Unavailable(message).into())
+            }
+            Err(error) => Err(error),
         }
-        outcome?;
-        self.earlier = None;
-        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::chain::KafkaRoute;
+
+    #[test]
+    fn only_two_different_archives_are_known_to_be_apart() {
+        let writer = |home, is_relayed| Writer {
+            node: "n",
+            owner: "owner",
+            home,
+            is_relayed,
+            resends: false,
+        };
+        let direct = Chain::new("n", "s3://a", "owner");
+        let mut relayed = Chain::new("n", "kafka:t", "owner");
+        relayed.route = Some(KafkaRoute {
+            partition: 0,
+            message_bytes: 1000,
+        });
+
+        assert!(!may_share_an_archive(&direct, writer("s3://b", false)));
+        assert!(may_share_an_archive(&direct, writer("s3://a", false)));
+        assert!(may_share_an_archive(&direct, writer("kafka:t", true)));
+        assert!(may_share_an_archive(&relayed, writer("s3://b", false)));
     }
 }

@@ -1,7 +1,7 @@
 //! Stores a document's records as one sealed batch, unless the same ones are stored already.
 //!
-//! The state remembers what it has stored. The archive may have been replaced since, or have a later snapshot from
-//! another state, so it is asked too where it can be listed.
+//! The state remembers what it has stored. The archive may have been replaced since, or have a
+//! later snapshot from another state, so it is asked too where it can be listed.
 
 use std::sync::Arc;
 
@@ -9,180 +9,246 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 
 use super::run::{AgentProcess, Destination};
-use super::{AgentConfig, AgentError, recover};
+use super::{AgentConfig, AgentError, DriftLog, recover};
 use crate::admit::RawLine;
 use crate::admit::import::{ImportError, Imported};
 use crate::clock::{after, days};
 use crate::format::layout;
 use crate::format::manifest::{ManifestKind, Report};
+use crate::metrics::Metrics;
+use crate::policy::Schema;
 use crate::provenance::{Tally, day_of};
 use crate::spool::{Import, LatestImport};
 use crate::store::{self, Store};
 
+/// Why an import did not finish.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum ImportFailure {
+    /// The document was refused.
     #[error("nothing was stored: {0}")]
     Input(#[from] ImportError),
+    /// The state, the key or the destination failed.
     #[error(transparent)]
     Agent(#[from] AgentError),
 }
 
+/// What an import came to. `import --format json` prints it.
 #[derive(serde::Serialize)]
-pub struct Outcome {
+pub struct ImportOutcome {
     /// The `sink_file` of its rows.
     pub id: String,
-    /// False if this state directory has stored the same rows in this archive before.
+    /// It is false if this state directory has stored the same rows in this archive before.
     pub is_new: bool,
+    /// What became of the document's items.
     pub tally: Tally,
 }
 
-/// `schema` must be one of the policy's. With no destination, nothing is stored.
+/// Admits the records of `input`, and stores them. With no destination, nothing is stored.
+///
+/// `schema` must be one of the policy's. With `keep_going`, a refused record becomes a rejection,
+/// and otherwise it fails the whole import.
 pub fn import(
     config: &AgentConfig,
     destination: Option<Destination>,
     schema: &str,
     input: RawLine<'_>,
     keep_going: bool,
-) -> Result<Outcome, Failure> {
+) -> Result<ImportOutcome, ImportFailure> {
     let now = Timestamp::now();
     let mut admitter = config.admitter().map_err(AgentError::from)?;
     let imported = admitter.import(schema, input, now, keep_going)?;
-    super::DriftLog::default().note(&mut admitter, &Default::default());
-    let mut outcome = Outcome {
+    DriftLog::default().note(&mut admitter, &Metrics::default());
+
+    let mut outcome = ImportOutcome {
         id: imported.id.clone(),
         is_new: true,
         tally: imported.tally.clone(),
     };
-    if let Some(destination) = destination {
-        outcome.is_new = store(config, destination, schema, imported, now)?;
+    let Some(destination) = destination else {
+        return Ok(outcome);
+    };
+
+    let mut importer = Importer::open(config, destination, schema, now)?;
+    outcome.is_new = !importer.is_stored(&imported.id)?;
+    if outcome.is_new {
+        importer.seal(imported)?;
     }
+
+    // Even an import that is not new may still be in the outbox, from a run that failed.
+    importer.process.flush()?;
     Ok(outcome)
 }
 
-fn store(
-    config: &AgentConfig,
-    destination: Destination,
-    schema_name: &str,
-    imported: Imported,
+/// An open state directory and its destination, for one import.
+struct Importer<'a> {
+    config: &'a AgentConfig,
+    schema_name: &'a str,
+    schema: &'a Schema,
+    /// The time of all the import's rows.
     now: Timestamp,
-) -> Result<bool, AgentError> {
-    let policy = &config.approved.policy;
-    let schema = &policy.schemas[schema_name];
-    let url = match &destination {
-        Destination::Archive(url) => Some(url.clone()),
-        Destination::Relay { .. } => None,
-    };
-    let mut process = AgentProcess::open(&config.settings, destination)?;
-    let (spool, limit, home) = (process.spool.clone(), process.limit, process.home.clone());
-    recover(&spool, &config.settings, limit)?;
-    let store = url
-        .map(|url| process.block_on(store::open(&url)))
-        .transpose()?;
-    let archive = ArchiveView {
-        process: &process,
-        store,
-    };
+    /// It is `None` through Kafka, where a writer sees nothing of its archive.
+    store: Option<Arc<dyn Store>>,
+    process: AgentProcess,
+}
 
-    let import = Import {
-        id: &imported.id,
-        schema: schema_name,
-        home: &home,
-    };
-    if spool.has_stored(import, now)? && archive.has_lost_the_chain()? {
-        tracing::warn!(
-            "the archive no longer has what this state directory stored in it; storing the import again"
-        );
-        spool.commit(|change| change.forget_imports(&home))?;
-    }
-    let mut is_new = !spool.has_stored(import, now)?;
-    if schema.snapshot && !is_new {
-        // A snapshot that returns to an earlier state must be stored again, or the one between would stay the latest.
-        let latest = spool
-            .latest_import(import)?
-            .filter(|latest| latest.id == imported.id);
-        is_new = latest.is_none_or(|latest| {
-            archive.count_objects(&schema.table(), latest.day) != Some(latest.objects)
-        });
-    }
-
-    if is_new {
-        let day = day_of(now);
-        let earlier_objects = if schema.snapshot {
-            archive.count_objects(&schema.table(), day)
-        } else {
-            None
+impl<'a> Importer<'a> {
+    fn open(
+        config: &'a AgentConfig,
+        destination: Destination,
+        schema_name: &'a str,
+        now: Timestamp,
+    ) -> Result<Self, AgentError> {
+        let url = match &destination {
+            Destination::Archive(url) => Some(url.clone()),
+            Destination::Relay { .. } => None,
         };
-        let mut latest = earlier_objects.map(|objects| LatestImport {
-            id: imported.id.clone(),
-            day,
-            objects,
-        });
+
+        let process = AgentProcess::open(&config.settings, destination)?;
+        recover(&process.spool, &config.settings, process.limit)?;
+
+        let store = match url {
+            Some(url) => Some(process.runtime().block_on(store::open(&url))?),
+            None => None,
+        };
+
+        Ok(Self {
+            config,
+            schema_name,
+            schema: &config.approved.policy.schemas[schema_name],
+            now,
+            store,
+            process,
+        })
+    }
+
+    /// What the spool remembers the import by.
+    fn spool_key<'b>(&'b self, id: &'b str) -> Import<'b> {
+        Import {
+            id,
+            schema: self.schema_name,
+            home: &self.process.destination,
+        }
+    }
+
+    /// Whether the same rows are at the destination already, or on their way there.
+    fn is_stored(&self, id: &str) -> Result<bool, AgentError> {
+        let spool = &self.process.spool;
+        let key = self.spool_key(id);
+
+        if spool.has_stored(key, self.now)? && self.has_archive_lost_the_chain()? {
+            tracing::warn!(
+                "the archive no longer has what this state directory stored in it; \
+                 storing the import again"
+            );
+            spool.commit(|change| change.forget_imports(&self.process.destination))?;
+        }
+        if !spool.has_stored(key, self.now)? {
+            return Ok(false);
+        }
+
+        // A snapshot that returns to an earlier state must be stored again, or the one between
+        // would stay the latest.
+        if self.schema.snapshot {
+            return self.is_latest_snapshot(id);
+        }
+        Ok(true)
+    }
+
+    /// Whether no other snapshot has been stored since this one, from this state or another.
+    fn is_latest_snapshot(&self, id: &str) -> Result<bool, AgentError> {
+        let Some(latest) = self.process.spool.latest_import(self.spool_key(id))? else {
+            return Ok(false);
+        };
+        Ok(latest.id == id && self.count_objects_since(latest.day) == Some(latest.objects))
+    }
+
+    /// Puts the rows in the outbox and remembers the import, in one transaction.
+    fn seal(&self, imported: Imported) -> Result<(), AgentError> {
+        let key = self.spool_key(&imported.id);
+        let expires = after(self.now, days(self.schema.retention_days));
+        let limit = self.process.limit;
+        let empty_report = self.config.report(ManifestKind::Import, self.now);
+        let mut latest = self.snapshot_before_sealing(&imported.id);
+
         // An import's rows all have one time, so its rejections are one object.
-        let rejection_objects = usize::from(
-            imported
-                .batches
-                .iter()
-                .any(|batch| batch.table() != schema.table()),
-        );
-        let report = config.report(ManifestKind::Import, now);
-        spool.commit(|change| {
-            change.add_policy(policy)?;
-            change.add_import(import, after(now, days(schema.retention_days)), now)?;
+        let table = self.schema.table();
+        let has_rejections = imported.batches.iter().any(|rows| rows.table() != table);
+        let rejection_objects = usize::from(has_rejections);
+
+        self.process.spool.commit(|change| {
+            change.add_policy(&self.config.approved.policy)?;
+            change.add_import(key, expires, self.now)?;
             change.seal(imported.batches, limit, |objects| {
                 if let Some(latest) = &mut latest {
                     latest.objects += objects - rejection_objects;
                 }
                 Report {
                     sources: vec![imported.tally],
-                    ..report.clone()
+                    ..empty_report.clone()
                 }
             })?;
-            change.set_latest_import(import, latest)?;
-            // An empty one follows, to confirm the objects as a stop would.
-            change.seal(Vec::new(), limit, |_| report)
+            change.set_latest_import(key, latest)?;
+
+            // An empty batch follows, to confirm the objects as a stop would.
+            change.seal(Vec::new(), limit, |_| empty_report)
         })?;
+        Ok(())
     }
-    process.flush(None)?;
-    Ok(is_new)
-}
 
-/// What a writer can see of its archive. It sees nothing through Kafka, or with the right only to create objects.
-struct ArchiveView<'a> {
-    process: &'a AgentProcess,
-    store: Option<Arc<dyn Store>>,
-}
+    /// What to remember of a snapshot, before its own objects are counted in. It is `None` for any
+    /// other import, and if the archive can't be listed.
+    fn snapshot_before_sealing(&self, id: &str) -> Option<LatestImport> {
+        if !self.schema.snapshot {
+            return None;
+        }
 
-impl ArchiveView<'_> {
-    fn count_files(&self, folder: &str) -> Option<usize> {
-        let listing = self.store.as_ref()?.list(folder, Arc::new(|_| true));
-        self.process
-            .block_on(listing)
-            .ok()
-            .map(|versions| versions.len())
+        let day = day_of(self.now);
+        Some(LatestImport {
+            id: id.to_owned(),
+            day,
+            objects: self.count_objects_since(day)?,
+        })
     }
 
     /// Whether the last manifest that this state stored is known to be gone.
-    fn has_lost_the_chain(&self) -> Result<bool, AgentError> {
+    fn has_archive_lost_the_chain(&self) -> Result<bool, AgentError> {
         let spool = &self.process.spool;
-        let chain = spool
-            .chain()?
-            .filter(|chain| chain.home == self.process.home && spool.outbox_bytes() == 0);
-        let folder = chain.and_then(|chain| chain.folder_of_last_manifest());
-        Ok(folder.is_some_and(|folder| self.count_files(&folder) == Some(0)))
+        let Some(chain) = spool.chain()? else {
+            return Ok(false);
+        };
+
+        // While a batch waits, the chain's last manifest may be signed and not yet stored.
+        if chain.destination != self.process.destination || spool.outbox_bytes() > 0 {
+            return Ok(false);
+        }
+        let Some(folder) = chain.folder_of_last_manifest() else {
+            return Ok(false);
+        };
+        Ok(self.count_files(&folder) == Some(0))
     }
 
-    /// In the table's folders from `first_day` on.
-    fn count_objects(&self, table: &str, first_day: Date) -> Option<usize> {
-        let folder = layout::table_folder(table);
-        let names = self
-            .process
-            .block_on(self.store.as_ref()?.folders(&folder))
-            .ok()?;
-        let days = names
-            .iter()
-            .filter_map(|name| layout::day_of_rows_folder(name));
-        days.filter(|day| *day >= first_day)
-            .map(|day| self.count_files(&layout::rows_folder(table, day)))
-            .sum()
+    /// How many objects the schema's table has from `first_day` on, if the archive can be listed.
+    fn count_objects_since(&self, first_day: Date) -> Option<usize> {
+        let table = self.schema.table();
+        let table_folder = layout::table_folder(&table);
+        let listing = self.store.as_ref()?.folders(&table_folder);
+        let names = self.process.runtime().block_on(listing).ok()?;
+
+        let mut count = 0;
+        for name in names {
+            if let Some(day) = layout::day_of_rows_folder(&name)
+                && day >= first_day
+            {
+                count += self.count_files(&layout::rows_folder(&table, day))?;
+            }
+        }
+        Some(count)
+    }
+
+    /// `None` if the archive can't be listed, as when the writer may only create objects.
+    fn count_files(&self, folder: &str) -> Option<usize> {
+        let listing = self.store.as_ref()?.list(folder, Arc::new(|_| true));
+        let versions = self.process.runtime().block_on(listing).ok()?;
+        Some(versions.len())
     }
 }

@@ -1,26 +1,20 @@
-//! The commands that run on a node: `run`, `import`, `archiver`, `doctor` and `keygen`.
+//! `run`: the agent, which follows a node's logs, reads them once, or shows what it would store.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
-
-use super::options::{AgentOptions, archive_url, read_input};
-use super::output::{Output, complain, count, lines, print};
-use super::{Outcome, Status};
-use crate::admit::RawLine;
-use crate::admit::import::ImportError;
+use super::options::AgentOptions;
+use super::output::Output;
+use super::preview::describe_preview;
+pub use super::preview::{TALLY_HEADER, describe_drift, tally_row};
+use super::{Outcome, Status, allocator};
 use crate::agent::AgentConfig;
-use crate::agent::dry_run::{Drifted, Preview, dry_run};
-use crate::agent::import::{Failure, import};
+use crate::agent::dry_run::dry_run;
 use crate::agent::run::{AgentProcess, Loaded, Reload};
-use crate::doctor;
-use crate::format::keys::{PRIVATE_FILE, PUBLIC_FILE, Role, Signer};
-use crate::policy::Emitter;
-use crate::provenance::Tally;
 
+/// The arguments of `run`.
 #[derive(clap::Args)]
-pub struct Run {
+pub struct RunCommand {
     pipeline: PathBuf,
     /// Read what is there, store it, and exit
     #[arg(long)]
@@ -40,29 +34,18 @@ pub struct Run {
     agent: AgentOptions,
 }
 
-fn reload(load: impl Fn() -> anyhow::Result<Loaded> + 'static, inputs: Vec<PathBuf>) -> Reload {
-    Reload::new(
-        Box::new(move || load().map_err(|error| format!("{error:#}"))),
-        inputs,
-    )
-}
-
-/// An approved policy that can also be enforced here.
-fn load_usable(options: &AgentOptions, pipeline: &Path) -> anyhow::Result<Loaded> {
-    let (config, inputs) = options.load(pipeline, true)?;
-    config.admitter()?;
-    Ok((config, inputs))
-}
-
-impl Run {
+impl RunCommand {
+    /// Runs the agent in the way that the flags ask for.
     pub fn run(self) -> Outcome {
-        super::allocator::share_one_arena();
+        allocator::share_one_arena();
+
         if self.dry_run {
-            let (config, _) = self.agent.load(&self.pipeline, false)?;
+            let needs_approval = false;
+            let (config, _) = self.agent.load(&self.pipeline, needs_approval)?;
             let preview = dry_run(&config, self.show_unknown_keys)?;
-            self.output.show(&preview, || describe(&preview))?;
+            self.output.show(&preview, || describe_preview(&preview))?;
         } else if self.once {
-            let (config, _) = load_usable(&self.agent, &self.pipeline)?;
+            let (config, _) = load_enforceable(&self.agent, &self.pipeline)?;
             self.open(&config)?.once(config)?;
         } else {
             self.follow()?;
@@ -70,356 +53,54 @@ impl Run {
         Ok(Status::Done)
     }
 
+    fn follow(self) -> anyhow::Result<()> {
+        let mut refusal = None;
+        let (config, inputs) = match load_enforceable(&self.agent, &self.pipeline) {
+            Ok(loaded) => loaded,
+            // A refused policy stops no running agent, so it must not stop one that restarts.
+            Err(error) => {
+                let Some(last_good) = self.agent.last_good(&self.pipeline)? else {
+                    return Err(error);
+                };
+                refusal = Some(error);
+                (last_good, Vec::new())
+            }
+        };
+
+        let process = self.open(&config)?;
+        let load = move || load_enforceable(&self.agent, &self.pipeline);
+        let mut reload = reload_with(load, inputs);
+        if let Some(error) = refusal {
+            reload.refuse(&format!("{error:#}"), process.metrics());
+        }
+
+        process.follow(config, reload)?;
+        Ok(())
+    }
+
     fn open(&self, config: &AgentConfig) -> anyhow::Result<AgentProcess> {
-        let process = AgentProcess::open(&config.settings, self.agent.destination(config)?)?;
+        let destination = self.agent.destination(config)?;
+        let process = AgentProcess::open(&config.settings, destination)?;
         if let Some(address) = self.listen {
             process.listen(address)?;
         }
         Ok(process)
     }
-
-    /// A refused policy stops no running agent, so it must not stop one that restarts either.
-    fn follow(self) -> anyhow::Result<()> {
-        let (config, inputs, refusal) = match load_usable(&self.agent, &self.pipeline) {
-            Ok((config, inputs)) => (config, inputs, None),
-            Err(refusal) => match self.agent.last_good(&self.pipeline)? {
-                Some(config) => (config, Vec::new(), Some(refusal)),
-                None => return Err(refusal),
-            },
-        };
-        let process = self.open(&config)?;
-        let mut reload = reload(move || load_usable(&self.agent, &self.pipeline), inputs);
-        if let Some(refusal) = refusal {
-            reload.refuse(&format!("{refusal:#}"), process.metrics());
-        }
-        Ok(process.follow(config, reload)?)
-    }
 }
 
-pub const TALLY_HEADER: [&str; 6] = [
-    "source",
-    "lines",
-    "noise",
-    "admitted",
-    "incomplete",
-    "rejected",
-];
-
-pub fn tally_row(tally: &Tally) -> Vec<String> {
-    let counts = [
-        tally.lines,
-        tally.noise,
-        tally.admitted.values().sum(),
-        tally.withheld.values().sum(),
-        tally.rejected,
-    ];
-    std::iter::once(tally.origin.to_string())
-        .chain(counts.map(|count| count.to_string()))
-        .collect()
+/// Calls `load` again whenever one of `inputs` changes. Agents and archivers both reload this way.
+pub fn reload_with(
+    load: impl Fn() -> anyhow::Result<Loaded> + 'static,
+    inputs: Vec<PathBuf>,
+) -> Reload {
+    let load = move || load().map_err(|error| format!("{error:#}"));
+    Reload::new(Box::new(load), inputs)
 }
 
-pub fn describe_drift(preview: &Preview) -> String {
-    let line = |Drifted {
-                    schema,
-                    field,
-                    why,
-                    count,
-                }: &Drifted| {
-        format!(
-            "{count} x {}: {why}",
-            [schema.as_deref().or(Some("a line")), field.as_deref()]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join(" ")
-        )
-    };
-    let kinds = [
-        ("withheld  ", &preview.withheld),
-        ("dropped   ", &preview.unknown_keys),
-        ("rejected  ", &preview.rejected),
-    ];
-    kinds
-        .map(|(label, all)| lines(label, all.iter().map(line)))
-        .concat()
-}
-
-fn describe(preview: &Preview) -> String {
-    if preview.sources.is_empty() {
-        return "No container or file on this node is bound by the pipeline. Nothing was written."
-            .into();
-    }
-    let sources = crate::display::table(&TALLY_HEADER, preview.sources.iter().map(tally_row));
-    let rows = lines(
-        "first row of ",
-        preview
-            .first_rows
-            .iter()
-            .map(|(table, row)| format!("{table}: {row}")),
-    );
-    format!(
-        "{sources}\n\n{}\n{rows}\nNothing was written.",
-        describe_drift(preview)
-    )
-}
-
-#[derive(clap::Args)]
-pub struct Import {
-    pipeline: PathBuf,
-    /// A schema that the pipeline admits from `import: true`
-    schema: String,
-    /// Up to 256 MiB, or - for stdin
-    file: PathBuf,
-    /// Store a rejection for each record that is refused, instead of storing nothing
-    #[arg(long)]
-    keep_going: bool,
-    /// Count what would be stored, and write nothing
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    agent: AgentOptions,
-}
-
-impl Import {
-    pub fn run(self) -> Outcome {
-        let (config, _) = self.agent.load(&self.pipeline, !self.dry_run)?;
-        let sources = config
-            .approved
-            .policy
-            .sources
-            .iter()
-            .filter(|source| source.emitter == Emitter::Import);
-        let names: Vec<_> = sources
-            .flat_map(|source| &source.admit)
-            .map(String::as_str)
-            .collect();
-        ensure!(
-            names.contains(&self.schema.as_str()),
-            "{} admits no import of {}; add it under a source with `import: true`. It imports: [{}]",
-            self.pipeline.display(),
-            self.schema,
-            names.join(", ")
-        );
-        let destination = (!self.dry_run)
-            .then(|| self.agent.destination(&config))
-            .transpose()?;
-        let outcome = match import(
-            &config,
-            destination,
-            &self.schema,
-            RawLine::new(&read_input(&self.file)?),
-            self.keep_going,
-        ) {
-            Err(error @ Failure::Input(ImportError::Rejected { .. } | ImportError::NoMatch(_))) => {
-                complain(format_args!("{}: {error}", self.file.display()));
-                return Ok(Status::Problem);
-            }
-            Err(error @ Failure::Input(_)) => anyhow::bail!("{}: {error}", self.file.display()),
-            outcome => outcome?,
-        };
-        let (rows, tally) = (
-            count(outcome.tally.admitted.values().sum::<u64>(), "row"),
-            &outcome.tally,
-        );
-        let verb = if self.dry_run {
-            "Would store"
-        } else if outcome.is_new {
-            "Stored"
-        } else {
-            "Already stored"
-        };
-        let (incomplete, id) = (tally.withheld.values().sum::<u64>(), &outcome.id);
-        let text = format!(
-            "{verb} {rows} as {id}: {incomplete} incomplete, {} rejected, {} not matched.",
-            tally.rejected, tally.noise
-        );
-        self.output.show(&outcome, || text).map(|()| Status::Done)
-    }
-}
-
-#[cfg(feature = "kafka")]
-#[derive(clap::Args)]
-pub struct Archiver {
-    pipeline: PathBuf,
-    /// A public key of the agents, or of another archiver
-    #[arg(long, value_name = "FILE", value_delimiter = ',', required = true)]
-    key: Vec<PathBuf>,
-    /// Pass over the batches that this key signed, as a gap. A paused archiver logs the key in this form
-    #[arg(long, value_name = "HEX", value_delimiter = ',', value_parser = public_key)]
-    skip_key: Vec<[u8; 32]>,
-    /// Store what the topic holds now, and exit
-    #[arg(long)]
-    once: bool,
-    /// Serve /metrics, /healthz and /readyz, as on 0.0.0.0:9090
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<SocketAddr>,
-    #[command(flatten)]
-    agent: AgentOptions,
-}
-
-#[cfg(feature = "kafka")]
-fn public_key(text: &str) -> Result<[u8; 32], &'static str> {
-    hex::FromHex::from_hex(text.trim())
-        .map_err(|_| "give the key's 64 hex digits, as the archiver logs them")
-}
-
-#[cfg(feature = "kafka")]
-impl Archiver {
-    pub fn run(self) -> Outcome {
-        use std::sync::Arc;
-        use std::sync::atomic::{AtomicBool, Ordering};
-
-        use anyhow::Context;
-
-        use crate::agent::upload::KeyFile;
-        use crate::fleet::archiver::{self, KeyFiles, Shared};
-
-        let (config, inputs) = self.agent.load(&self.pipeline, true)?;
-        let connection = self
-            .agent
-            .kafka
-            .connection()?
-            .context("give the brokers, with --kafka HOST:PORT")?;
-        let own_key =
-            || anyhow::Ok(crate::spool::StateDirectory::lock(&config.settings.state)?.own_key()?);
-        let mut key = KeyFile::read(
-            config
-                .settings
-                .signing_key
-                .clone()
-                .map_or_else(own_key, Ok)?,
-        )?;
-        let mut key_files = KeyFiles::new(self.key);
-        let keys = key_files.read(&mut key)?;
-        let runtime = tokio::runtime::Runtime::new()?;
-        let store = runtime.block_on(crate::store::open(&archive_url(&config)?))?;
-        let archive = crate::catalog::ArchiveClient {
-            store,
-            keys,
-            heads: Arc::default(),
-        };
-        let (metrics, stop) = (
-            Arc::<crate::metrics::Metrics>::default(),
-            Arc::<AtomicBool>::default(),
-        );
-        self.listen
-            .map(|address| crate::metrics::serve(runtime.handle(), address, metrics.clone()))
-            .transpose()
-            .context("--listen")?;
-        let stopped = stop.clone();
-        crate::agent::run::on_signal(move || stopped.store(true, Ordering::Relaxed))?;
-        let shared = Arc::new(Shared {
-            connection,
-            archive: archive.into(),
-            skipped_keys: self.skip_key,
-            key: key.into(),
-            config: config.into(),
-            metrics,
-            runtime: runtime.handle().clone(),
-            workers: 0.into(),
-        });
-        let outcome = if self.once {
-            archiver::once(shared, stop)
-        } else {
-            archiver::follow(
-                shared,
-                reload(move || self.agent.load(&self.pipeline, true), inputs),
-                key_files,
-                stop,
-            )
-        };
-        // Workers that are still waiting on the store end with the process.
-        std::mem::forget(runtime);
-        Ok(outcome.map(|()| Status::Done)?)
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Doctor {
-    pipeline: PathBuf,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    agent: AgentOptions,
-}
-
-impl Doctor {
-    pub fn run(self) -> Outcome {
-        let (config, _) = self.agent.load(&self.pipeline, true)?;
-        #[cfg(feature = "kafka")]
-        let relay = self
-            .agent
-            .kafka
-            .connection()?
-            .map(|connection| connection.replicas());
-        #[cfg(not(feature = "kafka"))]
-        let relay = None;
-        relay.is_none().then(|| archive_url(&config)).transpose()?;
-        let checks = crate::agent::run::runtime()?.block_on(crate::doctor::examine(&config, relay));
-        let ok = checks
-            .iter()
-            .all(|check| check.status != doctor::Status::Problem);
-        let line = |check: &crate::doctor::Check| {
-            let fix = check
-                .fix
-                .map(|fix| format!("{:23}fix: {fix}\n", ""))
-                .unwrap_or_default();
-            format!(
-                "{:8} {:13} {}\n{fix}",
-                check.status,
-                check.name,
-                crate::display::printable(&check.detail)
-            )
-        };
-        self.output
-            .show(&serde_json::json!({"ok": ok, "checks": checks}), || {
-                checks.iter().map(line).collect()
-            })
-            .map(|()| Status::of_check(ok))
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Keygen {
-    dir: PathBuf,
-    /// What the key may sign
-    #[arg(long, value_enum, default_value = "writer")]
-    role: KeyRole,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum KeyRole {
-    /// Appends records. Nodes hold these.
-    Writer,
-    /// Compacts, expires, holds and acknowledges.
-    Maintainer,
-}
-
-impl From<KeyRole> for Role {
-    fn from(role: KeyRole) -> Self {
-        match role {
-            KeyRole::Writer => Self::Writer,
-            KeyRole::Maintainer => Self::Maintainer,
-        }
-    }
-}
-
-impl Keygen {
-    pub fn run(self) -> Outcome {
-        let (private, public) = (self.dir.join(PRIVATE_FILE), self.dir.join(PUBLIC_FILE));
-        ensure!(
-            !private.exists(),
-            "{} exists, and a key is never replaced; give another folder",
-            private.display()
-        );
-        Signer::generate(Role::from(self.role)).write(&self.dir)?;
-        print(format_args!(
-            "Keep {} secret. Give {} to auditors.",
-            private.display(),
-            public.display()
-        ))
-        .map(|()| Status::Done)
-    }
+/// Loads a policy that is approved, and for which this node has any key that it needs.
+fn load_enforceable(options: &AgentOptions, pipeline: &Path) -> anyhow::Result<Loaded> {
+    let needs_approval = true;
+    let (config, inputs) = options.load(pipeline, needs_approval)?;
+    config.admitter()?;
+    Ok((config, inputs))
 }

@@ -1,85 +1,91 @@
-//! Publishes the spool's sealed batches. One leaves the spool only when the broker has acknowledged all of it.
+//! An agent's delivery to Kafka.
+//!
+//! A sealed batch leaves the spool only when the broker has acknowledged all of it, and the chain's
+//! next number is committed in the same transaction. After a failure or a crash, the same batches
+//! are therefore sent again under the same numbers, and the archiver passes over the repeats.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use prost::Message;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 
-use super::envelope::{self, Batch, Rows};
-use super::{Connection, replicas, unavailable, unusable};
+use super::connection::{Connection, ConnectionError, count_replicas};
+use super::envelope::{self, Batch};
+use super::packing::{BatchPacker, max_part_bytes};
 use crate::agent::AgentError;
+use crate::agent::run::Destination;
 use crate::agent::upload::{Delivery, KeyFile};
 use crate::digest::Digest;
-use crate::format::chain::{Chain, SealedBatch, SignedManifest};
-use crate::format::encode::seal_within;
-use crate::format::manifest::Report;
-use crate::format::rowset::decode;
-use crate::format::signed::FORMAT;
-use crate::spool::{Spool, SpoolError};
+use crate::format::chain::{Chain, KafkaRoute, SealedBatch, SignedManifest};
+use crate::format::ids::WriterId;
+use crate::spool::{MaxObjectBytes, Spool};
+use crate::store::StoreError;
 
-pub struct Publisher {
+/// How long a message may wait for room in the producer's queue.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Connection {
+    /// The topic, as the place where an agent sends its sealed batches.
+    pub fn destination(self) -> Destination {
+        // Brokers come and go, so only the topic says where a chain is.
+        let name = format!("kafka:{}", self.topic());
+        let limit = MaxObjectBytes(Some(max_part_bytes(self.message_bytes()) as u64));
+
+        let open = move |chain, key| -> Result<Box<dyn Delivery>, AgentError> {
+            Ok(Box::new(Publisher {
+                producer: create_producer(&self)?,
+                connection: self.clone(),
+                chain,
+                key,
+            }))
+        };
+        Destination::Relay {
+            name,
+            limit,
+            open: Box::new(open),
+        }
+    }
+}
+
+/// To an agent, the topic takes the place of the store, and its uploader waits out an outage of
+/// either in the same way.
+impl From<ConnectionError> for AgentError {
+    fn from(error: ConnectionError) -> Self {
+        let message = error.to_string();
+        match error {
+            ConnectionError::Unavailable(_) => Self::Store(StoreError::Unavailable(message)),
+            _ => Self::Setup(message),
+        }
+    }
+}
+
+struct Publisher {
     connection: Connection,
     producer: FutureProducer,
+    /// It changes only after the spool has committed the same change.
     chain: Chain,
     key: KeyFile,
 }
 
-fn producer(connection: &Connection) -> Result<FutureProducer, AgentError> {
-    let defaults = [
-        ("compression.type", "zstd"),
-        ("linger.ms", "0"),
-        ("message.timeout.ms", "10000"),
-    ];
-    connection
-        .client(
-            &defaults,
-            &[("enable.idempotence", "true"), ("acks", "all")],
-        )
-        .create()
-        .map_err(unusable)
-}
-
-/// The report as JSON, in as many parts as its sources need.
-fn report_parts(report: Report, most: usize) -> Vec<Vec<u8>> {
-    let json = serde_json::to_vec(&report).expect("a report has only string keys");
-    if json.len() <= most || report.sources.len() < 2 {
-        return vec![json];
-    }
-    let mut first = report;
-    let second = Report {
-        sources: first.sources.split_off(first.sources.len() / 2),
-        pauses: Vec::new(),
-        ..first.clone()
-    };
-    [report_parts(first, most), report_parts(second, most)].concat()
-}
-
 impl Publisher {
-    pub fn new(connection: &Connection, chain: Chain, key: KeyFile) -> Result<Self, AgentError> {
-        Ok(Self {
-            producer: producer(connection)?,
-            connection: connection.clone(),
-            chain,
-            key,
-        })
-    }
-
-    /// Fixed before the first batch and kept for life, so that added partitions change no writer's order.
-    async fn route(&mut self, spool: &Spool) -> Result<(i32, usize), AgentError> {
+    /// The chain's route. It is fixed before the first batch and kept for life, so that added
+    /// partitions change no writer's order.
+    async fn route(&mut self, spool: &Spool) -> Result<KafkaRoute, AgentError> {
         if let Some(route) = self.chain.route {
             return Ok(route);
         }
-        let (producer, topic) = (self.producer.clone(), self.connection.topic.clone());
-        let count = tokio::task::spawn_blocking(move || replicas(producer.client(), &topic))
+
+        let producer = self.producer.clone();
+        let topic = self.connection.topic().to_owned();
+        let request = move || count_replicas(producer.client(), &topic);
+        let replicas = tokio::task::spawn_blocking(request)
             .await
-            .map_err(unavailable)??
-            .len() as i32;
-        let hash = Digest::of(self.chain.writer.as_str().as_bytes());
-        let route = (
-            i32::from(u16::from_be_bytes([hash.bytes()[0], hash.bytes()[1]])) % count,
-            self.connection.message_bytes(),
-        );
+            .map_err(ConnectionError::unavailable)??;
+
+        let route = KafkaRoute {
+            partition: choose_partition(&self.chain.writer, replicas.len()),
+            message_bytes: self.connection.message_bytes(),
+        };
         let mut chain = self.chain.clone();
         chain.route = Some(route);
         spool.commit(|change| change.set_chain(&chain, None))?;
@@ -87,74 +93,23 @@ impl Publisher {
         Ok(route)
     }
 
-    /// The same for each attempt, so that a batch sent again has the same number and rows.
-    fn batches(
-        &self,
-        spool: &Spool,
-        id: u64,
-        sealed_batch: SealedBatch,
-        most: usize,
-    ) -> Result<Vec<Batch>, AgentError> {
-        let SealedBatch { report, objects } = sealed_batch;
-        let (writer, node, policy) = (
-            self.chain.writer.to_string(),
-            report.node.clone(),
-            report.policy.bytes().to_vec().into(),
-        );
-        let blank = Batch {
-            format: FORMAT,
-            writer,
-            node,
-            sealed: report.sealed.as_microsecond(),
-            policy,
-            ..Batch::default()
-        };
-        let mut batches = Vec::<Batch>::new();
-        let mut add = |size: usize, fill: &mut dyn FnMut(&mut Batch)| {
-            if batches
-                .last()
-                .is_none_or(|last| !last.report.is_empty() || last.encoded_len() + size > most)
-            {
-                batches.push(Batch {
-                    sequence: self.chain.sequence.0 + batches.len() as u64,
-                    ..blank.clone()
-                });
+    /// Signs one batch, and waits until the broker has acknowledged it.
+    async fn publish(&mut self, batch: &Batch, partition: i32) -> Result<(), ConnectionError> {
+        let topic = self.connection.topic();
+        let value = envelope::seal((topic, partition), batch, self.key.current());
+        let record = FutureRecord::to(topic)
+            .partition(partition)
+            .key(&batch.writer)
+            .payload(&value);
+
+        if let Err((error, _)) = self.producer.send(record, QUEUE_TIMEOUT).await {
+            // An idempotent producer that has lost track of its sequence refuses everything after.
+            if self.producer.client().fatal_error().is_some() {
+                self.producer = create_producer(&self.connection)?;
             }
-            batches.last_mut().into_iter().for_each(fill);
-        };
-        for (index, sealed) in objects.iter().enumerate() {
-            let (table, mut files) = (&sealed.rows.table, vec![spool.object(id, index, sealed)?]);
-            // It was sealed for direct upload, before this agent was moved to Kafka.
-            if sealed.size > most as u64 {
-                let parts = decode(files.remove(0))
-                    .ok()
-                    .and_then(|rows| seal_within(table, &rows, most as u64 / 5 * 4).ok());
-                files.extend(
-                    parts
-                        .ok_or(SpoolError::Encoding)?
-                        .into_iter()
-                        .map(|(_, file)| file),
-                );
-            }
-            for rows in files.into_iter().map(|parquet| Rows {
-                table: table.clone(),
-                parquet,
-            }) {
-                add(rows.encoded_len(), &mut |batch| {
-                    batch.rows.push(rows.clone())
-                });
-            }
+            return Err(ConnectionError::unavailable(error));
         }
-        for part in report_parts(
-            Report {
-                writer: self.chain.writer.clone(),
-                ..report
-            },
-            most / 5 * 4,
-        ) {
-            add(part.len(), &mut |batch| batch.report = part.clone().into());
-        }
-        Ok(batches)
+        Ok(())
     }
 }
 
@@ -164,30 +119,43 @@ impl Delivery for Publisher {
         &mut self,
         spool: &Spool,
         id: u64,
-        sealed_batch: SealedBatch,
+        sealed: SealedBatch,
         _: Option<SignedManifest>,
     ) -> Result<(), AgentError> {
-        let (partition, most) = self.route(spool).await?;
-        let batches = self.batches(spool, id, sealed_batch, most)?;
-        for batch in &batches {
-            let topic = &self.connection.topic;
-            let value = envelope::seal((topic, partition), batch, self.key.current());
-            let record = FutureRecord::to(topic)
-                .partition(partition)
-                .key(&batch.writer)
-                .payload(&value);
-            if let Err((error, _)) = self.producer.send(record, Duration::from_secs(1)).await {
-                // An idempotent producer that has lost track of its sequence refuses everything after.
-                if self.producer.client().fatal_error().is_some() {
-                    self.producer = producer(&self.connection)?;
-                }
-                return Err(unavailable(error));
-            }
+        let route = self.route(spool).await?;
+
+        let mut packer = BatchPacker::new(&self.chain, &sealed.report, route.message_bytes);
+        for (index, object) in sealed.objects.iter().enumerate() {
+            let parquet = spool.object(id, index, object)?;
+            packer.add_object(&object.rows.table, parquet)?;
         }
+        let batches = packer.finish(sealed.report);
+
+        for batch in &batches {
+            self.publish(batch, route.partition).await?;
+        }
+
         let mut chain = self.chain.clone();
         chain.sequence.0 += batches.len() as u64;
         spool.remove(id, Some(&chain))?;
         self.chain = chain;
         Ok(())
     }
+}
+
+fn create_producer(connection: &Connection) -> Result<FutureProducer, ConnectionError> {
+    let defaults = [
+        ("compression.type", "zstd"),
+        ("linger.ms", "0"),
+        ("message.timeout.ms", "10000"),
+    ];
+    let fixed = [("enable.idempotence", "true"), ("acks", "all")];
+    connection.create_client(&defaults, &fixed)
+}
+
+/// Spreads writers evenly over the partitions.
+fn choose_partition(writer: &WriterId, partitions: usize) -> i32 {
+    let digest = Digest::of(writer.as_str().as_bytes());
+    let hash = u16::from_be_bytes([digest.bytes()[0], digest.bytes()[1]]);
+    i32::from(hash) % partitions as i32
 }

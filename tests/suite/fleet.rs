@@ -226,11 +226,11 @@ fn parquet_that_makes_its_reader_panic_is_only_a_bad_batch() {
         .into_iter()
         .find(|rows| rows.table == REFUNDS)
         .unwrap();
-    let known = auditsink::fleet::Known::new(crate::rig::SHOP.policy.clone());
+    let validator = auditsink::fleet::BatchValidator::new(crate::rig::SHOP.policy.clone());
     let is_refused = |at: &usize| {
         let mut file = rows.parquet.to_vec();
         file[*at] ^= 0x41;
-        known
+        validator
             .decode(&Rows {
                 parquet: file.into(),
                 ..rows.clone()
@@ -238,7 +238,8 @@ fn parquet_that_makes_its_reader_panic_is_only_a_bad_batch() {
             .is_none()
     };
     assert!(
-        known.decode(&rows).is_some() && (0..rows.parquet.len()).filter(is_refused).count() > 500
+        validator.decode(&rows).is_some()
+            && (0..rows.parquet.len()).filter(is_refused).count() > 500
     );
 }
 

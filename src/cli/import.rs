@@ -1,0 +1,105 @@
+//! `import`: stores the records of one document, from a file or from stdin.
+
+use std::path::PathBuf;
+
+use anyhow::{bail, ensure};
+
+use super::options::{AgentOptions, read_input};
+use super::output::{Output, complain, count};
+use super::{Outcome, Status};
+use crate::admit::RawLine;
+use crate::admit::import::ImportError;
+use crate::agent::import::{ImportFailure, ImportOutcome, import};
+use crate::policy::{Emitter, Policy};
+
+/// The arguments of `import`.
+#[derive(clap::Args)]
+pub struct ImportCommand {
+    pipeline: PathBuf,
+    /// A schema that the pipeline admits from `import: true`
+    schema: String,
+    /// Up to 256 MiB, or - for stdin
+    file: PathBuf,
+    /// Store a rejection for each record that is refused, instead of storing nothing
+    #[arg(long)]
+    keep_going: bool,
+    /// Count what would be stored, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    agent: AgentOptions,
+}
+
+impl ImportCommand {
+    /// Imports the document. Records that don't fit the schema are a problem that a check found,
+    /// while a document that can't be parsed means that the command could not run.
+    pub fn run(self) -> Outcome {
+        let needs_approval = !self.dry_run;
+        let (config, _) = self.agent.load(&self.pipeline, needs_approval)?;
+        self.check_schema_is_imported(&config.approved.policy)?;
+
+        let destination = if self.dry_run {
+            None
+        } else {
+            Some(self.agent.destination(&config)?)
+        };
+        let document = read_input(&self.file)?;
+        let input = RawLine::new(&document);
+
+        let file = self.file.display();
+        match import(&config, destination, &self.schema, input, self.keep_going) {
+            Ok(outcome) => {
+                self.output.show(&outcome, || self.describe(&outcome))?;
+                Ok(Status::Done)
+            }
+            Err(
+                error
+                @ ImportFailure::Input(ImportError::Rejected { .. } | ImportError::NoMatch(_)),
+            ) => {
+                complain(format_args!("{file}: {error}"));
+                Ok(Status::Problem)
+            }
+            Err(error @ ImportFailure::Input(_)) => bail!("{file}: {error}"),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn check_schema_is_imported(&self, policy: &Policy) -> anyhow::Result<()> {
+        let mut imported = Vec::new();
+        for source in &policy.sources {
+            if source.emitter == Emitter::Import {
+                imported.extend(source.admit.iter().map(String::as_str));
+            }
+        }
+
+        ensure!(
+            imported.contains(&self.schema.as_str()),
+            "{} admits no import of {}; add it under a source with `import: true`. \
+             It imports: [{}]",
+            self.pipeline.display(),
+            self.schema,
+            imported.join(", ")
+        );
+        Ok(())
+    }
+
+    fn describe(&self, outcome: &ImportOutcome) -> String {
+        let verb = if self.dry_run {
+            "Would store"
+        } else if outcome.is_new {
+            "Stored"
+        } else {
+            "Already stored"
+        };
+
+        let tally = &outcome.tally;
+        let rows = count(tally.admitted.values().sum::<u64>(), "row");
+        let partial: u64 = tally.withheld.values().sum();
+        format!(
+            "{verb} {rows} as {}: {partial} partial, {} rejected, {} not matched.",
+            outcome.id, tally.rejected, tally.noise
+        )
+    }
+}
