@@ -1,27 +1,36 @@
-//! `query` and `evidence`.
+//! The commands that run SQL on an archive: `query` and `evidence`.
+//!
+//! Both open a [`Session`], and both treat an archive that is not as it was signed as the answer,
+//! ahead of any error that it caused. `query` prints rows to stdout and what qualifies them to
+//! stderr. `evidence` prints a bundle, which carries its own caveats.
 
 use std::collections::BTreeMap;
-use std::io::IsTerminal;
+use std::io::{BufWriter, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{bail, ensure};
+use datafusion::error::DataFusionError;
 
 use super::audit::read_catalog;
 use super::caveats::{describe_caveats, describe_trust};
 use super::options::{ArchiveOptions, pair, pseudonym_key, read_input};
 use super::output::{PageFormat, complain, count, is_closed_pipe, lines, print, print_json};
 use super::{Outcome, Status};
-use crate::completeness::{self, Completeness};
-use crate::evidence::{self, Recipe, Verdict};
+use crate::catalog::Finding;
+use crate::completeness::{Completeness, Hole, Verdict};
+use crate::evidence::{self, CheckResult, EvidenceVerdict, Recipe, Section};
 use crate::policy::{Pipeline, suggest};
-use crate::query::{self, Format, Options, Parameter, Parameters, Session};
+use crate::query::{self, Options, Parameter, Parameters, RowFormat, Session};
 
-/// More than this many are summed up.
-const WARNINGS: usize = 5;
+/// No more than this many findings, or holes of one kind, are printed.
+const COMPLAINTS_SHOWN: usize = 5;
 const DEFAULT_MEMORY: usize = 768 << 20;
+/// In a bundle's summary, the column of verdicts is this wide.
+const VERDICT_WIDTH: usize = 18;
 
+/// The flags that `query` and `evidence` share.
 #[derive(Default, clap::Args)]
-pub struct SessionOptions {
+struct SessionOptions {
     /// Don't check each object against its digest
     #[arg(long)]
     no_verify: bool,
@@ -36,39 +45,56 @@ pub struct SessionOptions {
 }
 
 impl SessionOptions {
+    fn for_archive(archive: &ArchiveOptions) -> Self {
+        Self {
+            archive: archive.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Reads the archive's catalog. `cites` gives each table `sink_object` and `sink_expires`.
     async fn open(&self, cites: bool) -> anyhow::Result<Session> {
-        let pseudonyms = self
-            .pseudonym_key
-            .as_deref()
-            .map(pseudonym_key)
-            .transpose()?;
+        let pseudonyms = match &self.pseudonym_key {
+            Some(path) => Some(pseudonym_key(path)?),
+            None => None,
+        };
+        let options = Options {
+            verifies: !self.no_verify,
+            cites,
+            memory: self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize),
+            pseudonyms,
+        };
+
         let catalog = read_catalog(&self.archive, &[]).await?;
-        let memory = self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize);
-        Ok(Session::new(
-            catalog,
-            Options {
-                verifies: !self.no_verify,
-                cites,
-                memory,
-                pseudonyms,
-            },
-        )?)
+        Ok(Session::new(catalog, options)?)
     }
 }
 
-/// False, after saying why, if the archive is not as it was signed.
-fn is_intact(session: &Session) -> bool {
-    let findings = session.findings();
-    findings
-        .iter()
-        .take(WARNINGS)
-        .for_each(|finding| complain(format_args!("error: {finding}")));
-    if !findings.is_empty() {
-        complain("The result can't be relied on. `auditsink verify` lists every problem.");
-    }
-    findings.is_empty()
+// The values of `query --format`. They have no doc comments, since clap would add those to the
+// help.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum QueryFormat {
+    #[value(alias = "text")]
+    Table,
+    Json,
+    Jsonl,
+    Csv,
+    Parquet,
 }
 
+impl From<QueryFormat> for RowFormat {
+    fn from(format: QueryFormat) -> Self {
+        match format {
+            QueryFormat::Table => Self::Table,
+            QueryFormat::Json => Self::Json,
+            QueryFormat::Jsonl => Self::Jsonl,
+            QueryFormat::Csv => Self::Csv,
+            QueryFormat::Parquet => Self::Parquet,
+        }
+    }
+}
+
+/// The arguments of `auditsink query`.
 #[derive(clap::Args)]
 pub struct Query {
     /// One SELECT, or - for stdin. Without it, the tables are listed
@@ -81,88 +107,97 @@ pub struct Query {
     param: Vec<(String, String)>,
     /// How to print the rows
     #[arg(long, value_enum, default_value = "table")]
-    format: Format,
+    format: QueryFormat,
     #[command(flatten)]
     session: SessionOptions,
 }
 
 impl Query {
-    /// From the flags, or from stdin where that is a pipe or a file.
-    fn sql(&self) -> anyhow::Result<String> {
-        let is_piped = self
-            .sql
-            .as_deref()
-            .map_or(!std::io::stdin().is_terminal(), |sql| sql == "-");
-        let Some(path) = self.file.as_deref().or(is_piped.then_some(Path::new("-"))) else {
-            return Ok(self.sql.clone().unwrap_or_default());
-        };
-        let text = String::from_utf8(read_input(path)?)
-            .map_err(|_| anyhow!("{} is not UTF-8; save it as UTF-8", path.display()))?;
-        let text = crate::text::without_bom(&text);
-        ensure!(
-            !text.trim().is_empty() || (self.file.is_none() && self.sql.is_none()),
-            "{} holds no SQL",
-            path.display()
-        );
-        Ok(text.to_owned())
-    }
-
+    /// Prints the rows, and then warns of whatever qualifies them.
     pub async fn run(self) -> Outcome {
-        ensure!(
-            self.format != Format::Parquet || !std::io::stdout().is_terminal(),
-            "Parquet is not for a terminal; add `> FILE`"
-        );
-        let (mut sql, session) = (self.sql()?, self.session.open(false).await?);
+        if self.format == QueryFormat::Parquet && std::io::stdout().is_terminal() {
+            bail!("Parquet is not for a terminal; add `> FILE`");
+        }
+        let mut sql = self.read_sql()?;
         if sql.trim().is_empty() {
             sql = format!("select * from {}", query::TABLES);
         }
-        let parameters: Parameters = self
-            .param
-            .into_iter()
-            .map(|(name, value)| {
-                (
-                    name,
-                    Parameter {
-                        value: Some(value),
-                        arrow_type: None,
-                    },
-                )
-            })
-            .collect();
-        let run = async {
-            let rows = query::execute(session.plan(&sql, &parameters).await?.0).await?;
-            query::print(
-                rows,
-                self.format,
-                std::io::BufWriter::new(std::io::stdout()),
-            )
-            .await
-        };
-        let printed = run.await;
+        let session = self.session.open(false).await?;
+
+        let printed = self.print_rows(&session, &sql).await;
+        // Looking for conflicts scans the tables again, and those scans are no part of the answer.
         let scopes = session.scopes();
         let conflicts = match printed {
             Ok(()) => session.conflicts(&scopes).await,
             Err(error) => Err(error),
         };
-        if !is_intact(&session) {
+
+        let findings = session.findings();
+        if !findings.is_empty() {
+            complain_of_findings(&findings);
             return Ok(Status::Problem);
         }
-
         match conflicts {
-            Ok(conflicts) => complain_of_each(describe_conflicts(&conflicts)),
+            Ok(conflicts) => warn_of_conflicts(&conflicts),
             Err(error) => {
+                // A reader such as `head` may leave early, and the warnings still apply.
                 let message = query::explain(&error, &sql);
                 ensure!(is_closed_pipe(&error.into()), message);
             }
         }
+
         let completeness = session.completeness(scopes);
-        warn(&completeness);
-        Ok(if completeness.leaves_signed_rows_out() {
-            Status::Incomplete
+        warn_of_missing_rows(&completeness);
+        if completeness.leaves_signed_rows_out() {
+            Ok(Status::Incomplete)
         } else {
-            Status::Done
-        })
+            Ok(Status::Done)
+        }
     }
+
+    /// The SQL from the flags, or from stdin where that is a pipe or a file. It is empty if the
+    /// user gave none.
+    fn read_sql(&self) -> anyhow::Result<String> {
+        let stdin = Path::new("-");
+        let path = match (&self.file, self.sql.as_deref()) {
+            (Some(file), _) => file.as_path(),
+            (None, Some("-")) => stdin,
+            (None, Some(sql)) => return Ok(sql.to_owned()),
+            (None, None) if std::io::stdin().is_terminal() => return Ok(String::new()),
+            // A script's stdin may be empty without its having asked for it to be read.
+            (None, None) => return read_text(stdin),
+        };
+
+        let sql = read_text(path)?;
+        ensure!(!sql.trim().is_empty(), "{} holds no SQL", path.display());
+        Ok(sql)
+    }
+
+    async fn print_rows(&self, session: &Session, sql: &str) -> Result<(), DataFusionError> {
+        let mut parameters = Parameters::new();
+        for (name, value) in &self.param {
+            parameters.insert(name.clone(), Parameter::untyped(value.clone()));
+        }
+
+        let (planned, _) = session.plan(sql, &parameters).await?;
+        let rows = query::execute(planned).await?;
+        query::print(rows, self.format.into(), BufWriter::new(std::io::stdout())).await
+    }
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let Ok(text) = String::from_utf8(read_input(path)?) else {
+        bail!("{} is not UTF-8; save it as UTF-8", path.display());
+    };
+    Ok(crate::text::without_bom(&text).to_owned())
+}
+
+/// Says that the archive is not as it was signed.
+fn complain_of_findings(findings: &[Finding]) {
+    for finding in findings.iter().take(COMPLAINTS_SHOWN) {
+        complain(format_args!("error: {finding}"));
+    }
+    complain("The result can't be relied on. `auditsink verify` lists every problem.");
 }
 
 fn describe_conflicts(conflicts: &BTreeMap<String, usize>) -> impl Iterator<Item = String> {
@@ -174,48 +209,45 @@ fn describe_conflicts(conflicts: &BTreeMap<String, usize>) -> impl Iterator<Item
     })
 }
 
-fn complain_of_each(warnings: impl IntoIterator<Item = String>) {
-    for warning in warnings {
-        complain(format_args!("warning: {warning}"));
+fn warn_of_conflicts(conflicts: &BTreeMap<String, usize>) {
+    for conflict in describe_conflicts(conflicts) {
+        complain(format_args!("warning: {conflict}"));
     }
 }
 
 /// Says where the rows that were asked for may be missing.
-fn warn(completeness: &Completeness) {
-    let gaps = completeness
-        .gaps
-        .iter()
-        .map(|gap| format!("rows may be missing in a gap: {gap}"));
-    let silences = completeness
-        .failing_silences()
-        .map(|silence| format!("rows may be missing in a silence: {silence}"));
-    let rejected = completeness
-        .rejected
-        .iter()
-        .map(|lines| format!("records may have been rejected: {lines}"));
-    for warnings in [
-        gaps.collect::<Vec<_>>(),
-        silences.collect(),
-        rejected.collect(),
-    ] {
-        let more = warnings.len().saturating_sub(WARNINGS);
-        complain_of_each(warnings.into_iter().take(WARNINGS));
-        if more > 0 {
-            complain(format_args!(
-                "warning: and {more} more, which `auditsink coverage` lists"
-            ));
-        }
-    }
+fn warn_of_missing_rows(completeness: &Completeness) {
+    let silences = completeness.failing_silences();
+    warn_of_holes("rows may be missing in a gap", &completeness.gaps);
+    warn_of_holes("rows may be missing in a silence", silences);
+    warn_of_holes("records may have been rejected", &completeness.rejected);
+
     for (table, through) in &completeness.expired {
         complain(format_args!(
             "warning: rows of {table} through {through:.0} have expired, but for any that are held"
         ));
     }
-    if completeness.verdict() != completeness::Verdict::Whole {
+    if completeness.verdict() != Verdict::Whole {
         complain(describe_trust(&completeness.trust));
     }
 }
 
+/// Prints the first few holes, and counts the rest.
+fn warn_of_holes<'a>(meaning: &str, holes: impl IntoIterator<Item = &'a Hole>) {
+    let mut holes = holes.into_iter();
+    for hole in holes.by_ref().take(COMPLAINTS_SHOWN) {
+        complain(format_args!("warning: {meaning}: {hole}"));
+    }
+
+    let more = holes.count();
+    if more > 0 {
+        complain(format_args!(
+            "warning: and {more} more, which `auditsink coverage` lists"
+        ));
+    }
+}
+
+/// The arguments of `auditsink evidence`.
 #[derive(clap::Args)]
 pub struct Evidence {
     pipeline: PathBuf,
@@ -232,103 +264,110 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    /// Prints the recipe's bundle, or the list of recipes if none is named.
     pub async fn run(self) -> Outcome {
         let pipeline = Pipeline::load(&self.pipeline)?;
         let recipes = evidence::recipes(&pipeline)?;
         let Some(name) = &self.recipe else {
-            let all = recipes
-                .values()
-                .map(|path| Recipe::read(path))
-                .collect::<Result<Vec<_>, _>>()?;
-            return print(
-                all.iter()
-                    .map(|recipe| {
-                        format!("{}\n    {}\n", recipe.usage(), recipe.file.purpose.trim())
-                    })
-                    .collect::<String>(),
-            )
-            .map(|()| Status::Done);
+            print(describe_recipes(&recipes)?)?;
+            return Ok(Status::Done);
         };
-        let unknown = || {
-            format!(
-                "no recipe is named {name}{}; without a name, this lists them",
-                suggest(name, recipes.keys().map(String::as_str))
-            )
+        let Some(path) = recipes.get(name) else {
+            let suggestion = suggest(name, recipes.keys().map(String::as_str));
+            bail!("no recipe is named {name}{suggestion}; without a name, this lists them");
         };
-        let recipe = Recipe::read(recipes.get(name).with_context(unknown)?)?;
-        let (parameters, schemas) = (recipe.bind(&self.arguments)?, recipe.schemas(&pipeline)?);
+
+        self.run_recipe(&Recipe::read(path)?, &pipeline).await
+    }
+
+    async fn run_recipe(&self, recipe: &Recipe, pipeline: &Pipeline) -> Outcome {
+        let parameters = recipe.bind(&self.arguments)?;
+        let schemas = recipe.schemas(pipeline)?;
         let mut session = self.session.open(true).await?;
-        let bundle = match evidence::build(
-            &mut session,
-            self.session.archive.url()?,
-            &recipe,
-            schemas,
-            &pipeline.policy,
-            parameters,
-        )
-        .await
-        {
-            Err(_) if !is_intact(&session) => return Ok(Status::Problem),
-            bundle => bundle?,
-        };
+        let archive = self.session.archive.url()?;
+
+        let policy = &pipeline.policy;
+        let built =
+            evidence::build(&mut session, archive, recipe, &schemas, policy, &parameters).await;
+        // A bundle that was built lists its findings itself.
+        let findings = session.findings();
+        if built.is_err() && !findings.is_empty() {
+            complain_of_findings(&findings);
+            return Ok(Status::Problem);
+        }
+        let bundle = built?;
+
         match self.format {
-            PageFormat::Text => print(describe(&bundle.evidence))?,
+            PageFormat::Text => print(summarise(&bundle.evidence))?,
             PageFormat::Json => print_json(&bundle)?,
             PageFormat::Html => print(crate::pages::render("evidence.html", &bundle.evidence)?)?,
         }
         Ok(match bundle.evidence.verdict {
-            Verdict::Pass => Status::Done,
-            Verdict::Fail => Status::Problem,
+            EvidenceVerdict::Pass => Status::Done,
+            EvidenceVerdict::Fail => Status::Problem,
             _ => Status::Incomplete,
         })
     }
 }
 
-fn describe(evidence: &evidence::Evidence) -> String {
-    let checks = evidence.checks.iter().map(|check| {
-        let detail = check
-            .detail
-            .as_ref()
-            .map(|detail| lines(&" ".repeat(18), [detail]))
-            .unwrap_or_default();
-        lines(&format!("{:18}", check.verdict), [check.says.trim()]) + &detail
-    });
-    let sections = evidence.sections.iter().map(|section| {
-        match section.not_collected.is_empty() || !section.rows.is_empty() {
-            true => format!("{}: {}", section.title, count(section.rows.len(), "row")),
-            false => format!("{}: not collected", section.title),
-        }
-    });
-    let caveats = describe_caveats(&evidence.completeness)
-        + &lines("CONFLICT   ", describe_conflicts(&evidence.conflicts))
-        + &lines("not collected  ", &evidence.not_collected);
-    format!(
-        "{}\n{}{caveats}\n{}\nVerdict: {}. `--format json` or `html` gives the rows, their sources and what they do not prove.",
-        checks.collect::<String>(),
-        lines("", sections),
-        describe_trust(&evidence.completeness.trust),
-        evidence.verdict
-    )
+fn describe_recipes(recipes: &BTreeMap<String, PathBuf>) -> anyhow::Result<String> {
+    let mut text = String::new();
+    for path in recipes.values() {
+        let recipe = Recipe::read(path)?;
+        text += &format!("{}\n    {}\n", recipe.usage(), recipe.purpose());
+    }
+    Ok(text)
 }
 
-/// The demo's query and bundle.
+/// The text form of a bundle, which has its checks and caveats but not its rows.
+fn summarise(evidence: &evidence::Evidence) -> String {
+    let mut text: String = evidence.checks.iter().map(describe_check).collect();
+    text.push('\n');
+
+    text += &lines("", evidence.sections.iter().map(describe_section));
+    text += &describe_caveats(&evidence.completeness);
+    text += &lines("CONFLICT   ", describe_conflicts(&evidence.conflicts));
+    text += &lines("not collected  ", &evidence.not_collected);
+    text.push('\n');
+
+    text += &describe_trust(&evidence.completeness.trust);
+    text += &format!(
+        "\nVerdict: {}. `--format json` or `html` gives the rows, their sources and what they do \
+         not prove.",
+        evidence.verdict
+    );
+    text
+}
+
+/// The verdict and the claim on one line, and any detail under the claim.
+fn describe_check(check: &CheckResult) -> String {
+    let verdict = format!("{:VERDICT_WIDTH$}", check.verdict);
+    let indent = " ".repeat(VERDICT_WIDTH);
+    lines(&verdict, [check.says.trim()]) + &lines(&indent, &check.detail)
+}
+
+fn describe_section(section: &Section) -> String {
+    if section.rows.is_empty() && !section.not_collected.is_empty() {
+        format!("{}: not collected", section.title)
+    } else {
+        format!("{}: {}", section.title, count(section.rows.len(), "row"))
+    }
+}
+
+/// Runs the demo's query, and then builds its bundle. `recipe` is a name and then its arguments.
 pub async fn tour(
     archive: &ArchiveOptions,
     pipeline: &Path,
     sql: &str,
     recipe: &[String],
 ) -> Outcome {
-    let session = || SessionOptions {
-        archive: archive.clone(),
-        ..SessionOptions::default()
-    };
     print("\n== What was stored")?;
     let query = Query {
         sql: Some(sql.to_owned()),
         file: None,
         param: Vec::new(),
-        format: Format::Table,
-        session: session(),
+        format: QueryFormat::Table,
+        session: SessionOptions::for_archive(archive),
     };
     let status = query.run().await?;
     if status != Status::Done {
@@ -341,7 +380,7 @@ pub async fn tour(
         recipe: recipe.first().cloned(),
         arguments: recipe[1..].to_vec(),
         format: PageFormat::Text,
-        session: session(),
+        session: SessionOptions::for_archive(archive),
     };
     evidence.run().await
 }

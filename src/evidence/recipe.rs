@@ -1,4 +1,6 @@
 //! A recipe: parameters, SQL steps, checks and limits, in `recipes/NAME.yaml` beside a pipeline.
+//!
+//! The types here mirror the file, whose keys docs/recipes.md describes.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,118 +8,137 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::EvidenceError;
-use crate::policy::{Diagnostic, Document, Pipeline, Schema, suggest, yaml_files};
-use crate::query::{Parameter, Parameters};
+use crate::policy::{Diagnostic, Document, Pipeline, Schema, yaml_files};
 
+/// The bundle's key for everything that the recipe does not shape.
+const RESERVED_KEY: &str = "evidence";
+
+/// A recipe that has been read and checked.
+pub struct Recipe {
+    /// The file's name, without its extension.
+    pub(super) name: String,
+    /// The file's text, so that a problem can name its line.
+    pub(super) document: Document,
+    pub(super) file: RecipeFile,
+}
+
+/// What a recipe's file says. Each map keeps the file's order.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct RecipeFile {
-    pub purpose: String,
+pub(super) struct RecipeFile {
+    purpose: String,
+    /// The schemas without which the bundle fails.
     #[serde(default)]
     pub requires: Vec<String>,
+    /// The other schemas that the recipe reads.
     #[serde(default)]
-    pub uses: Vec<String>,
+    uses: Vec<String>,
     #[serde(default)]
-    pub parameters: IndexMap<String, Declared>,
-    pub steps: IndexMap<String, Step>,
-    pub checks: IndexMap<String, Check>,
+    pub parameters: IndexMap<String, RecipeParameter>,
+    pub steps: IndexMap<String, RecipeStep>,
+    /// There is at least one.
+    pub checks: IndexMap<String, RecipeCheck>,
+    /// The SQL for the first and the last moment that the answer depends on.
     pub window: Option<String>,
+    /// What the bundle does not prove.
     pub limits: Vec<String>,
 }
 
+/// A value that the user gives, and that the SQL reads as `$name`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Declared {
+pub(super) struct RecipeParameter {
     #[serde(rename = "type")]
-    kind: Kind,
+    pub kind: ParameterType,
+    /// An optional parameter that is not given is null.
     #[serde(default)]
-    optional: bool,
-    why: String,
+    pub optional: bool,
+    pub why: String,
 }
 
+/// How a parameter's argument is read.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+pub(super) enum ParameterType {
     Text,
     Timestamp,
     Int,
+    /// The argument is a path, and the value is that file's text.
     File,
 }
 
+/// A query whose result later SQL can read as a table, under the step's name.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Step {
+pub(super) struct RecipeStep {
     pub sql: String,
+    /// With a title, the result is a section of the bundle.
     pub title: Option<String>,
+    /// The keys that lead to the result's place in the JSON. With none, it has no place there.
     #[serde(default)]
     pub into: Vec<String>,
     #[serde(default, rename = "as")]
-    pub shape: Shape,
+    pub shape: ResultShape,
 }
 
+/// The form in which a step's result is placed in the JSON.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Shape {
+pub(super) enum ResultShape {
+    /// An array of objects.
     #[default]
     Rows,
+    /// One object, or null unless there is exactly one row.
     Row,
+    /// The first column of that one row.
     Value,
 }
 
+/// A claim, and the query that gives its verdict.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Check {
+pub(super) struct RecipeCheck {
     pub says: String,
     pub sql: String,
 }
 
-pub struct Recipe {
-    pub name: String,
-    pub document: Document,
-    pub file: RecipeFile,
-}
-
-/// By name. A pipeline also has the recipes of those that it extends.
+/// The paths of a pipeline's recipes, by name. It also has those of the pipelines that it extends.
 pub fn recipes(pipeline: &Pipeline) -> Result<BTreeMap<String, PathBuf>, Diagnostic> {
-    let folders = pipeline
-        .layers
-        .iter()
-        .map(|layer| layer.with_file_name("recipes"))
-        .filter(|folder| folder.is_dir());
-    let paths = folders
-        .map(|folder| yaml_files(&folder))
-        .collect::<Result<Vec<_>, _>>()?
-        .concat();
-    Ok(paths.into_iter().map(|path| (stem(&path), path)).collect())
+    let mut recipes = BTreeMap::new();
+    for layer in &pipeline.layers {
+        let folder = layer.with_file_name("recipes");
+        if !folder.is_dir() {
+            continue;
+        }
+        for path in yaml_files(&folder)? {
+            recipes.insert(stem(&path), path);
+        }
+    }
+    Ok(recipes)
 }
 
 fn stem(path: &Path) -> String {
-    path.file_stem()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
+    let stem = path.file_stem().unwrap_or_default();
+    stem.to_string_lossy().into_owned()
 }
 
 impl Recipe {
+    /// Reads a recipe's file. Its SQL is not parsed until it runs.
     pub fn read(path: &Path) -> Result<Self, Diagnostic> {
         let document = Document::read(path)?;
         let file: RecipeFile = document.parse()?;
+
         if file.checks.is_empty() {
-            return Err(
-                document.problem(&["checks"], "add a check, or the bundle could never fail")
-            );
+            let message = "add a check, or the bundle could never fail";
+            return Err(document.problem(&["checks"], message));
         }
-        if let Some((name, _)) = file
-            .steps
-            .iter()
-            .find(|(_, step)| step.into.first().is_some_and(|key| key == super::RESERVED))
-        {
-            return Err(document.problem(
-                &["steps", name, "into"],
-                "the key `evidence` is auditsink's own; choose another",
-            ));
+        for (name, step) in &file.steps {
+            if step.into.first().is_some_and(|key| key == RESERVED_KEY) {
+                let message = "the key `evidence` is auditsink's own; choose another";
+                return Err(document.problem(&["steps", name, "into"], message));
+            }
         }
+
         Ok(Self {
             name: stem(path),
             document,
@@ -125,143 +146,48 @@ impl Recipe {
         })
     }
 
+    /// One sentence on what the bundle answers.
+    pub fn purpose(&self) -> &str {
+        self.file.purpose.trim()
+    }
+
+    /// The name and the parameters, as in `delegation event_id [ghost]`.
     pub fn usage(&self) -> String {
-        let word = |(name, declared): (&String, &Declared)| {
-            if declared.optional {
-                format!(" [{name}]")
+        let mut words = vec![self.name.clone()];
+        for (name, parameter) in &self.file.parameters {
+            if parameter.optional {
+                words.push(format!("[{name}]"));
             } else {
-                format!(" {name}")
+                words.push(name.clone());
             }
-        };
-        self.name.clone() + &self.file.parameters.iter().map(word).collect::<String>()
+        }
+        words.join(" ")
     }
 
-    /// The schemas that it names, from the pipeline's folders whether or not the pipeline admits them.
+    /// The schemas that the recipe names, whether or not the pipeline admits them.
     pub fn schemas(&self, pipeline: &Pipeline) -> Result<Vec<Schema>, Diagnostic> {
-        let schema = |name: &String| {
-            let path =
-                pipeline.inputs.iter().rev().find(|path| {
-                    stem(path) == *name && !pipeline.policy.schemas.contains_key(name)
-                });
-            let loaded = path.map(|path| Pipeline::load_any(path)).transpose()?;
-            let found = loaded
-                .as_ref()
-                .unwrap_or(pipeline)
-                .policy
-                .schemas
-                .get(name)
-                .cloned();
-            found.ok_or_else(|| {
-                self.document.problem(
-                    &["uses"],
-                    format!("no schema is named {name}; add it to the pipeline's schemas"),
-                )
-            })
-        };
-        self.file
-            .requires
-            .iter()
-            .chain(&self.file.uses)
-            .map(schema)
-            .collect()
-    }
-
-    /// Each argument is NAME=VALUE for a declared name, or else the next parameter's value.
-    pub fn bind(&self, arguments: &[String]) -> Result<Parameters, EvidenceError> {
-        let declared = &self.file.parameters;
-        let misuse = |problem: String| {
-            let whys: String = declared
-                .iter()
-                .map(|(name, declared)| format!("\n  {name}: {}", declared.why.trim()))
-                .collect();
-            EvidenceError::Usage(format!("{problem}\nusage: {}{whys}", self.usage()))
-        };
-        let named = |argument: &String| {
-            argument
-                .split_once('=')
-                .is_some_and(|(name, _)| declared.contains_key(name))
-        };
-        let is_name = |name: &&str| {
-            !name.is_empty()
-                && name
-                    .bytes()
-                    .all(|byte| byte.is_ascii_lowercase() || byte == b'_')
-        };
-        if let Some(name) = arguments
-            .iter()
-            .filter(|argument| !named(argument))
-            .filter_map(|argument| Some(argument.split_once('=')?.0))
-            .find(is_name)
-        {
-            return Err(misuse(format!(
-                "there is no parameter {name}{}; if it is all a value, give it as NAME=VALUE",
-                suggest(name, declared.keys().map(String::as_str))
-            )));
-        }
-        let mut given: BTreeMap<_, _> = arguments
-            .iter()
-            .filter(|argument| named(argument))
-            .filter_map(|argument| argument.split_once('='))
-            .collect();
-        let mut unnamed = arguments
-            .iter()
-            .filter(|argument| !named(argument))
-            .map(String::as_str);
-        let mut parameters = Parameters::new();
-        for (name, Declared { kind, optional, .. }) in declared {
-            let value = match given
-                .remove(name.as_str())
-                .or_else(|| unnamed.next())
-                .filter(|text| !text.is_empty())
-            {
-                Some(text) => Some(
-                    kind.read(text)
-                        .map_err(|fix| misuse(format!("{name}: {fix}")))?,
-                ),
-                None if *optional => None,
-                None => {
-                    return Err(misuse(format!(
-                        "{name} is missing; an ID that starts with $ needs single quotes in a shell"
-                    )));
-                }
+        let mut schemas = Vec::new();
+        for name in self.file.requires.iter().chain(&self.file.uses) {
+            let Some(schema) = find_schema(pipeline, name)? else {
+                let message =
+                    format!("no schema is named {name}; add it to the pipeline's schemas");
+                return Err(self.document.problem(&["uses"], message));
             };
-            parameters.insert(
-                name.clone(),
-                Parameter {
-                    value,
-                    arrow_type: Some(kind.arrow_type()),
-                },
-            );
+            schemas.push(schema);
         }
-        unnamed.next().map_or(Ok(parameters), |extra| {
-            Err(misuse(format!(
-                "there is no parameter for {}",
-                crate::display::printable(extra)
-            )))
-        })
+        Ok(schemas)
     }
 }
 
-impl Kind {
-    fn read(self, text: &str) -> Result<String, String> {
-        match self {
-            Self::Text => Ok(text.to_owned()),
-            Self::Timestamp => crate::clock::parse(text).map(|time| time.to_string()),
-            Self::Int => text
-                .parse::<i64>()
-                .map(|number| number.to_string())
-                .map_err(|_| "give a whole number".into()),
-            Self::File => Document::read(Path::new(text))
-                .map(|file| file.text().to_owned())
-                .map_err(|problem| problem.to_string()),
-        }
+/// The schema in the pipeline's policy, or else in a file of that name in the pipeline's folders.
+fn find_schema(pipeline: &Pipeline, name: &str) -> Result<Option<Schema>, Diagnostic> {
+    if let Some(schema) = pipeline.policy.schemas.get(name) {
+        return Ok(Some(schema.clone()));
     }
 
-    fn arrow_type(self) -> &'static str {
-        match self {
-            Self::Text | Self::File => "Utf8",
-            Self::Timestamp => r#"Timestamp(Microsecond, Some("UTC"))"#,
-            Self::Int => "Int64",
-        }
-    }
+    let Some(path) = pipeline.inputs.iter().rfind(|path| stem(path) == name) else {
+        return Ok(None);
+    };
+    let loaded = Pipeline::load_any(path)?;
+    Ok(loaded.policy.schemas.get(name).cloned())
 }

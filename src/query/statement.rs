@@ -1,10 +1,13 @@
-//! Parses SQL, binds its parameters, and explains what is wrong with it.
+//! Turns SQL text into one read-only statement, with its parameters bound.
+//!
+//! A parameter's value is put into the syntax tree as a literal, after the text has been parsed. So
+//! no value is ever read as SQL.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use datafusion::common::{Diagnostic, Span, plan_err};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::common::plan_err;
+use datafusion::error::Result;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
     self, Expr, SelectItem, Value, VisitMut, VisitorMut, visit_expressions_mut,
@@ -13,59 +16,160 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 
-use super::unsupported::{fault_in, fault_in_brackets};
+use super::quote::quote_string;
+use super::unsupported::{fault_in_brackets, fault_in_statement};
 
-/// A value, and the SQL type that it is cast to. With no type, it takes that of what it is compared with.
+/// The value of a `$name` in the SQL.
 #[derive(Clone)]
 pub struct Parameter {
+    /// `None` stands for null.
     pub value: Option<String>,
+    /// The type that the value is cast to, as `arrow_cast` spells it. With none, the value takes
+    /// the type of what it is compared with.
     pub arrow_type: Option<&'static str>,
 }
 
+/// Parameters by their names, which don't include the `$`.
 pub type Parameters = BTreeMap<String, Parameter>;
 
 impl Parameter {
-    /// A node of the syntax tree, so no value is ever read as SQL.
-    fn node(&self) -> Result<Expr> {
-        let value = Expr::value(
-            self.value
-                .clone()
-                .map_or(Value::Null, Value::SingleQuotedString),
-        );
-        let Some(arrow_type) = self.arrow_type else {
-            return Ok(value);
+    /// A parameter that takes the type of what it is compared with.
+    pub fn untyped(value: String) -> Self {
+        Self {
+            value: Some(value),
+            arrow_type: None,
+        }
+    }
+
+    fn to_expression(&self) -> Result<Expr> {
+        let literal = match &self.value {
+            Some(text) => Expr::value(Value::SingleQuotedString(text.clone())),
+            None => Expr::value(Value::Null),
         };
+        let Some(arrow_type) = self.arrow_type else {
+            return Ok(literal);
+        };
+
+        // The cast is parsed with a null, whose place the literal then takes.
+        let sql = format!("arrow_cast(null, {})", quote_string(arrow_type));
         let mut cast = Parser::new(&GenericDialect)
-            .try_with_sql(&format!("arrow_cast(null, '{arrow_type}')"))?
+            .try_with_sql(&sql)?
             .parse_expr()?;
-        let _ = visit_expressions_mut(&mut cast, |node| {
+        rewrite_expressions(&mut cast, |node| {
             if matches!(node, Expr::Value(null) if null.value == Value::Null) {
-                *node = value.clone();
+                *node = literal.clone();
             }
-            ControlFlow::<()>::Continue(())
-        });
+            Ok(())
+        })?;
         Ok(cast)
     }
 }
 
-/// Names a selected parameter's column after it, and not after its value.
-struct NameParameters;
+/// Parses and checks the SQL, and binds its parameters. `is_aggregate` says whether the function of
+/// some name is an aggregate.
+pub(super) fn parse(
+    sql: &str,
+    parameters: &Parameters,
+    is_aggregate: &dyn Fn(&str) -> bool,
+) -> Result<Statement> {
+    let mut statement = parse_one(sql)?;
 
-impl VisitorMut for NameParameters {
-    type Break = ();
+    let is_read_only = matches!(
+        statement,
+        ast::Statement::Query(_)
+            | ast::Statement::Explain { .. }
+            | ast::Statement::ExplainTable { .. }
+    );
+    if !is_read_only {
+        return plan_err!(
+            "only SELECT, EXPLAIN and DESCRIBE can run; with no SQL, `query` lists the tables"
+        );
+    }
+    if let Some(fault) = fault_in_statement(&statement, is_aggregate) {
+        // Dropping the tree recurses, and it may be too deep for that.
+        std::mem::forget(statement);
+        return plan_err!("{fault}");
+    }
 
-    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
+    let ControlFlow::Continue(()) = statement.visit(&mut NameSelectedParameters);
+    bind(&mut statement, parameters)?;
+    Ok(Statement::Statement(Box::new(statement)))
+}
+
+fn parse_one(sql: &str) -> Result<ast::Statement> {
+    let tokens = Tokenizer::new(&GenericDialect, sql)
+        .tokenize_with_location()
+        .map_err(ParserError::from)?;
+    if let Some(fault) = fault_in_brackets(&tokens) {
+        return plan_err!("{fault}");
+    }
+
+    let mut statements = Parser::new(&GenericDialect)
+        .with_tokens_with_locations(tokens)
+        .parse_statements()?;
+    if statements.len() != 1 {
+        return plan_err!("give exactly one SQL statement");
+    }
+    Ok(statements.remove(0))
+}
+
+fn bind(statement: &mut ast::Statement, parameters: &Parameters) -> Result<()> {
+    rewrite_expressions(statement, |node| {
+        let Some(placeholder) = as_placeholder(node) else {
+            return Ok(());
+        };
+        let Some(parameter) = parameters.get(parameter_name(placeholder)) else {
+            return plan_err!("the parameter {placeholder} has no value");
+        };
+        *node = parameter.to_expression()?;
+        Ok(())
+    })
+}
+
+/// The text of the expression, such as `$since`, if it is a placeholder.
+fn as_placeholder(expression: &Expr) -> Option<&str> {
+    if let Expr::Value(literal) = expression
+        && let Value::Placeholder(placeholder) = &literal.value
+    {
+        return Some(placeholder);
+    }
+    None
+}
+
+/// A placeholder starts with one ASCII sign, which is no part of the name.
+fn parameter_name(placeholder: &str) -> &str {
+    &placeholder[1..]
+}
+
+/// Calls `rewrite` on each expression of a syntax tree, until it fails.
+fn rewrite_expressions(
+    tree: &mut impl VisitMut,
+    mut rewrite: impl FnMut(&mut Expr) -> Result<()>,
+) -> Result<()> {
+    let visited = visit_expressions_mut(tree, |node| match rewrite(node) {
+        Ok(()) => ControlFlow::Continue(()),
+        Err(error) => ControlFlow::Break(error),
+    });
+    match visited {
+        ControlFlow::Continue(()) => Ok(()),
+        ControlFlow::Break(error) => Err(error),
+    }
+}
+
+/// Names the column of a selected parameter after the parameter, and not after its value.
+struct NameSelectedParameters;
+
+impl VisitorMut for NameSelectedParameters {
+    type Break = std::convert::Infallible;
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Self::Break> {
         for item in &mut select.projection {
-            if let SelectItem::UnnamedExpr(
-                expr @ Expr::Value(ast::ValueWithSpan {
-                    value: Value::Placeholder(name),
-                    ..
-                }),
-            ) = &*item
+            if let SelectItem::UnnamedExpr(expression) = &*item
+                && let Some(placeholder) = as_placeholder(expression)
             {
                 *item = SelectItem::ExprWithAlias {
-                    expr: expr.clone(),
-                    alias: ast::Ident::with_quote('"', &name[1..]),
+                    expr: expression.clone(),
+                    alias: ast::Ident::with_quote('"', parameter_name(placeholder)),
                 };
             }
         }
@@ -73,117 +177,44 @@ impl VisitorMut for NameParameters {
     }
 }
 
-/// `aggregates` says whether a function of that name is one.
-pub fn parse(
-    sql: &str,
-    parameters: &Parameters,
-    aggregates: &dyn Fn(&str) -> bool,
-) -> Result<Statement> {
-    let tokens = Tokenizer::new(&GenericDialect, sql)
-        .tokenize_with_location()
-        .map_err(ParserError::from)?;
-    if let Some(fault) = fault_in_brackets(&tokens) {
-        return plan_err!("{fault}");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse_with_id(sql: &str, id: Parameter) -> Result<String> {
+        let parameters = Parameters::from([("id".to_owned(), id)]);
+        let statement = parse(sql, &parameters, &|_| false)?;
+        Ok(statement.to_string())
     }
-    let mut statements = Parser::new(&GenericDialect)
-        .with_tokens_with_locations(tokens)
-        .parse_statements()?;
-    let (Some(mut statement), None) = (statements.pop(), statements.pop()) else {
-        return plan_err!("give exactly one SQL statement");
-    };
-    if !matches!(
-        statement,
-        ast::Statement::Query(_)
-            | ast::Statement::Explain { .. }
-            | ast::Statement::ExplainTable { .. }
-    ) {
-        return plan_err!(
-            "only SELECT, EXPLAIN and DESCRIBE can run; with no SQL, `query` lists the tables"
-        );
+
+    #[test]
+    fn a_value_stays_one_literal_and_its_column_is_named_after_the_parameter() {
+        let id = Parameter::untyped("x' or $id".into());
+        let bound = parse_with_id("select $id", id).unwrap();
+        assert_eq!(bound, r#"SELECT 'x'' or $id' AS "id""#);
     }
-    if let Some(fault) = fault_in(&statement, aggregates) {
-        // It may be too deep to drop.
-        std::mem::forget(statement);
-        return plan_err!("{fault}");
-    }
-    let _ = statement.visit(&mut NameParameters);
-    let bound = visit_expressions_mut(&mut statement, |node| {
-        let Expr::Value(ast::ValueWithSpan {
-            value: Value::Placeholder(name),
-            ..
-        }) = node
-        else {
-            return ControlFlow::Continue(());
+
+    #[test]
+    fn a_typed_value_is_cast() {
+        let id = Parameter {
+            value: Some("7".into()),
+            arrow_type: Some("Int64"),
         };
-        match parameters.get(&name[1..]).map_or_else(
-            || plan_err!("the parameter {name} has no value"),
-            Parameter::node,
-        ) {
-            Ok(value) => *node = value,
-            Err(error) => return ControlFlow::Break(error),
-        }
-        ControlFlow::Continue(())
-    });
-    bound
-        .break_value()
-        .map_or_else(|| Ok(Statement::Statement(Box::new(statement))), Err)
-}
+        let bound = parse_with_id("select 1 + $id", id).unwrap();
+        assert_eq!(bound, "SELECT 1 + arrow_cast('7', 'Int64')");
+    }
 
-/// Marks where the statement names a table.
-pub fn at_table(error: DataFusionError, statement: &Statement, name: &str) -> DataFusionError {
-    let Statement::Statement(statement) = statement else {
-        return error;
-    };
-    let is_it = |table: &ast::ObjectName| {
-        if table.to_string().replace('"', "") == name {
-            ControlFlow::Break(ast::Spanned::span(table))
-        } else {
-            ControlFlow::Continue(())
+    #[test]
+    fn only_one_bound_statement_that_reads_is_accepted() {
+        for (sql, message) in [
+            ("", "exactly one"),
+            ("select 1; select 2", "exactly one"),
+            ("drop table t", "only SELECT"),
+            ("select $other", "$other has no value"),
+            ("select * from t for update", "not supported"),
+        ] {
+            let error = parse_with_id(sql, Parameter::untyped("7".into())).unwrap_err();
+            assert!(error.to_string().contains(message), "{sql}: {error}");
         }
-    };
-    let span = ast::visit_relations(&**statement, is_it)
-        .break_value()
-        .and_then(Span::try_from_sqlparser_span);
-    error.with_diagnostic(Diagnostic::new_error("", span))
-}
-
-/// The error, and under it the line of `sql` with the place marked.
-pub fn explain(error: &DataFusionError, sql: &str) -> String {
-    let error = error.iter().next().unwrap_or(error);
-    let (diagnostic, root) = (error.diagnostic(), error.find_root());
-    let message = match root {
-        DataFusionError::SQL(cause, _) => cause.to_string(),
-        other => other.message().into_owned(),
-    };
-    // Listing every column of a wide table would bury the suggestion.
-    let end = ["Valid fields are", "You can use double quotes"]
-        .iter()
-        .filter_map(|rest| message.find(rest))
-        .min();
-    let message = message[..end.unwrap_or(message.len())]
-        .trim_end()
-        .to_owned();
-    let in_text = || {
-        let (line, column) = message
-            .rsplit_once("at Line: ")?
-            .1
-            .split_once(", Column: ")?;
-        Some((
-            line.parse().ok()?,
-            column
-                .trim_end_matches(|c: char| !c.is_ascii_digit())
-                .parse()
-                .ok()?,
-        ))
-    };
-    let place = diagnostic
-        .and_then(|diagnostic| diagnostic.span)
-        .map(|span| (span.start.line as usize, span.start.column as usize))
-        .or_else(in_text);
-    let pointer = place.and_then(|(line, column): (usize, usize)| {
-        let text =
-            crate::display::printable(&sql.lines().nth(line.checked_sub(1)?)?.replace('\t', " "));
-        Some(format!("\n{line:>4} | {text}\n     | {:>column$}", "^"))
-    });
-    message + &pointer.unwrap_or_default()
+    }
 }

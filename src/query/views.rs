@@ -1,4 +1,7 @@
 //! The tables that describe the archive, and the form in which a column of several types is shown.
+//!
+//! [`TABLES`] and [`COLUMNS`] are made from the catalog, and read no object. [`PERSONAL`] is a
+//! query over every table that has a personal field.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,159 +11,184 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Operator, binary_expr, when};
 use datafusion::prelude::{DataFrame, ident, lit};
 
-use super::duplicates::is_among;
+use super::expressions::is_among;
+use super::quote::{quote_identifier, quote_string};
 use crate::catalog::Catalog;
-use crate::policy::{FieldType, GAPS, Schema, provenance_columns};
+use crate::policy::{Field, FieldType, GAPS, Schema, provenance_columns};
 
+/// The table with a row for each table of the archive.
 pub const TABLES: &str = "auditsink_tables";
-pub const COLUMNS: &str = "auditsink_columns";
-pub const PERSONAL: &str = "auditsink_personal";
+/// The table with a row for each column of each table.
+pub(super) const COLUMNS: &str = "auditsink_columns";
+/// The table with a row for each personal value in any table.
+pub(super) const PERSONAL: &str = "auditsink_personal";
 
-/// Where a column of several types is read as text, a duration gets the unit that its own policy stored it in.
-pub fn with_units(mut rows: DataFrame, schema: &Schema, catalog: &Catalog) -> Result<DataFrame> {
+/// Where a column of several types is read as text, this gives each duration in it the unit that
+/// its own policy stored it in.
+pub(super) fn with_units(
+    mut rows: DataFrame,
+    schema: &Schema,
+    catalog: &Catalog,
+) -> Result<DataFrame> {
     for (digest, policy) in &catalog.policies {
-        for field in policy
-            .schema_of(&schema.table())
-            .into_iter()
-            .flat_map(|stored| stored.fields)
-        {
+        let Some(stored) = policy.schema_of(&schema.table()) else {
+            continue;
+        };
+        for field in stored.fields {
             let FieldType::Duration { unit } = field.kind else {
                 continue;
             };
-            if schema
-                .fields
-                .iter()
-                .any(|column| column.name == field.name && column.kind.is_text())
-            {
-                let with_unit = binary_expr(
-                    ident(&field.name),
-                    Operator::StringConcat,
-                    lit(format!(" {}", unit.name())),
-                );
-                let is_stored_so = is_among("sink_policy", [digest.to_string()]);
-                rows = rows.with_column(
-                    &field.name,
-                    when(is_stored_so, with_unit).otherwise(ident(&field.name))?,
-                )?;
+            if !is_shown_as_text(schema, &field.name) {
+                continue;
             }
+
+            let column = ident(&field.name);
+            let suffix = lit(format!(" {}", unit.name()));
+            let with_unit = binary_expr(column.clone(), Operator::StringConcat, suffix);
+            let is_of_this_policy = is_among("sink_policy", [digest.to_string()]);
+            let shown = when(is_of_this_policy, with_unit).otherwise(column)?;
+            rows = rows.with_column(&field.name, shown)?;
         }
     }
     Ok(rows)
 }
 
-pub fn columns(tables: &BTreeMap<String, Schema>) -> Result<RecordBatch> {
-    let added = provenance_columns();
-    let all: Vec<_> = tables
-        .iter()
-        .flat_map(|(table, schema)| {
-            schema
-                .fields
-                .iter()
-                .chain(&added)
-                .map(move |field| (table, field))
-        })
-        .collect();
-    let texts = |texts: Vec<String>| Arc::new(StringArray::from(texts)) as ArrayRef;
+fn is_shown_as_text(table: &Schema, name: &str) -> bool {
+    let mut columns = table.fields.iter();
+    columns.any(|column| column.name == name && column.kind.is_text())
+}
+
+/// The rows of [`TABLES`]. The counts are the manifests', so they include duplicates and what has
+/// expired.
+pub(super) fn list_tables(
+    tables: &BTreeMap<String, Schema>,
+    catalog: &Catalog,
+) -> Result<RecordBatch> {
+    let counts = tables.keys().map(|table| stored_rows(catalog, table));
+    let counts: ArrayRef = Arc::new(Int64Array::from_iter_values(counts));
+    let purposes = tables.values().map(|schema| schema.purpose.trim());
+
     Ok(RecordBatch::try_from_iter([
-        (
-            "table_name",
-            texts(all.iter().map(|(table, _)| (*table).clone()).collect()),
-        ),
-        (
-            "column_name",
-            texts(all.iter().map(|(_, field)| field.name.clone()).collect()),
-        ),
-        (
-            "type",
-            texts(all.iter().map(|(_, field)| field.column_type()).collect()),
-        ),
-        (
-            "personal",
-            Arc::new(BooleanArray::from(Vec::from_iter(
-                all.iter().map(|(_, field)| field.personal),
-            ))),
-        ),
-        (
-            "description",
-            texts(all.iter().map(|(_, field)| field.why.clone()).collect()),
-        ),
+        ("table_name", text_column(tables.keys())),
+        ("stored_rows", counts),
+        ("description", text_column(purposes)),
     ])?)
 }
 
-/// SQL for one row for each personal value. Table and field names are plain words, as loading a policy checks.
-pub fn personal(tables: &BTreeMap<String, Schema>, cites: bool) -> String {
-    let added = if cites {
-        "sink_time, sink_file, sink_offset, sink_object, sink_expires"
-    } else {
-        "sink_time, sink_file, sink_offset"
-    };
-    let select = |table: &str, name: &str, value: &str, is_pseudonym: bool| {
-        let (table_name, column_name) = (table.replace('\'', "''"), name.replace('\'', "''"));
-        let (value, table) = (
-            value.replace("{}", &format!("\"{}\"", name.replace('"', "\"\""))),
-            table.replace('"', "\"\""),
-        );
-        format!(
-            "select '{table_name}' as table_name, '{column_name}' as column_name, cast(v as varchar) as value, \
-             {is_pseudonym} and starts_with(cast(v as varchar), 'p1:') as is_pseudonym, {added} from (select {value} as v, {added} from \"{table}\") where v is not null"
-        )
-    };
-    let fields = tables.iter().flat_map(|(table, schema)| {
-        schema
-            .fields
-            .iter()
-            .filter(|field| field.personal)
-            .map(move |field| (table, field))
-    });
-    let selects = fields.map(|(table, field)| {
-        let value = match field
-            .list
-            .as_ref()
-            .map(|list| (list.keep_joined, &list.separator))
+fn stored_rows(catalog: &Catalog, table: &str) -> i64 {
+    let mut count = 0;
+    for entry in &catalog.entries {
+        if let Some(rows) = &entry.object.rows
+            && rows.table == table
         {
-            Some((true, Some(separator))) => {
-                format!(
-                    "unnest(string_to_array({{}}, '{}'))",
-                    separator.replace('\'', "''")
-                )
-            }
-            Some(_) => "unnest({})".to_owned(),
-            None => "{}".to_owned(),
-        };
-        select(table, &field.name, &value, field.pseudonym)
-    });
-    let none = select(GAPS, "reason", "{}", false) + " and false";
-    selects
-        .chain([none])
-        .collect::<Vec<_>>()
-        .join(" union all ")
+            count += rows.count as i64;
+        }
+    }
+    count
 }
 
-/// The counts are the manifests', so they include duplicates and what has expired.
-pub fn tables(tables: &BTreeMap<String, Schema>, catalog: &Catalog) -> Result<RecordBatch> {
-    let stored = |table| {
-        catalog
-            .entries
-            .iter()
-            .filter_map(|entry| entry.object.rows.as_ref())
-            .filter(move |rows| rows.table == table)
-    };
+/// The rows of [`COLUMNS`].
+pub(super) fn list_columns(tables: &BTreeMap<String, Schema>) -> Result<RecordBatch> {
+    let provenance = provenance_columns();
+    let mut table_names = Vec::new();
+    let mut fields = Vec::new();
+    for (table, schema) in tables {
+        for field in schema.fields.iter().chain(&provenance) {
+            table_names.push(table);
+            fields.push(field);
+        }
+    }
+
+    let names = fields.iter().map(|field| &field.name);
+    let types = fields.iter().map(|field| field.column_type());
+    let personal: Vec<bool> = fields.iter().map(|field| field.personal).collect();
+    let reasons = fields.iter().map(|field| &field.why);
     Ok(RecordBatch::try_from_iter([
-        (
-            "table_name",
-            Arc::new(StringArray::from_iter_values(tables.keys())) as ArrayRef,
-        ),
-        (
-            "stored_rows",
-            Arc::new(Int64Array::from_iter_values(tables.keys().map(|table| {
-                stored(table.as_str()).map(|rows| rows.count as i64).sum()
-            }))),
-        ),
-        (
-            "description",
-            Arc::new(StringArray::from_iter_values(
-                tables.values().map(|schema| schema.purpose.trim()),
-            )),
-        ),
+        ("table_name", text_column(table_names)),
+        ("column_name", text_column(names)),
+        ("type", text_column(types)),
+        ("personal", Arc::new(BooleanArray::from(personal))),
+        ("description", text_column(reasons)),
     ])?)
+}
+
+fn text_column(texts: impl IntoIterator<Item = impl AsRef<str>>) -> ArrayRef {
+    Arc::new(StringArray::from_iter_values(texts))
+}
+
+/// The SQL for the rows of [`PERSONAL`]. `cites` says whether the tables have `sink_object` and
+/// `sink_expires`.
+pub(super) fn personal_values_sql(tables: &BTreeMap<String, Schema>, cites: bool) -> String {
+    let mut selects = Vec::new();
+    for (table, schema) in tables {
+        for field in schema.fields.iter().filter(|field| field.personal) {
+            let column = PersonalColumn {
+                table,
+                name: &field.name,
+                values_sql: values_sql(field),
+                is_pseudonym: field.pseudonym,
+            };
+            selects.push(column.select(cites));
+        }
+    }
+
+    // This select finds nothing, and gives the table its columns even if no field is personal.
+    let stand_in = PersonalColumn {
+        table: GAPS,
+        name: "reason",
+        values_sql: quote_identifier("reason"),
+        is_pseudonym: false,
+    };
+    selects.push(stand_in.select(cites) + " and false");
+    selects.join(" union all ")
+}
+
+/// The SQL expression that gives a field's value, or a row for each value if the field is a list.
+fn values_sql(field: &Field) -> String {
+    let column = quote_identifier(&field.name);
+    let Some(list) = &field.list else {
+        return column;
+    };
+
+    if list.keep_joined
+        && let Some(separator) = &list.separator
+    {
+        let separator = quote_string(separator);
+        format!("unnest(string_to_array({column}, {separator}))")
+    } else {
+        format!("unnest({column})")
+    }
+}
+
+/// One column whose values [`PERSONAL`] lists.
+struct PersonalColumn<'a> {
+    table: &'a str,
+    name: &'a str,
+    /// An expression in which every name and text is already quoted.
+    values_sql: String,
+    /// Whether some policy stores pseudonyms in the column. Others may have stored plain values.
+    is_pseudonym: bool,
+}
+
+impl PersonalColumn<'_> {
+    /// A select that ends in its `where` clause.
+    fn select(&self, cites: bool) -> String {
+        let provenance = if cites {
+            "sink_time, sink_file, sink_offset, sink_object, sink_expires"
+        } else {
+            "sink_time, sink_file, sink_offset"
+        };
+        format!(
+            "select {table_name} as table_name, {column_name} as column_name, \
+             cast(v as varchar) as value, \
+             {is_pseudonym} and starts_with(cast(v as varchar), 'p1:') as is_pseudonym, \
+             {provenance} \
+             from (select {values} as v, {provenance} from {table}) where v is not null",
+            table_name = quote_string(self.table),
+            column_name = quote_string(self.name),
+            is_pseudonym = self.is_pseudonym,
+            values = self.values_sql,
+            table = quote_identifier(self.table),
+        )
+    }
 }
