@@ -1,7 +1,9 @@
-//! S3 and its look-alikes, with Object Lock.
+//! A store in an S3 bucket, or in one of S3's look-alikes, with Object Lock.
+//!
+//! The AWS SDK finds the credentials, and retries each request briefly. `If-None-Match: *` makes a
+//! put create-only, and every other request for a file names one version of it.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::retry::RetryConfig;
@@ -13,29 +15,336 @@ use aws_sdk_s3::config::{
     RuntimeComponents,
 };
 use aws_sdk_s3::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::operation::list_object_versions::ListObjectVersionsOutput;
 use aws_sdk_s3::primitives::DateTime;
 use aws_sdk_s3::types::{
-    ChecksumMode, ExpirationStatus, ObjectLockEnabled, ObjectLockLegalHold,
+    ChecksumMode, ExpirationStatus, LifecycleRule, ObjectLockEnabled, ObjectLockLegalHold,
     ObjectLockLegalHoldStatus, ObjectLockMode, ServerSideEncryption, TransitionStorageClass,
 };
 use base64::prelude::*;
 use bytes::Bytes;
 use jiff::SignedDuration;
 
-use super::{
-    Bucket, Created, Hazard, Keep, Result, Retention, Skew, Store, StoreError, Version, VersionKind,
+use super::bucket::{
+    ATTEMPT_TIMEOUT, Bucket, CONNECT_TIMEOUT, LIFECYCLE_FIX, range_header, variable, with_causes,
 };
+use super::interface::{
+    Created, Hazard, Keep, Result, Retention, Store, StoreError, Version, VersionKind,
+};
+use super::skew::Skew;
 use crate::digest::Digest;
 use crate::policy::LockMode;
 
-pub(super) struct S3 {
+const UNAUTHORIZED: u16 = 401;
+const FORBIDDEN: u16 = 403;
+const NOT_FOUND: u16 = 404;
+const PRECONDITION_FAILED: u16 = 412;
+const NOT_IMPLEMENTED: u16 = 501;
+
+/// The SDK needs a region even for a store that has none.
+const DEFAULT_REGION: &str = "us-east-1";
+
+/// An archive in an S3 bucket.
+pub(super) struct S3Store {
     client: aws_sdk_s3::Client,
     bucket: Bucket,
+    /// The client updates it from every reply.
     skew: Skew,
-    /// For a bucket whose policy wants the key named in each request.
+    /// The KMS key, for a bucket whose policy wants it named in each request.
     kms_key: Option<String>,
 }
 
+/// Starts a request, such as `get_object`, for one version. The SDK's builders share no trait, so
+/// this can't be a function.
+macro_rules! request_for_version {
+    ($store:ident . $request:ident, $version:ident) => {
+        $store
+            .client
+            .$request()
+            .bucket(&$store.bucket.name)
+            .key($store.bucket.key(&$version.path))
+            .set_version_id($version.id.clone())
+    };
+}
+
+impl S3Store {
+    /// Takes the endpoint, the region and the credentials from the environment.
+    pub async fn new(bucket: Bucket) -> Result<Self> {
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .operation_attempt_timeout(ATTEMPT_TIMEOUT)
+            .build();
+        let shared = aws_config::from_env()
+            .timeout_config(timeouts)
+            .retry_config(RetryConfig::standard())
+            .load()
+            .await;
+
+        let endpoint =
+            variable("AWS_ENDPOINT_URL_S3").or_else(|| shared.endpoint_url().map(str::to_owned));
+        if let Some(endpoint) = &endpoint {
+            check_endpoint(endpoint)?;
+        }
+
+        let region = shared.region().cloned();
+        let skew = Skew::default();
+        let config = aws_sdk_s3::config::Builder::from(&shared)
+            .region(region.unwrap_or(Region::new(DEFAULT_REGION)))
+            .force_path_style(endpoint.is_some())
+            // Otherwise the SDK adds a trailing checksum, which several look-alikes refuse.
+            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+            .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
+            .interceptor(skew.clone())
+            .build();
+        Ok(Self {
+            client: aws_sdk_s3::Client::from_conf(config),
+            bucket,
+            skew,
+            kms_key: variable("AWS_SSE_KMS_KEY_ID"),
+        })
+    }
+
+    /// The error for a failed request. `action` completes the words "cannot ...".
+    fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
+        &self,
+        action: &str,
+        error: SdkError<E, HttpResponse>,
+    ) -> StoreError {
+        let cause = match error.code() {
+            Some(code) => format!("{code}: {}", error.message().unwrap_or_default()),
+            None => with_causes(&error),
+        };
+        let message = self.bucket.describe_failure("s3", action, &cause);
+        match reply_status(&error) {
+            Some(UNAUTHORIZED | FORBIDDEN) => StoreError::Denied(message),
+            _ => StoreError::Unavailable(message),
+        }
+    }
+
+    /// Lists the versions under `prefix`, and returns all that `pick` takes from the pages.
+    async fn list_pages<T>(
+        &self,
+        prefix: &str,
+        delimiter: Option<&str>,
+        pick: impl Fn(&ListObjectVersionsOutput) -> Vec<T>,
+    ) -> Result<Vec<T>> {
+        let mut request = self
+            .client
+            .list_object_versions()
+            .bucket(&self.bucket.name)
+            .prefix(self.bucket.key(prefix))
+            .set_delimiter(delimiter.map(str::to_owned));
+
+        let mut picked = Vec::new();
+        loop {
+            let reply = request.clone().send().await;
+            let page = reply.map_err(|error| self.failure("list versions", error))?;
+            picked.extend(pick(&page));
+
+            if page.is_truncated() != Some(true) {
+                return Ok(picked);
+            }
+            request = request
+                .set_key_marker(page.next_key_marker)
+                .set_version_id_marker(page.next_version_id_marker);
+        }
+    }
+
+    /// A page's objects, and then its delete markers.
+    fn versions_in(&self, page: &ListObjectVersionsOutput) -> Vec<Version> {
+        let mut versions = Vec::new();
+        for object in page.versions() {
+            versions.push(Version {
+                path: self.bucket.path(object.key().unwrap_or_default()),
+                id: object.version_id().map(str::to_owned),
+                size: object.size().unwrap_or(0) as u64,
+                is_current: object.is_latest().unwrap_or(true),
+                kind: VersionKind::Object,
+            });
+        }
+        for marker in page.delete_markers() {
+            versions.push(Version {
+                path: self.bucket.path(marker.key().unwrap_or_default()),
+                id: marker.version_id().map(str::to_owned),
+                size: 0,
+                is_current: marker.is_latest().unwrap_or(true),
+                kind: VersionKind::DeleteMarker,
+            });
+        }
+        versions
+    }
+}
+
+#[async_trait]
+impl Store for S3Store {
+    async fn check_lock(&self, mode: LockMode, _: SignedDuration) -> Result<()> {
+        let request = self
+            .client
+            .get_object_lock_configuration()
+            .bucket(&self.bucket.name);
+        let is_enabled = match request.send().await {
+            Ok(reply) => reply.object_lock_configuration.is_some_and(|settings| {
+                settings.object_lock_enabled == Some(ObjectLockEnabled::Enabled)
+            }),
+            Err(error) if error.code() == Some("ObjectLockConfigurationNotFoundError") => false,
+            Err(error) if reply_status(&error) == Some(NOT_IMPLEMENTED) => false,
+            // Without locks, the request is only made for the store's time, which any reply gives.
+            Err(error) if mode == LockMode::None && reply_status(&error).is_some() => false,
+            Err(error) => return Err(self.failure("read the Object Lock settings", error)),
+        };
+
+        if mode != LockMode::None && !is_enabled {
+            return Err(StoreError::CannotLock(format!(
+                "the bucket {} does not have Object Lock enabled",
+                self.bucket.name
+            )));
+        }
+        Ok(())
+    }
+
+    fn skew(&self) -> SignedDuration {
+        self.skew.get()
+    }
+
+    async fn create(
+        &self,
+        path: &str,
+        bytes: Bytes,
+        digest: Digest,
+        retention: Retention,
+    ) -> Result<Created> {
+        let mut request = self
+            .client
+            .put_object()
+            .bucket(&self.bucket.name)
+            .key(self.bucket.key(path))
+            .body(bytes.into())
+            .if_none_match("*")
+            .checksum_sha256(BASE64_STANDARD.encode(digest.bytes()));
+        if let Some(mode) = object_lock_mode(retention.mode) {
+            let end = self.skew.lock_end(retention);
+            request = request
+                .object_lock_mode(mode)
+                .object_lock_retain_until_date(DateTime::from_secs(end.as_second()));
+        }
+        if let Some(key) = &self.kms_key {
+            request = request
+                .server_side_encryption(ServerSideEncryption::AwsKms)
+                .ssekms_key_id(key);
+        }
+
+        match request.send().await {
+            Ok(_) => Ok(Created::New),
+            // A 409 does not count: S3 sends it while another write to the key is in flight, and
+            // that write may yet fail.
+            Err(error) if reply_status(&error) == Some(PRECONDITION_FAILED) => Ok(Created::Exists),
+            Err(error) => Err(self.failure("store an object", error)),
+        }
+    }
+
+    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
+        let kept_versions = |page: &ListObjectVersionsOutput| {
+            let mut versions = self.versions_in(page);
+            versions.retain(&*keep);
+            versions
+        };
+        self.list_pages(prefix, None, kept_versions).await
+    }
+
+    async fn folders(&self, folder: &str) -> Result<Vec<String>> {
+        let folder_names = |page: &ListObjectVersionsOutput| {
+            page.common_prefixes()
+                .iter()
+                .filter_map(|common| common.prefix())
+                .map(|key| self.bucket.folder_name(folder, key))
+                .collect()
+        };
+        self.list_pages(folder, Some("/"), folder_names).await
+    }
+
+    async fn read(&self, version: &Version, range: Range<u64>) -> Result<Option<Bytes>> {
+        // HTTP has no way to ask for an empty range.
+        if range.is_empty() {
+            return Ok(Some(Bytes::new()));
+        }
+
+        let request = request_for_version!(self.get_object, version).range(range_header(&range));
+        let reply = match request.send().await {
+            Ok(reply) => reply,
+            Err(error) if reply_status(&error) == Some(NOT_FOUND) => return Ok(None),
+            Err(error) => return Err(self.failure("read an object", error)),
+        };
+
+        match reply.body.collect().await {
+            Ok(body) => Ok(Some(body.into_bytes())),
+            Err(error) => Err(StoreError::Unavailable(format!(
+                "cannot read {}: {}",
+                version.path,
+                with_causes(&error)
+            ))),
+        }
+    }
+
+    async fn checksum(&self, version: &Version) -> Result<Option<Digest>> {
+        let request =
+            request_for_version!(self.head_object, version).checksum_mode(ChecksumMode::Enabled);
+        match request.send().await {
+            Ok(reply) => Ok(reply.checksum_sha256().and_then(decode_checksum)),
+            Err(error) => Err(self.failure("read an object's checksum", error)),
+        }
+    }
+
+    async fn delete(&self, version: &Version) -> Result<()> {
+        let request = request_for_version!(self.delete_object, version);
+        match request.send().await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(self.failure("delete a version", error)),
+        }
+    }
+
+    async fn hold(&self, version: &Version, is_on: bool) -> Result<()> {
+        let status = if is_on {
+            ObjectLockLegalHoldStatus::On
+        } else {
+            ObjectLockLegalHoldStatus::Off
+        };
+        let hold = ObjectLockLegalHold::builder().status(status).build();
+
+        let request = request_for_version!(self.put_object_legal_hold, version).legal_hold(hold);
+        match request.send().await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(self.failure("change a legal hold", error)),
+        }
+    }
+
+    async fn hazards(&self) -> Result<Vec<Hazard>> {
+        let request = self
+            .client
+            .get_bucket_lifecycle_configuration()
+            .bucket(&self.bucket.name);
+        let rules = match request.send().await {
+            Ok(reply) => reply.rules.unwrap_or_default(),
+            Err(error) if error.code() == Some("NoSuchLifecycleConfiguration") => Vec::new(),
+            Err(error) => return Err(self.failure("read the lifecycle rules", error)),
+        };
+
+        let mut hazards = Vec::new();
+        for rule in &rules {
+            let applies = rule.status == ExpirationStatus::Enabled
+                && self.bucket.is_reached_by(rule_prefix(rule));
+            if applies && let Some(effect) = harmful_effect(rule) {
+                let name = rule.id().unwrap_or_default();
+                hazards.push(Hazard {
+                    problem: format!("the lifecycle rule `{name}` {effect}"),
+                    fix: LIFECYCLE_FIX,
+                });
+            }
+        }
+        Ok(hazards)
+    }
+}
+
+/// Lets the skew see each reply, including those that are errors.
 impl Intercept for Skew {
     fn name(&self) -> &'static str {
         "clock"
@@ -52,346 +361,69 @@ impl Intercept for Skew {
     }
 }
 
-fn status<E>(error: &SdkError<E, HttpResponse>) -> u16 {
-    error
-        .raw_response()
-        .map_or(0, |response| response.status().as_u16())
+/// Refuses an endpoint without TLS, unless the operator has allowed that.
+fn check_endpoint(endpoint: &str) -> Result<()> {
+    let is_http = endpoint.to_ascii_lowercase().starts_with("http:");
+    let allows_http =
+        variable("AWS_ALLOW_HTTP").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    if is_http && !allows_http {
+        return Err(StoreError::Setup(
+            "the S3 endpoint is plain HTTP; use HTTPS, or set AWS_ALLOW_HTTP=true".into(),
+        ));
+    }
+    Ok(())
 }
 
-impl S3 {
-    pub async fn new(bucket: Bucket) -> Result<Self> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let timeouts = TimeoutConfig::builder()
-            .connect_timeout(Duration::from_secs(5))
-            .operation_attempt_timeout(Duration::from_secs(120));
-        let shared = aws_config::from_env()
-            .timeout_config(timeouts.build())
-            .retry_config(RetryConfig::standard())
-            .load()
-            .await;
-        let endpoint =
-            variable("AWS_ENDPOINT_URL_S3").or_else(|| shared.endpoint_url().map(str::to_owned));
-        let allows_http =
-            variable("AWS_ALLOW_HTTP").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-        if endpoint
-            .as_ref()
-            .is_some_and(|url| url.to_ascii_lowercase().starts_with("http:"))
-            && !allows_http
-        {
-            return Err(StoreError::Setup(
-                "the S3 endpoint is plain HTTP; use HTTPS, or set AWS_ALLOW_HTTP=true".into(),
-            ));
-        }
-        let skew = Skew::default();
-        let config = aws_sdk_s3::config::Builder::from(&shared)
-            .region(shared.region().cloned().unwrap_or(Region::new("us-east-1")))
-            .force_path_style(endpoint.is_some())
-            // Otherwise the SDK adds a trailing checksum, which several S3-compatible stores refuse.
-            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
-            .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
-            .interceptor(skew.clone());
-        let client = aws_sdk_s3::Client::from_conf(config.build());
-        Ok(Self {
-            client,
-            bucket,
-            skew,
-            kms_key: variable("AWS_SSE_KMS_KEY_ID"),
-        })
-    }
+/// The HTTP status of a failed request, or `None` if no reply came.
+fn reply_status<E>(error: &SdkError<E, HttpResponse>) -> Option<u16> {
+    let reply = error.raw_response()?;
+    Some(reply.status().as_u16())
+}
 
-    fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
-        &self,
-        action: &str,
-        error: SdkError<E, HttpResponse>,
-    ) -> StoreError {
-        let cause = match error.code() {
-            Some(code) => format!("{code}: {}", error.message().unwrap_or_default()),
-            None => super::causes(&error),
-        };
-        let text = format!(
-            "cannot {action} in s3://{}/{}: {cause}",
-            self.bucket.name, self.bucket.prefix
-        );
-        if matches!(status(&error), 401 | 403) {
-            StoreError::Denied(text)
-        } else {
-            StoreError::Unavailable(text)
-        }
-    }
-
-    /// With no `keep`, it lists folders.
-    async fn versions(
-        &self,
-        prefix: &str,
-        keep: Option<Keep>,
-    ) -> Result<(Vec<Version>, Vec<String>)> {
-        let request = self
-            .client
-            .list_object_versions()
-            .bucket(&self.bucket.name)
-            .prefix(self.bucket.key(prefix));
-        let mut request = request.set_delimiter(keep.is_none().then(|| "/".to_owned()));
-        let (mut versions, mut folders) = (Vec::new(), Vec::new());
-        loop {
-            let page = request
-                .clone()
-                .send()
-                .await
-                .map_err(|error| self.failure("list versions", error))?;
-            let version = |key: Option<&str>,
-                           id: Option<&str>,
-                           size: Option<i64>,
-                           is_latest: Option<bool>,
-                           kind| Version {
-                path: self.bucket.path(key.unwrap_or_default()),
-                id: id.map(str::to_owned),
-                size: size.unwrap_or(0) as u64,
-                is_current: is_latest.unwrap_or(true),
-                kind,
-            };
-            let (objects, markers) = (page.versions().iter(), page.delete_markers().iter());
-            let objects = objects.map(|v| {
-                version(
-                    v.key(),
-                    v.version_id(),
-                    v.size(),
-                    v.is_latest(),
-                    VersionKind::Object,
-                )
-            });
-            let markers = markers.map(|m| {
-                version(
-                    m.key(),
-                    m.version_id(),
-                    None,
-                    m.is_latest(),
-                    VersionKind::DeleteMarker,
-                )
-            });
-            versions.extend(
-                objects
-                    .chain(markers)
-                    .filter(|version| keep.as_ref().is_some_and(|keep| keep(version))),
-            );
-            folders.extend(
-                page.common_prefixes()
-                    .iter()
-                    .filter_map(|p| Some(self.bucket.folder_name(prefix, p.prefix()?))),
-            );
-            if page.is_truncated() != Some(true) {
-                return Ok((versions, folders));
-            }
-            request = request
-                .set_key_marker(page.next_key_marker)
-                .set_version_id_marker(page.next_version_id_marker);
-        }
+fn object_lock_mode(mode: LockMode) -> Option<ObjectLockMode> {
+    match mode {
+        LockMode::None => None,
+        LockMode::Governance => Some(ObjectLockMode::Governance),
+        LockMode::Compliance => Some(ObjectLockMode::Compliance),
     }
 }
 
-/// Points a request at one version.
-macro_rules! at {
-    ($store:ident . $request:ident, $version:ident) => {
-        $store
-            .client
-            .$request()
-            .bucket(&$store.bucket.name)
-            .key($store.bucket.key(&$version.path))
-            .set_version_id($version.id.clone())
-    };
+/// A multipart upload's checksum ends in `-N`, so it fails to decode. The caller then hashes the
+/// object itself.
+fn decode_checksum(text: &str) -> Option<Digest> {
+    let bytes = BASE64_STANDARD.decode(text).ok()?;
+    Some(Digest::from_bytes(bytes.try_into().ok()?))
 }
 
-#[async_trait]
-impl Store for S3 {
-    async fn check_lock(&self, mode: LockMode, _: SignedDuration) -> Result<()> {
-        let is_enabled = match self
-            .client
-            .get_object_lock_configuration()
-            .bucket(&self.bucket.name)
-            .send()
-            .await
+/// What the keys that a rule applies to start with. A rule can say that in any of three places.
+fn rule_prefix(rule: &LifecycleRule) -> &str {
+    if let Some(filter) = rule.filter() {
+        if let Some(prefix) = filter.prefix() {
+            return prefix;
+        }
+        if let Some(prefix) = filter.and().and_then(|conditions| conditions.prefix()) {
+            return prefix;
+        }
+    }
+    #[expect(deprecated, reason = "buckets still hold rules in the older form")]
+    let prefix = rule.prefix();
+    prefix.unwrap_or_default()
+}
+
+/// What a rule does to objects that an archive can't bear, if anything.
+fn harmful_effect(rule: &LifecycleRule) -> Option<&'static str> {
+    if let Some(expiration) = rule.expiration()
+        && (expiration.days.is_some() || expiration.date.is_some())
+    {
+        return Some("hides objects behind delete markers");
+    }
+
+    for transition in rule.transitions() {
+        if let Some(TransitionStorageClass::Glacier | TransitionStorageClass::DeepArchive) =
+            transition.storage_class()
         {
-            Ok(reply) => {
-                reply
-                    .object_lock_configuration
-                    .and_then(|c| c.object_lock_enabled)
-                    == Some(ObjectLockEnabled::Enabled)
-            }
-            Err(error)
-                if error.code() == Some("ObjectLockConfigurationNotFoundError")
-                    || status(&error) == 501 =>
-            {
-                false
-            }
-            // Without locks, the request only fetches the store's time.
-            Err(error) if mode == LockMode::None && status(&error) != 0 => false,
-            Err(error) => return Err(self.failure("read the Object Lock settings", error)),
-        };
-        match is_enabled || mode == LockMode::None {
-            true => Ok(()),
-            false => Err(StoreError::CannotLock(format!(
-                "the bucket {} does not have Object Lock enabled",
-                self.bucket.name
-            ))),
+            return Some("makes objects unreadable until restored");
         }
     }
-
-    fn skew(&self) -> SignedDuration {
-        self.skew.get()
-    }
-
-    async fn create(
-        &self,
-        path: &str,
-        bytes: Bytes,
-        digest: Digest,
-        retention: Retention,
-    ) -> Result<Created> {
-        let mode = match retention.mode {
-            LockMode::None => None,
-            LockMode::Governance => Some(ObjectLockMode::Governance),
-            LockMode::Compliance => Some(ObjectLockMode::Compliance),
-        };
-        let until = mode
-            .as_ref()
-            .map(|_| DateTime::from_secs(self.skew.lock_end(retention).as_second()));
-        let request = (self
-            .client
-            .put_object()
-            .bucket(&self.bucket.name)
-            .key(self.bucket.key(path))
-            .body(bytes.into()))
-        .if_none_match("*")
-        .checksum_sha256(BASE64_STANDARD.encode(digest.bytes()))
-        .set_object_lock_mode(mode)
-        .set_object_lock_retain_until_date(until)
-        .set_server_side_encryption(self.kms_key.as_ref().map(|_| ServerSideEncryption::AwsKms))
-        .set_ssekms_key_id(self.kms_key.clone());
-        match request.send().await {
-            Ok(_) => Ok(Created::New),
-            // Not 409, which S3 sends when another write to the key is in flight and may yet fail.
-            Err(error) if status(&error) == 412 => Ok(Created::Exists),
-            Err(error) => Err(self.failure("store an object", error)),
-        }
-    }
-
-    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
-        Ok(self.versions(prefix, Some(keep)).await?.0)
-    }
-
-    async fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        Ok(self.versions(folder, None).await?.1)
-    }
-
-    async fn read(&self, version: &Version, range: Range<u64>) -> Result<Option<Bytes>> {
-        if range.is_empty() {
-            return Ok(Some(Bytes::new()));
-        }
-        match at!(self.get_object, version)
-            .range(super::range_header(&range))
-            .send()
-            .await
-        {
-            Ok(reply) => match reply.body.collect().await {
-                Ok(body) => Ok(Some(body.into_bytes())),
-                Err(error) => Err(StoreError::Unavailable(format!(
-                    "cannot read {}: {}",
-                    version.path,
-                    super::causes(&error)
-                ))),
-            },
-            Err(error) if status(&error) == 404 => Ok(None),
-            Err(error) => Err(self.failure("read an object", error)),
-        }
-    }
-
-    async fn checksum(&self, version: &Version) -> Result<Option<Digest>> {
-        let reply = at!(self.head_object, version)
-            .checksum_mode(ChecksumMode::Enabled)
-            .send()
-            .await;
-        let checksum = reply
-            .map_err(|error| self.failure("read an object's checksum", error))?
-            .checksum_sha256;
-        // A multipart upload's checksum ends in `-N`, so it fails to decode, and the object is hashed instead.
-        Ok(checksum
-            .and_then(|text| BASE64_STANDARD.decode(text).ok()?.try_into().ok())
-            .map(Digest::from_bytes))
-    }
-
-    async fn delete(&self, version: &Version) -> Result<()> {
-        at!(self.delete_object, version)
-            .send()
-            .await
-            .map(drop)
-            .map_err(|error| self.failure("delete a version", error))
-    }
-
-    async fn hold(&self, version: &Version, is_on: bool) -> Result<()> {
-        let state = if is_on {
-            ObjectLockLegalHoldStatus::On
-        } else {
-            ObjectLockLegalHoldStatus::Off
-        };
-        match at!(self.put_object_legal_hold, version)
-            .legal_hold(ObjectLockLegalHold::builder().status(state).build())
-            .send()
-            .await
-        {
-            Ok(_) => Ok(()),
-            Err(error) => Err(self.failure("change a legal hold", error)),
-        }
-    }
-
-    async fn hazards(&self) -> Result<Vec<Hazard>> {
-        let rules = match self
-            .client
-            .get_bucket_lifecycle_configuration()
-            .bucket(&self.bucket.name)
-            .send()
-            .await
-        {
-            Ok(reply) => reply.rules.unwrap_or_default(),
-            Err(error) if error.code() == Some("NoSuchLifecycleConfiguration") => Vec::new(),
-            Err(error) => return Err(self.failure("read the lifecycle rules", error)),
-        };
-        let mut hazards = Vec::new();
-        for rule in rules
-            .iter()
-            .filter(|rule| rule.status == ExpirationStatus::Enabled)
-        {
-            #[expect(deprecated, reason = "buckets still hold rules in the older form")]
-            let prefix = rule
-                .filter()
-                .and_then(|f| f.prefix().or(f.and().and_then(|and| and.prefix())))
-                .or(rule.prefix());
-            let expires = rule
-                .expiration()
-                .is_some_and(|when| when.days.is_some() || when.date.is_some());
-            let cold = [
-                TransitionStorageClass::Glacier,
-                TransitionStorageClass::DeepArchive,
-            ];
-            let freezes = rule
-                .transitions()
-                .iter()
-                .filter_map(|step| step.storage_class())
-                .any(|class| cold.contains(class));
-            if (expires || freezes) && self.bucket.is_reached_by(prefix.unwrap_or_default()) {
-                let effect = if expires {
-                    "hides objects behind delete markers"
-                } else {
-                    "makes objects unreadable until restored"
-                };
-                let problem = format!(
-                    "the lifecycle rule `{}` {effect}",
-                    rule.id().unwrap_or_default()
-                );
-                hazards.push(Hazard {
-                    problem,
-                    fix: "keep the rule away from the archive, and schedule `auditsink expire`",
-                });
-            }
-        }
-        Ok(hazards)
-    }
+    None
 }
