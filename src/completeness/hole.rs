@@ -1,4 +1,7 @@
-//! An interval from which records may be missing.
+//! An interval from which records may be missing, and the reasons that there can be for one.
+//!
+//! A hole starts out as bad as it can be: it affects any table, and is never tolerated. The code
+//! that finds one narrows it only as far as there is evidence.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,72 +10,90 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::clock::Window;
+use crate::display::printable;
 use crate::provenance::{GapReason, Tally};
 
 /// The node of a hole that is no single node's.
 pub const EVERY_NODE: &str = "every node";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// The end of a hole that is still going on.
+pub(super) const ONGOING: Timestamp = Timestamp::MAX;
+
+/// Why records may be missing. It is displayed under the name that it has in JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum HoleReason {
-    /// Between a clean stop and the next start.
+    /// An agent stopped cleanly, and one started again.
     Restart,
-    /// Between an agent's last report and the next start, with no stop.
+    /// An agent started, and the one before it had not reported a stop.
     Crash,
-    /// Either of those, in which some pod came and went.
+    /// There was a restart or a crash, in which some pod came and went.
     MissedPod,
+    /// A report was sealed after its deadline.
     MissedHeartbeat,
+    /// The agent's process was frozen, or its disk was.
     Stalled,
+    /// The agent paused, since its spool had no room.
     SpoolFull,
     /// An agent stopped while containers ran, and none followed.
     StoppedWithOpenSources,
     /// A node that was expected stopped its agent, and none followed.
     Stopped,
+    /// An agent's reports ended with no stop, and none followed.
     NoStopManifest,
     /// A running agent has not caught up with a source.
     Behind,
+    /// A running agent can't list or open a source.
     UnreadableSource,
     /// The next report is not due yet.
     NotYetReported,
     /// The period starts in the future, or after its own end.
     NoSuchPeriod,
+    /// The node's clock was wrong, so its reports vouch for no time.
     WrongClock,
+    /// The period starts before the first report of the archive, or of a node that was expected.
     BeforeFirstManifest,
+    /// Every agent had stopped, and a new one started later.
     BetweenChains,
+    /// Every agent has stopped, or the archive has only imports and the last of them is over.
     AfterLastManifest,
+    /// No agent has ever reported, in the archive or on a node that was expected.
     NoChain,
     /// The policy in force did not bind the table.
     NotCollected,
+    /// The reports on this time have expired.
     ManifestsExpired,
+    /// The last manifest of a chain names rows that are not stored.
     UnfinishedUpload,
+    /// A maintainer has acknowledged that rows or manifests are gone.
     AcknowledgedLoss,
+    /// Lines that may have been records gave no row.
     Rejected,
-    /// A gap that a writer recorded.
+    /// A writer recorded a gap.
     #[serde(untagged)]
+    #[strum(transparent)]
     Recorded(GapReason),
 }
 
-impl fmt::Display for HoleReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// A gap, a silence or a run of rejections.
+/// A gap, a silence or a run of rejections. Holes sort by node, and then by start.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Hole {
+    /// The node's name, or [`EVERY_NODE`].
     pub node: String,
-    /// `None` when nothing earlier is known.
+    /// Its start. This is `None` if nothing earlier is known.
     pub from: Option<Timestamp>,
-    /// `Timestamp::MAX` while it goes on, until a question gives it an end.
+    /// Its end. While it goes on this is `Timestamp::MAX`, until a question gives it an end.
     pub to: Timestamp,
+    /// Why records may be missing.
     pub reason: HoleReason,
-    /// True only for a short silence in which nothing is known to have gone unread.
+    /// This is true only for a short silence in which nothing is known to have gone unread.
     pub tolerated: bool,
+    /// The sources that it is known to concern. It may concern others too.
     pub sources: BTreeSet<String>,
-    /// Empty when any may be affected.
+    /// The tables that it affects. If there are none, it may affect any.
     pub tables: BTreeSet<String>,
-    /// How many lines were rejected.
+    /// For a run of rejections, how many lines were rejected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lines: Option<u64>,
     /// Whether it is tolerated if it is short enough.
@@ -81,7 +102,7 @@ pub struct Hole {
 }
 
 impl Hole {
-    /// For any source and table, and never tolerated.
+    /// A hole that may affect any source and table, and is never tolerated.
     pub(super) fn new(
         node: &str,
         reason: HoleReason,
@@ -101,46 +122,66 @@ impl Hole {
         }
     }
 
-    pub(super) fn tolerable_if(self, is_tolerable: bool) -> Self {
-        Self {
-            is_tolerable,
-            ..self
-        }
+    /// Lets it pass if it is short enough.
+    pub(super) fn tolerable(self) -> Self {
+        self.tolerable_if(true)
     }
 
-    pub(super) fn of_table(self, table: &str) -> Self {
-        Self {
-            tables: BTreeSet::from([table.to_owned()]),
-            ..self
-        }
+    /// Sets whether it passes if it is short enough.
+    pub(super) fn tolerable_if(mut self, is_tolerable: bool) -> Self {
+        self.is_tolerable = is_tolerable;
+        self
     }
 
-    /// Narrows it to one source and the tables that are bound to that.
-    pub(super) fn of_source(self, tally: &Tally) -> Self {
-        let sources = BTreeSet::from([tally.origin.to_string()]);
-        Self {
-            sources,
-            tables: tally.tables.iter().cloned().collect(),
-            ..self
-        }
+    /// Narrows it to one table.
+    pub(super) fn of_table(mut self, table: &str) -> Self {
+        self.tables = BTreeSet::from([table.to_owned()]);
+        self
     }
 
+    /// Narrows it to one source, and the tables that are bound to that.
+    pub(super) fn of_source(mut self, tally: &Tally) -> Self {
+        self.sources = BTreeSet::from([tally.origin.to_string()]);
+        self.tables = tally.tables.iter().cloned().collect();
+        self
+    }
+
+    /// Decides whether it is tolerated. One whose start is unknown never is.
+    pub(super) fn apply_tolerance(&mut self, longest: SignedDuration) {
+        let length = self.from.map(|from| self.to.duration_since(from));
+        self.tolerated = self.is_tolerable && length.is_some_and(|length| length <= longest);
+    }
+
+    /// Whether it shares a moment with the window, the ends of both included.
     pub fn overlaps(&self, window: Window) -> bool {
         window.overlaps(self.from, self.to)
     }
 
-    /// An agent was still reading at the first moment of a silence, and again at its last.
+    /// Whether it ends just as the window starts, or starts just as it ends. Such a silence does
+    /// not count: an agent was still reading at its first moment, and again at its last.
     pub(super) fn only_borders_on(&self, window: Window) -> bool {
-        Some(self.to) == window.from || (self.from.is_some() && self.from == window.to)
+        let ends_at_its_start = window.from == Some(self.to);
+        let starts_at_its_end = self.from.is_some() && self.from == window.to;
+        ends_at_its_start || starts_at_its_end
     }
 
+    /// Whether it may have cost this table a record.
     pub fn affects(&self, table: &str) -> bool {
         self.tables.is_empty() || self.tables.contains(table)
     }
 
-    pub(super) fn is_within(&self, length: SignedDuration) -> bool {
-        self.from
-            .is_some_and(|from| self.to.duration_since(from) <= length)
+    /// Its sources, or failing those its tables, for a person to read.
+    fn describe_subject(&self) -> String {
+        let names = if self.sources.is_empty() {
+            &self.tables
+        } else {
+            &self.sources
+        };
+        if names.is_empty() {
+            return "any source".to_owned();
+        }
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        names.join(", ")
     }
 }
 
@@ -151,23 +192,61 @@ impl fmt::Display for Hole {
             Some(lines) => format!("{lines} lines"),
             None => self.reason.to_string(),
         };
-        let from = self
-            .from
-            .map_or("an unknown time".to_owned(), |from| format!("{from:.3}"));
-        let names = if self.sources.is_empty() {
-            &self.tables
-        } else {
-            &self.sources
+        let from = match self.from {
+            Some(from) => format!("{from:.3}"),
+            None => "an unknown time".to_owned(),
         };
-        let names = if names.is_empty() {
-            "any source".to_owned()
-        } else {
-            Vec::from_iter(names.clone()).join(", ")
-        };
-        let text = format!(
-            "{what} from {from} to {:.3} on {}: {names}",
-            self.to, self.node
-        );
-        f.write_str(&crate::display::printable(&text))
+        let Self { to, node, .. } = self;
+        let subject = self.describe_subject();
+
+        let text = format!("{what} from {from} to {to:.3} on {node}: {subject}");
+        f.write_str(&printable(&text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::manifest::testing::{TABLE, at, pod};
+
+    fn restart(from: Option<i64>, to: i64) -> Hole {
+        Hole::new("node", HoleReason::Restart, from.map(at), at(to))
+    }
+
+    fn is_tolerated(mut hole: Hole) -> bool {
+        hole.apply_tolerance(SignedDuration::from_secs(30));
+        hole.tolerated
+    }
+
+    #[test]
+    fn only_a_tolerable_hole_that_is_known_to_be_short_is_tolerated() {
+        assert!(is_tolerated(restart(Some(0), 30).tolerable()));
+        assert!(!is_tolerated(restart(Some(0), 31).tolerable()));
+        assert!(!is_tolerated(restart(None, 1).tolerable()));
+        assert!(!is_tolerated(restart(Some(0), 1)));
+    }
+
+    #[test]
+    fn a_hole_affects_every_table_until_it_is_narrowed() {
+        assert!(restart(None, 1).affects("another"));
+
+        let narrowed = restart(None, 1).of_source(&pod("a"));
+        assert!(narrowed.affects(TABLE));
+        assert!(!narrowed.affects("another"));
+    }
+
+    #[test]
+    fn an_unknown_start_does_not_border_on_an_open_end() {
+        assert!(!restart(None, 1).only_borders_on(Window::default()));
+    }
+
+    #[test]
+    fn a_reason_is_displayed_as_it_is_in_json() {
+        for reason in [
+            HoleReason::StoppedWithOpenSources,
+            HoleReason::Recorded(GapReason::NulRun),
+        ] {
+            assert_eq!(serde_json::json!(reason), reason.to_string());
+        }
     }
 }

@@ -1,448 +1,359 @@
-//! Every hole in an archive, whatever is asked of it, from the signed reports.
+//! Every silence in an archive, whatever is asked of it, from the signed reports.
 //!
-//! Each writer's reports are judged on their own, as a [`Watch`]. Where one ends, another on the same node may follow
-//! it. What is left is the time that no writer accounts for.
+//! Each writer's reports are judged on their own, as a [`Watch`]. Where one ends, another on the
+//! same node may follow it. What is left is the time that no writer accounts for.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::hole::{EVERY_NODE, Hole, HoleReason};
-use super::lost_manifests;
+use super::hole::{EVERY_NODE, Hole, HoleReason, ONGOING};
+use super::ranges::time_outside;
 use super::watch::{FollowedTables, Watch};
-use crate::catalog::Catalog;
-use crate::clock::{after, is_plausible};
+use super::wrong_clock::{self, has_right_clock};
 use crate::format::ids::WriterId;
 use crate::format::manifest::{ManifestKind, Report, TimeRange};
-use crate::provenance::{Origin, Tally};
 
-#[derive(Default)]
-pub(super) struct Timeline {
-    pub gaps: Vec<Hole>,
-    pub rejected: Vec<Hole>,
+/// All that a timeline is worked out from.
+#[derive(Clone, Copy)]
+pub(super) struct TimelineInput<'a> {
+    /// The archive's reports, sorted by writer and then by time.
+    pub reports: &'a [Report],
+    /// The tables of each policy that those name.
+    pub followed: &'a FollowedTables,
+    /// The present, by the store's clock.
+    pub now: Timestamp,
+    /// Whether reports come through Kafka, and so are stored some time after they are sealed.
+    pub is_relayed: bool,
+    /// The nodes that must go on being watched, even after a clean stop.
+    pub expected_nodes: &'a [String],
+}
+
+/// When each node was watched, and when it was not.
+pub(super) struct Timeline<'a> {
+    /// What it was worked out from.
+    pub input: TimelineInput<'a>,
+    /// The silences, in no particular order. None is marked as tolerated yet.
     pub silences: Vec<Hole>,
-    /// For each running agent, the time after its last report.
+    /// The time after each running agent's last report, or after the last import if no agent ever
+    /// ran. It is a silence only for a question whose window ends in it.
     pub not_yet_reported: Vec<Hole>,
-    /// By node, from each writer's first report to its last.
+    /// By node, the time from each writer's first report to its last, in order of their start.
     pub reported: BTreeMap<String, Vec<TimeRange>>,
-    /// By writer, the time that it accounts for, with reports or with silences.
-    accounted: BTreeMap<WriterId, TimeRange>,
-    /// From the first import to the last.
+    /// By writer, the time that it accounts for, with reports or with silences. Each writer that
+    /// has a watch is here.
+    pub accounted: BTreeMap<WriterId, TimeRange>,
+    /// The time from the first import to the last.
     imported: Option<TimeRange>,
-    followed: FollowedTables,
 }
 
-/// Whether a report's times can be believed.
-fn has_right_clock(report: &Report, now: Timestamp) -> bool {
-    report.clock_error.is_none()
-        && is_plausible(report.since, now)
-        && is_plausible(report.sealed, now)
-}
+impl<'a> Timeline<'a> {
+    /// Judges every writer, then every node, and then the archive as a whole.
+    pub fn new(input: TimelineInput<'a>) -> Self {
+        let mut timeline = Self {
+            input,
+            silences: Vec::new(),
+            not_yet_reported: Vec::new(),
+            reported: BTreeMap::new(),
+            accounted: BTreeMap::new(),
+            imported: None,
+        };
 
-/// What none of the ranges covers, from the start of the first onwards.
-fn uncovered(mut ranges: Vec<TimeRange>) -> Vec<TimeRange> {
-    ranges.sort_by_key(|range| range.0);
-    let Some(mut covered_to) = ranges.first().map(|range| range.1) else {
-        return Vec::new();
-    };
-    let mut holes = Vec::new();
-    for TimeRange(from, to) in ranges {
-        if from > covered_to {
-            holes.push(TimeRange(covered_to, from));
-        }
-        covered_to = covered_to.max(to);
-    }
-    if covered_to < Timestamp::MAX {
-        holes.push(TimeRange(covered_to, Timestamp::MAX));
-    }
-    holes
-}
-
-/// The parts of `range` that none of `others` covers.
-fn uncovered_part(range: TimeRange, others: &[TimeRange]) -> impl Iterator<Item = TimeRange> {
-    let holes = uncovered([others, &[TimeRange(range.0, range.0)]].concat()).into_iter();
-    holes
-        .map(move |hole| TimeRange(hole.0.max(range.0), hole.1.min(range.1)))
-        .filter(|part| part.0 < part.1)
-}
-
-impl Timeline {
-    /// A node that is `expected` must go on being watched, even after a clean stop.
-    pub fn of(catalog: &Catalog, expected: &[String]) -> Self {
-        let followed = catalog
-            .policies
-            .iter()
-            .map(|(digest, policy)| (*digest, policy.followed_tables()))
-            .collect();
-        let mut timeline = Self::default();
-        let mut watches_by_node = BTreeMap::<&str, Vec<Watch<'_>>>::new();
-        for reports in catalog.reports.chunk_by(|a, b| a.writer == b.writer) {
-            timeline.add_recorded_holes(reports);
-            if let Some(watch) = timeline.add_writer(reports, catalog.now, &followed) {
+        let mut watches_by_node = BTreeMap::<&str, Vec<Watch<'a>>>::new();
+        for reports in input.reports.chunk_by(|a, b| a.writer == b.writer) {
+            if let Some(watch) = timeline.add_writer(reports) {
                 watches_by_node.entry(watch.node()).or_default().push(watch);
             }
         }
-        for (node, watches) in watches_by_node {
-            timeline.add_node(watches, catalog, expected.iter().any(|name| name == node));
+        for watches in watches_by_node.into_values() {
+            timeline.add_node(watches);
         }
-        timeline.followed = followed;
+
         timeline.add_unwatched_time();
-        timeline.add_missing_rows(catalog);
+        if timeline.accounted.is_empty()
+            && let Some(imported) = timeline.imported
+        {
+            timeline.add_imports_alone(imported);
+        }
         timeline
     }
 
-    /// The first moment for which the archive speaks.
+    /// The first moment for which the archive speaks. Imports count only if no agent ever ran.
     pub fn start(&self) -> Option<Timestamp> {
-        let watched = self.reported.values().flatten().map(|range| range.0).min();
-        watched.or(self.imported.map(|range| range.0))
+        let watched = self.reported.values().flatten();
+        let first_watched = watched.map(|range| range.start()).min();
+        first_watched.or(self.imported.map(TimeRange::start))
     }
 
-    /// The gaps and rejections that one writer has recorded. They count whatever its clock said.
-    fn add_recorded_holes(&mut self, reports: &[Report]) {
-        let mut read_to = HashMap::new();
-        for report in reports {
-            for tally in &report.sources {
-                for gap in &tally.gaps {
-                    let hole = Hole::new(
-                        &report.node,
-                        HoleReason::Recorded(gap.reason),
-                        gap.from,
-                        gap.to,
-                    );
-                    self.gaps.push(hole.of_source(tally));
-                }
-                let read_before = read_to.insert(&tally.origin, tally.read_to).flatten();
-                self.add_rejections(report, tally, read_before);
-            }
-        }
+    /// The archive's own period: from its start to the present, less what is not yet due.
+    pub fn period(&self) -> Option<TimeRange> {
+        let start = self.start()?;
+        let reported_by_all = self
+            .not_yet_reported
+            .iter()
+            .filter(|pending| pending.reason == HoleReason::NotYetReported)
+            .filter_map(|pending| pending.from)
+            .min();
+        let end = reported_by_all.unwrap_or(self.input.now);
+        Some(TimeRange(start, end.max(start)))
     }
 
-    /// `read_before` is how far the source had been read at the writer's previous report.
-    fn add_rejections(&mut self, report: &Report, tally: &Tally, read_before: Option<Timestamp>) {
-        // An archiver's own. A forged message was no record, and a bad batch is also a gap.
-        if tally.origin == Origin::Node {
-            return;
-        }
-        let hole = |from: Option<Timestamp>, to, lines| {
-            // An imported record can be about any earlier time.
-            let from = from.filter(|_| !matches!(tally.origin, Origin::Import { .. }));
-            Hole {
-                lines: Some(lines),
-                ..Hole::new(&report.node, HoleReason::Rejected, from, to).of_source(tally)
-            }
-        };
-
-        let mut undated = tally.rejected;
-        for rejected in &tally.rejections {
-            let mut printed = TimeRange(rejected.from, rejected.to);
-            if printed.is_wild(report.sealed) {
-                printed = printed.union(TimeRange(report.since, report.sealed));
-            }
-            let hole = hole(Some(printed.0), printed.1, rejected.lines);
-            self.rejected.push(match &rejected.table {
-                Some(table) => hole.of_table(table),
-                None => hole,
-            });
-            undated = undated.saturating_sub(rejected.lines);
-        }
-        if undated > 0 {
-            self.rejected
-                .push(hole(read_before, report.sealed, undated));
-        }
+    /// The time after the first agent's start in which the archive had no agent at all.
+    pub fn unwatched_time(&self) -> Vec<TimeRange> {
+        time_outside(self.accounted.values().copied().collect())
     }
 
-    /// Returns its watch, unless it only imported or never had a right clock.
-    fn add_writer<'a>(
-        &mut self,
-        reports: &'a [Report],
-        now: Timestamp,
-        followed: &'a FollowedTables,
-    ) -> Option<Watch<'a>> {
+    /// Takes in one writer's imports, and its reports by a wrong clock. Returns its watch, unless
+    /// those were all that it had.
+    fn add_writer(&mut self, reports: &'a [Report]) -> Option<Watch<'a>> {
+        let TimelineInput { now, followed, .. } = self.input;
+
         let mut believed = Vec::new();
         let mut doubted = Vec::new();
         for report in reports {
-            match (report.kind, has_right_clock(report, now)) {
-                (ManifestKind::Import, true) => {
-                    let time = TimeRange(report.since, report.sealed);
-                    self.imported = Some(self.imported.map_or(time, |earlier| earlier.union(time)));
-                }
-                (ManifestKind::Import, false) => {}
-                (_, true) => believed.push(report),
-                (_, false) => doubted.push(report),
+            if report.kind == ManifestKind::Import {
+                self.add_import(report);
+            } else if has_right_clock(report, now) {
+                believed.push(report);
+            } else {
+                doubted.push(report);
             }
         }
 
-        self.add_wrong_clock(
-            &doubted,
-            believed.first().map(|report| report.since),
-            now,
-            followed,
-        );
-        let last = believed
-            .iter()
-            .copied()
-            .max_by_key(|report| report.sealed)?;
+        let had_wrong_clock = !doubted.is_empty();
+        let right_from = believed.first().map(|report| report.since);
+        if let Some(silence) = wrong_clock::initial_silence(doubted, right_from, now, followed) {
+            self.silences.push(silence);
+        }
+
+        let last = *believed.iter().max_by_key(|report| report.sealed)?;
         Some(Watch {
             reports: believed,
             last,
-            had_wrong_clock: !doubted.is_empty(),
+            had_wrong_clock,
             followed,
         })
     }
 
-    /// The silence of a writer whose clock was wrong from its start, until it was `right_from`, if ever. A later spell
-    /// shows as a break between the reports that are believed.
-    fn add_wrong_clock(
-        &mut self,
-        doubted: &[&Report],
-        right_from: Option<Timestamp>,
-        now: Timestamp,
-        followed: &FollowedTables,
-    ) {
-        let Some(last) = doubted.last() else { return };
-        let watch = Watch {
-            reports: doubted.to_vec(),
-            last,
-            had_wrong_clock: true,
-            followed,
-        };
-        let corrected = |report: &Report, time| {
-            Some(after(time, SignedDuration::from_secs(report.clock_error?)))
-        };
-        let began = doubted
-            .iter()
-            .filter_map(|report| corrected(report, report.since))
-            .min();
-        let is_over = watch.has_stopped() && !watch.has_open_sources();
-        let span = match right_from {
-            Some(to) => began.map(|from| TimeRange(from, to)),
-            None if is_over => began
-                .zip(corrected(last, last.sealed))
-                .map(|(from, to)| TimeRange(from, to)),
-            // With no true time to go by, all that is known is that nothing vouches for the present.
-            None => Some(TimeRange(began.unwrap_or(now), Timestamp::MAX)),
-        };
-        if let Some(TimeRange(from, to)) = span.filter(|span| span.0 < span.1) {
-            self.silences
-                .push(watch.silence(HoleReason::WrongClock, Some(from), to, &[last]));
+    fn add_import(&mut self, report: &Report) {
+        if has_right_clock(report, self.input.now) {
+            let imported = self.imported.get_or_insert(report.period());
+            *imported = imported.union(report.period());
         }
     }
 
-    fn add_node(&mut self, mut watches: Vec<Watch<'_>>, catalog: &Catalog, is_expected: bool) {
+    /// Takes in all the watches that have one node's name.
+    fn add_node(&mut self, mut watches: Vec<Watch<'a>>) {
         watches.sort_by_key(|watch| watch.first().since);
-        // Each watch takes over from at most one other, so watches that ran side by side are judged apart.
-        let mut successors: Vec<Option<&Watch<'_>>> = vec![None; watches.len()];
-        for (place, next) in watches.iter().enumerate() {
-            let is_free = |earlier: &usize| {
-                successors[*earlier].is_none() && watches[*earlier].may_be_followed_by(next)
-            };
-            let likelihood = |earlier: &usize| {
-                let watch = &watches[*earlier];
-                (
-                    watch.is_continued_by(next),
-                    watch.shares_a_pod_with(next),
-                    watch.last.sealed,
-                )
-            };
-            if let Some(earlier) = (0..place).filter(is_free).max_by_key(likelihood) {
-                successors[earlier] = Some(next);
-            }
-        }
 
-        for (watch, successor) in watches.iter().zip(successors) {
+        for (watch, successor) in watches.iter().zip(find_successors(&watches)) {
             self.silences.extend(watch.silences_within());
             let accounted_to = match successor {
-                Some(next) => {
-                    if !watch.is_continued_by(next) {
-                        self.silences.push(watch.silence_until(next));
-                    }
-                    next.first().since
-                }
-                None => self.add_last_watch(watch, catalog, is_expected),
+                Some(next) => self.add_takeover(watch, next),
+                None => self.add_last_watch(watch),
             };
-            let since = watch.first().since;
-            self.reported
-                .entry(watch.node().to_owned())
-                .or_default()
-                .push(TimeRange(since, watch.last.sealed));
-            self.accounted
-                .insert(watch.last.writer.clone(), TimeRange(since, accounted_to));
+
+            let period = watch.period();
+            let reported = self.reported.entry(watch.node().to_owned()).or_default();
+            reported.push(period);
+            let accounted = TimeRange(period.start(), accounted_to);
+            self.accounted.insert(watch.last.writer.clone(), accounted);
         }
     }
 
-    /// For a watch that no other follows. Returns the time up to which it accounts for its node.
-    fn add_last_watch(
-        &mut self,
-        watch: &Watch<'_>,
-        catalog: &Catalog,
-        is_expected: bool,
-    ) -> Timestamp {
-        if watch.is_running(catalog.now, catalog.is_relayed) {
+    /// Ends a watch that `next` follows. Returns the time up to which it accounts for its node.
+    fn add_takeover(&mut self, watch: &Watch<'a>, next: &Watch<'a>) -> Timestamp {
+        if !watch.is_continued_by(next) {
+            self.silences.push(watch.silence_until(next));
+        }
+        next.first().since
+    }
+
+    /// Ends a watch that no other follows. Returns the time up to which it accounts for its node.
+    fn add_last_watch(&mut self, watch: &Watch<'a>) -> Timestamp {
+        let input = self.input;
+        if watch.is_running(input.now, input.is_relayed) {
             self.silences.extend(watch.backlogs());
-            let pending = watch.silence(
-                HoleReason::NotYetReported,
-                Some(watch.last.sealed),
-                Timestamp::MAX,
-                &[watch.last],
-            );
-            self.not_yet_reported.push(pending.tolerable_if(true));
-        } else if watch.has_stopped() && !watch.has_open_sources() && !is_expected {
+            self.not_yet_reported.push(watch.not_yet_reported());
+            return ONGOING;
+        }
+
+        let is_expected = input.expected_nodes.iter().any(|name| name == watch.node());
+        if watch.has_finished() && !is_expected {
             // The node has left the cluster.
             return watch.last.sealed;
-        } else {
-            self.silences.push(watch.final_silence());
         }
-        Timestamp::MAX
+
+        self.silences.push(watch.final_silence());
+        ONGOING
     }
 
-    /// The time after the archive's start in which it had no agent at all.
     fn add_unwatched_time(&mut self) {
-        for TimeRange(from, to) in uncovered(self.accounted.values().copied().collect()) {
-            let reason = if to == Timestamp::MAX {
+        for TimeRange(from, to) in self.unwatched_time() {
+            let reason = if to == ONGOING {
                 HoleReason::AfterLastManifest
             } else {
                 HoleReason::BetweenChains
             };
-            self.silences
-                .push(Hole::new(EVERY_NODE, reason, Some(from), to).tolerable_if(true));
-        }
-        if let Some(TimeRange(first, last)) = self.imported.filter(|_| self.accounted.is_empty()) {
-            let followed: BTreeSet<String> = self.followed.values().flatten().cloned().collect();
-            if !followed.is_empty() {
-                let silence =
-                    Hole::new(EVERY_NODE, HoleReason::NoChain, Some(first), Timestamp::MAX);
-                self.silences.push(Hole {
-                    tables: followed,
-                    ..silence
-                });
-            }
-            let pending = Hole::new(
-                EVERY_NODE,
-                HoleReason::AfterLastManifest,
-                Some(last),
-                Timestamp::MAX,
-            );
-            self.not_yet_reported.push(pending.tolerable_if(true));
+            let silence = Hole::new(EVERY_NODE, reason, Some(from), to);
+            self.silences.push(silence.tolerable());
         }
     }
 
-    /// Rows that were signed and can't be read are a gap where those rows were.
-    fn add_missing_rows(&mut self, catalog: &Catalog) {
-        let unfinished = catalog
-            .unfinished
-            .iter()
-            .map(|(node, rows)| (node.as_str(), HoleReason::UnfinishedUpload, rows));
-        let lost = catalog
-            .lost
-            .iter()
-            .map(|rows| (EVERY_NODE, HoleReason::AcknowledgedLoss, rows));
-        for (node, reason, rows) in unfinished.chain(lost) {
-            let TimeRange(from, to) = rows
-                .times()
-                .fold(TimeRange(rows.first, rows.last), TimeRange::union);
-            self.gaps
-                .push(Hole::new(node, reason, Some(from), to).of_table(&rows.table));
+    /// In an archive that has only imports, no agent ever filled the tables that need one, and
+    /// nothing speaks for the time after the last import.
+    fn add_imports_alone(&mut self, TimeRange(first, last): TimeRange) {
+        let followed: BTreeSet<String> = self.input.followed.values().flatten().cloned().collect();
+        if !followed.is_empty() {
+            let mut silence = Hole::new(EVERY_NODE, HoleReason::NoChain, Some(first), ONGOING);
+            silence.tables = followed;
+            self.silences.push(silence);
         }
-        self.gaps.extend(lost_manifests::gaps(catalog));
+
+        let reason = HoleReason::AfterLastManifest;
+        let pending = Hole::new(EVERY_NODE, reason, Some(last), ONGOING);
+        self.not_yet_reported.push(pending.tolerable());
     }
+}
 
-    /// When agents ran under a policy that did not bind the table. Nodes that never bind it have another job.
-    pub fn not_collected(&self, catalog: &Catalog, table: &str) -> Vec<Hole> {
-        if !self.followed.values().any(|tables| tables.contains(table)) {
-            return Vec::new();
-        }
-        let binds = |report: &Report| {
-            self.followed
-                .get(&report.policy)
-                .is_none_or(|tables| tables.contains(table))
-        };
-        let mut by_node = BTreeMap::<&str, Vec<&Report>>::new();
-        for report in catalog
-            .reports
-            .iter()
-            .filter(|report| report.kind != ManifestKind::Import)
-        {
-            if has_right_clock(report, catalog.now) {
-                by_node.entry(&report.node).or_default().push(report);
-            }
-        }
-        by_node.retain(|_, reports| reports.iter().any(|report| binds(report)));
+/// How likely it is that one watch took over from another. The fields are compared in order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct TakeoverLikelihood {
+    is_continued: bool,
+    shares_a_pod: bool,
+    ended: Timestamp,
+}
 
-        let hole = |node: &str, from, to| {
-            Hole::new(node, HoleReason::NotCollected, Some(from), to).of_table(table)
-        };
-        let mut holes = Vec::new();
-        let mut accounted = Vec::new();
-        for (node, reports) in by_node {
-            let mut collecting = Vec::new();
-            let mut never_collecting = Vec::new();
-            for reports in reports.chunk_by(|a, b| a.writer == b.writer) {
-                let range = self.accounted[&reports[0].writer];
-                accounted.push(range);
-                if !reports.iter().any(|report| binds(report)) {
-                    never_collecting.push(range);
-                    continue;
-                }
-
-                collecting.push(range);
-                let runs: Vec<_> = reports
-                    .chunk_by(|a, b| binds(a) == binds(b))
-                    .map(|run| run[0])
-                    .collect();
-                for (place, first) in runs.iter().enumerate().filter(|(_, first)| !binds(first)) {
-                    holes.push(hole(
-                        node,
-                        first.since,
-                        runs.get(place + 1).map_or(range.1, |next| next.since),
-                    ));
-                }
-            }
-            // A writer that never binds it has another job only while one that does runs beside it.
-            for range in never_collecting {
-                holes.extend(
-                    uncovered_part(range, &collecting)
-                        .map(|TimeRange(from, to)| hole(node, from, to)),
-                );
-            }
+impl TakeoverLikelihood {
+    fn between(earlier: &Watch<'_>, next: &Watch<'_>) -> Self {
+        Self {
+            is_continued: earlier.is_continued_by(next),
+            shares_a_pod: earlier.shares_a_pod_with(next),
+            ended: earlier.last.sealed,
         }
+    }
+}
 
-        // The time in which only other nodes ran.
-        let unwatched = uncovered(self.accounted.values().copied().collect());
-        if let Some(start) = self.start().filter(|_| !self.accounted.is_empty()) {
-            accounted.push(TimeRange(start, start));
-            let ranges = uncovered(accounted)
-                .into_iter()
-                .filter(|range| !unwatched.contains(range));
-            holes.extend(ranges.map(|TimeRange(from, to)| hole(EVERY_NODE, from, to)));
+/// For each of a node's watches, which are in order of their start, the one that took over from it.
+///
+/// Each watch takes over from at most one other, so watches that ran side by side are judged apart.
+fn find_successors<'w, 'a>(watches: &'w [Watch<'a>]) -> Vec<Option<&'w Watch<'a>>> {
+    let mut successors = vec![None; watches.len()];
+    for (index, next) in watches.iter().enumerate() {
+        let predecessor = (0..index)
+            .filter(|&earlier| successors[earlier].is_none())
+            .filter(|&earlier| watches[earlier].may_be_followed_by(next))
+            .max_by_key(|&earlier| TakeoverLikelihood::between(&watches[earlier], next));
+        if let Some(earlier) = predecessor {
+            successors[earlier] = Some(next);
         }
-        holes
+    }
+    successors
+}
+
+#[cfg(test)]
+impl<'a> TimelineInput<'a> {
+    /// An input in which no policy is known, no node is expected and nothing is relayed.
+    pub fn for_test(reports: &'a [Report], now: Timestamp) -> Self {
+        static NO_POLICIES: FollowedTables = FollowedTables::new();
+        Self {
+            reports,
+            followed: &NO_POLICIES,
+            now,
+            is_relayed: false,
+            expected_nodes: &[],
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::format::manifest::ManifestKind::{Data, Start, Stop};
+    use crate::format::manifest::testing::{at, pod, range, report, with_source};
 
-    fn range(from: i64, to: i64) -> TimeRange {
-        TimeRange(
-            Timestamp::from_second(from).unwrap(),
-            Timestamp::from_second(to).unwrap(),
-        )
+    fn timeline(reports: &[Report], now: i64) -> Timeline<'_> {
+        Timeline::new(TimelineInput::for_test(reports, at(now)))
+    }
+
+    fn reasons(timeline: &Timeline<'_>) -> Vec<HoleReason> {
+        timeline.silences.iter().map(|hole| hole.reason).collect()
+    }
+
+    fn by(writer: &str, mut report: Report) -> Report {
+        report.writer = writer.into();
+        report
     }
 
     #[test]
-    fn what_no_range_covers_lies_between_and_after_them() {
-        let after_all = TimeRange(range(0, 40).1, Timestamp::MAX);
-        assert_eq!(
-            uncovered(vec![range(30, 40), range(0, 20), range(5, 10)]),
-            [range(20, 30), after_all]
+    fn the_period_ends_at_a_running_agents_last_report() {
+        let reports = [report(Start, 0, 0), report(Data, 0, 60)];
+
+        let running = timeline(&reports, 100);
+        assert_eq!(running.period(), Some(range(0, 60)));
+        assert_eq!(reasons(&running), []);
+
+        let overdue = timeline(&reports, 200);
+        assert_eq!(overdue.period(), Some(range(0, 200)));
+        assert_eq!(reasons(&overdue), [HoleReason::NoStopManifest]);
+    }
+
+    #[test]
+    fn a_node_may_leave_unless_it_is_expected() {
+        let mut elsewhere = by("other_1", report(Data, 0, 100));
+        elsewhere.node = "other".to_owned();
+        let reports = [report(Stop, 0, 60), elsewhere];
+        assert_eq!(reasons(&timeline(&reports, 100)), []);
+
+        let expected = ["node".to_owned()];
+        let mut input = TimelineInput::for_test(&reports, at(100));
+        input.expected_nodes = &expected;
+        assert_eq!(reasons(&Timeline::new(input)), [HoleReason::Stopped]);
+    }
+
+    #[test]
+    fn time_with_no_agent_at_all_is_a_silence_on_every_node() {
+        let mut later = by("other_1", report(Stop, 100, 160));
+        later.node = "other".to_owned();
+        let reports = [report(Stop, 0, 60), later];
+
+        let between = Hole::new(EVERY_NODE, HoleReason::BetweenChains, Some(at(60)), at(100));
+        let after = Hole::new(
+            EVERY_NODE,
+            HoleReason::AfterLastManifest,
+            Some(at(160)),
+            ONGOING,
         );
         assert_eq!(
-            uncovered(vec![
-                range(0, 20),
-                TimeRange(range(0, 20).1, Timestamp::MAX)
-            ]),
-            []
+            timeline(&reports, 200).silences,
+            [between.tolerable(), after.tolerable()]
         );
+    }
+
+    #[test]
+    fn one_new_writer_does_not_take_over_from_two_with_its_nodes_name() {
+        let reports = [
+            with_source(by("node_1", report(Data, 0, 60)), pod("a")),
+            with_source(by("node_2", report(Data, 0, 70)), pod("b")),
+            with_source(by("node_3", report(Start, 500, 500)), pod("a")),
+        ];
+
+        let timeline = timeline(&reports, 500);
+
+        assert_eq!(
+            reasons(&timeline),
+            [HoleReason::Crash, HoleReason::NoStopManifest]
+        );
+        assert_eq!(timeline.silences[0].from, Some(at(60)));
+    }
+
+    #[test]
+    fn a_clock_that_was_wrong_from_the_start_is_a_silence_in_true_time() {
+        let mut early = report(Start, -600, -600);
+        early.clock_error = Some(600);
+        let reports = [early, report(Data, 60, 120)];
+
+        let silence = Hole::new("node", HoleReason::WrongClock, Some(at(0)), at(60));
+        assert_eq!(timeline(&reports, 120).silences, [silence]);
     }
 }

@@ -1,0 +1,22 @@
+//! Where lines come from, and what became of them. Nothing here holds a byte that a pod printed.
+//!
+//! An [`Origin`] names a source, and a [`Place`] one line of it. A [`Tally`] counts what was read
+//! from a source in one period, with any [`Gap`]s. Origins, tallies and gaps are stored in reports
+//! and in the spool, so their keys never change.
+
+mod gap;
+mod origin;
+mod tally;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+
+pub use self::gap::{Gap, GapReason};
+pub use self::origin::{LogId, Origin, Place};
+pub use self::tally::{Position, RejectionInterval, Tally};
+
+/// The day that a time falls on in UTC, which is how the archive counts all days.
+pub fn day_of(time: Timestamp) -> Date {
+    Offset::UTC.to_datetime(time).date()
+}
