@@ -1,5 +1,9 @@
 //! `demo`: the shipped policy on sample logs. `pipelines/demo.json` holds the story that it tells.
+//!
+//! It lays out a folder with the shipped schemas and pipelines, writes the story's logs there, and
+//! runs the real agent on them. Then it verifies and queries the archive, and suggests what to try.
 
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -9,32 +13,50 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::audit::describe_verified;
 use super::options::{AgentOptions, ArchiveOptions};
 use super::output::{print, verifying};
 use super::run::{TALLY_HEADER, describe_drift, tally_row};
-use super::{Outcome, Status};
+use super::{Outcome, Status, block_on};
 use crate::admit::RawLine;
+use crate::agent::AgentConfig;
+use crate::agent::dry_run::{Preview, dry_run};
+use crate::agent::import::import;
 use crate::agent::run::AgentProcess;
+use crate::display;
+use crate::format::keys::PUBLIC_FILE;
+use crate::verify::Verification;
 
 static SCHEMAS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/schemas");
 static PIPELINES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/pipelines");
-/// Shows that a folder is the demo's own, and so may be replaced.
-const MARKER: &str = ".auditsink-demo";
+const STORY: &str = include_str!("../../pipelines/demo.json");
 
+/// This file shows that a folder is the demo's own, and so may be replaced.
+const MARKER: &str = ".auditsink-demo";
+/// All the folders that the demo makes, and so the only ones that it replaces.
+const FOLDERS: [&str; 5] = ["archive", "pipelines", "pods", "schemas", "state"];
+
+/// What the demo logs, imports and asks.
 #[derive(Deserialize)]
 struct Story {
+    /// The name of a shipped pipeline's file.
     pipeline: String,
+    /// What is printed first.
     introduction: String,
-    /// How long ago the story ended. The recipe's window reaches that far past it, and the agent must have run until then.
+    /// How long ago the story ended. The recipe's window reaches that far past it, and the agent
+    /// must have run until then.
     seconds_ago: i64,
-    /// Each a container's folder, and a line of text or a JSON record.
+    /// Each is a container's folder, and a line of text or a JSON record.
     lines: Vec<(String, Value)>,
+    /// Each is a schema's name, and a document to import under it.
     imports: Vec<(String, Value)>,
+    /// The SQL to run.
     query: String,
     /// A recipe and its arguments.
     evidence: Vec<String>,
 }
 
+/// The arguments of `demo`.
 #[derive(clap::Args)]
 pub struct Demo {
     /// Where to put the logs, the policy and the archive
@@ -42,161 +64,183 @@ pub struct Demo {
     dir: PathBuf,
 }
 
-fn quoted(word: impl AsRef<Path>) -> String {
-    let word = word.as_ref().to_string_lossy();
-    let is_plain = word
-        .chars()
-        .all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    if is_plain {
-        word.into_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
-}
-
-/// A line of text or a JSON document, with `NOW` and `"NOW_MS"` filled in.
-fn dated(value: &Value, time: Timestamp) -> String {
-    let text = value
-        .as_str()
-        .map_or_else(|| value.to_string(), str::to_owned);
-    text.replace("\"NOW_MS\"", &time.as_millisecond().to_string())
-        .replace("NOW", &time.to_string())
-}
-
 impl Demo {
-    fn lay_out(&self) -> anyhow::Result<()> {
-        let is_empty = self
-            .dir
-            .read_dir()
-            .map_or(true, |mut entries| entries.next().is_none());
-        ensure!(
-            is_empty || self.dir.join(MARKER).exists(),
-            "it is not empty; give a new folder"
-        );
-        for name in ["archive", "pipelines", "pods", "schemas", "state"]
-            .into_iter()
-            .filter(|name| self.dir.join(name).exists())
-        {
-            std::fs::remove_dir_all(self.dir.join(name))?;
-        }
-        for (name, files) in [("schemas", &SCHEMAS), ("pipelines", &PIPELINES)] {
-            std::fs::create_dir_all(self.dir.join(name))?;
-            files.extract(self.dir.join(name))?;
-        }
-        std::fs::write(self.dir.join(MARKER), "")?;
-        Ok(std::fs::create_dir(self.dir.join("pods"))?)
-    }
-
-    fn write_logs(&self, story: &Story, time: Timestamp) -> anyhow::Result<()> {
-        for (place, (container, line)) in (0..).zip(&story.lines) {
-            let folder = self.dir.join("pods").join(container);
-            std::fs::create_dir_all(&folder)?;
-            let mut log = std::fs::File::options()
-                .create(true)
-                .append(true)
-                .open(folder.join("0.log"))?;
-            writeln!(
-                log,
-                "{} stdout F {}",
-                time + SignedDuration::from_micros(place),
-                dated(line, time)
-            )?;
-        }
-        Ok(())
-    }
-
+    /// Tells the story from start to end.
     pub fn run(self) -> Outcome {
-        let story: Story = serde_json::from_str(include_str!("../../pipelines/demo.json"))?;
-        self.lay_out()
-            .with_context(|| self.dir.display().to_string())?;
-        let (pipeline, url) = (
-            self.dir.join("pipelines").join(&story.pipeline),
-            self.dir.join("archive").display().to_string(),
-        );
-        let (pod_logs, state, node) = (
-            Some(self.dir.join("pods")),
-            Some(self.dir.join("state")),
-            Some("demo-node".to_owned()),
-        );
-        let agent = AgentOptions {
-            archive: Some(url.clone()),
-            pod_logs,
-            state,
-            node,
-            ..AgentOptions::default()
-        };
-        let (config, _) = agent.load(&pipeline, true)?;
-        let run_agent = || {
-            anyhow::Ok(
-                AgentProcess::open(&config.settings, agent.destination(&config)?)?
-                    .once(config.clone())?,
-            )
-        };
+        let story: Story = serde_json::from_str(STORY)?;
+        self.lay_out().with_context(|| self.folder_name())?;
 
-        // Evidence is whole only for a time at which the archive had begun.
-        run_agent()?;
-        let time = Timestamp::now() - SignedDuration::from_secs(story.seconds_ago);
-        self.write_logs(&story, time)
-            .with_context(|| self.dir.display().to_string())?;
-        let preview = crate::agent::dry_run::dry_run(&config, false)?;
-        for (schema, document) in &story.imports {
-            crate::agent::import::import(
-                &config,
-                Some(agent.destination(&config)?),
-                schema,
-                RawLine::new(dated(document, time).as_bytes()),
-                false,
-            )?;
-        }
-        run_agent()?;
-
-        let sources = crate::display::table(&TALLY_HEADER, preview.sources.iter().map(tally_row));
+        let preview = self.collect(&story)?;
+        let sources = display::table(&TALLY_HEADER, preview.sources.iter().map(tally_row));
         print(format_args!(
             "{}\n\n== What the agent read\n{sources}\n\n{}",
             story.introduction,
             describe_drift(&preview)
         ))?;
 
-        let key = self
-            .dir
-            .join("state")
-            .join(crate::format::keys::PUBLIC_FILE);
-        let archive = ArchiveOptions {
-            archive: Some(url.clone()),
-            key: vec![key.clone()],
+        let status = block_on(self.audit(&story))?;
+        print(self.suggest_next(&story))?;
+        Ok(status)
+    }
+
+    fn folder_name(&self) -> String {
+        self.dir.display().to_string()
+    }
+
+    fn pipeline(&self, story: &Story) -> PathBuf {
+        self.dir.join("pipelines").join(&story.pipeline)
+    }
+
+    fn archive_url(&self) -> String {
+        self.dir.join("archive").display().to_string()
+    }
+
+    fn public_key(&self) -> PathBuf {
+        self.dir.join("state").join(PUBLIC_FILE)
+    }
+
+    /// Clears away an earlier demo, and unpacks the schemas and pipelines.
+    fn lay_out(&self) -> anyhow::Result<()> {
+        let is_empty = match self.dir.read_dir() {
+            Ok(mut entries) => entries.next().is_none(),
+            Err(_) => true,
+        };
+        ensure!(
+            is_empty || self.dir.join(MARKER).exists(),
+            "it is not empty; give a new folder"
+        );
+
+        for name in FOLDERS {
+            let folder = self.dir.join(name);
+            if folder.exists() {
+                std::fs::remove_dir_all(folder)?;
+            }
+        }
+
+        for (name, files) in [("schemas", &SCHEMAS), ("pipelines", &PIPELINES)] {
+            let folder = self.dir.join(name);
+            std::fs::create_dir_all(&folder)?;
+            files.extract(folder)?;
+        }
+        std::fs::write(self.dir.join(MARKER), "")?;
+        std::fs::create_dir(self.dir.join("pods"))?;
+        Ok(())
+    }
+
+    /// Gets the story's records into the archive. Returns what a dry run makes of its logs.
+    fn collect(&self, story: &Story) -> anyhow::Result<Preview> {
+        let options = AgentOptions {
+            archive: Some(self.archive_url()),
+            pod_logs: Some(self.dir.join("pods")),
+            state: Some(self.dir.join("state")),
+            node: Some("demo-node".to_owned()),
+            ..AgentOptions::default()
+        };
+        let needs_approval = true;
+        let (config, _) = options.load(&self.pipeline(story), needs_approval)?;
+
+        // Evidence is whole only for a time at which the archive had begun.
+        run_agent_once(&options, &config)?;
+
+        let time = Timestamp::now() - SignedDuration::from_secs(story.seconds_ago);
+        self.write_logs(story, time)
+            .with_context(|| self.folder_name())?;
+        let shows_unknown_keys = false;
+        let preview = dry_run(&config, shows_unknown_keys)?;
+
+        for (schema, document) in &story.imports {
+            let destination = options.destination(&config)?;
+            let text = with_time(document, time);
+            let input = RawLine::new(text.as_bytes());
+            let keep_going = false;
+            import(&config, Some(destination), schema, input, keep_going)?;
+        }
+        run_agent_once(&options, &config)?;
+        Ok(preview)
+    }
+
+    /// Writes the story's lines as a container runtime would, a microsecond apart from `time` on.
+    fn write_logs(&self, story: &Story, time: Timestamp) -> anyhow::Result<()> {
+        let mut printed = time;
+        for (container, line) in &story.lines {
+            let folder = self.dir.join("pods").join(container);
+            std::fs::create_dir_all(&folder)?;
+
+            let path = folder.join("0.log");
+            let mut log = File::options().create(true).append(true).open(path)?;
+            writeln!(log, "{printed} stdout F {}", with_time(line, time))?;
+            printed += SignedDuration::from_micros(1);
+        }
+        Ok(())
+    }
+
+    /// Verifies the archive. If it passes, and this build can, it also asks the story's questions.
+    #[cfg_attr(not(feature = "query"), expect(unused_variables))]
+    async fn audit(&self, story: &Story) -> Outcome {
+        let options = ArchiveOptions {
+            archive: Some(self.archive_url()),
+            key: vec![self.public_key()],
             ..ArchiveOptions::default()
         };
-        let status = super::block_on(async {
-            let verification =
-                crate::verify::Verification::run(archive.open(None).await?, None, &verifying())
-                    .await?;
-            print(format_args!(
-                "\n== The archive\n{}",
-                super::audit::describe_verified(&verification.outcome)
-            ))?;
-            #[cfg(feature = "query")]
-            if verification.outcome.ok {
-                return super::query::tour(&archive, &pipeline, &story.query, &story.evidence)
-                    .await;
-            }
-            Ok(Status::of_check(verification.outcome.ok))
-        })?;
-        let (pipeline, evidence) = (
-            quoted(pipeline),
-            story
-                .evidence
-                .iter()
-                .map(quoted)
-                .collect::<Vec<_>>()
-                .join(" "),
-        );
+        let archive = options.open(None).await?;
+        let verification = Verification::run(archive, None, &verifying()).await?;
+        let report = &verification.outcome;
         print(format_args!(
-            "\n== Try next\nexport AUDITSINK_ARCHIVE={} AUDITSINK_KEY={}\nauditsink query {}\nauditsink coverage --tolerate 1d\n\
-             auditsink evidence {pipeline} {evidence} --format html > bundle.html\nauditsink schema report {pipeline} --format html > policy.html",
-            quoted(url),
-            quoted(key),
-            quoted(&story.query)
+            "\n== The archive\n{}",
+            describe_verified(report)
         ))?;
-        Ok(status)
+
+        #[cfg(feature = "query")]
+        if report.ok {
+            let pipeline = self.pipeline(story);
+            return super::query::tour(&options, &pipeline, &story.query, &story.evidence).await;
+        }
+        Ok(Status::of_check(report.ok))
+    }
+
+    /// Commands that can be pasted into a shell.
+    fn suggest_next(&self, story: &Story) -> String {
+        let archive = shell_quoted(self.archive_url());
+        let key = shell_quoted(self.public_key());
+        let query = shell_quoted(&story.query);
+        let pipeline = shell_quoted(self.pipeline(story));
+        let recipe: Vec<_> = story.evidence.iter().map(shell_quoted).collect();
+        let recipe = recipe.join(" ");
+
+        format!(
+            "\n== Try next\n\
+             export AUDITSINK_ARCHIVE={archive} AUDITSINK_KEY={key}\n\
+             auditsink query {query}\n\
+             auditsink coverage --tolerate 1d\n\
+             auditsink evidence {pipeline} {recipe} --format html > bundle.html\n\
+             auditsink schema report {pipeline} --format html > policy.html"
+        )
+    }
+}
+
+fn run_agent_once(options: &AgentOptions, config: &AgentConfig) -> anyhow::Result<()> {
+    let destination = options.destination(config)?;
+    AgentProcess::open(&config.settings, destination)?.once(config.clone())?;
+    Ok(())
+}
+
+/// A line of text or a JSON document, with `time` in place of `NOW` and `"NOW_MS"`.
+fn with_time(value: &Value, time: Timestamp) -> String {
+    let text = match value {
+        Value::String(line) => line.clone(),
+        document => document.to_string(),
+    };
+    text.replace("\"NOW_MS\"", &time.as_millisecond().to_string())
+        .replace("NOW", &time.to_string())
+}
+
+/// One word for a POSIX shell, in quotes if it needs them.
+fn shell_quoted(word: impl AsRef<Path>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    let is_plain = |character: char| character.is_alphanumeric() || "/._-".contains(character);
+    if word.chars().all(is_plain) {
+        word.into_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
     }
 }
