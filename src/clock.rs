@@ -4,7 +4,12 @@
 
 use std::time::Instant;
 
+use jiff::civil::Date;
+use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
+
+/// UTC as computers count it has no leap seconds.
+pub const SECONDS_PER_DAY: i64 = 86_400;
 
 /// How far two clocks may differ before one of them counts as wrong.
 pub const CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(1);
@@ -106,6 +111,19 @@ pub fn parse(text: &str) -> Result<Timestamp, String> {
     Err(fix.into())
 }
 
+/// The day that a time falls on in UTC, which is how the archive counts all days.
+pub fn day_of(time: Timestamp) -> Date {
+    Offset::UTC.to_datetime(time).date()
+}
+
+/// The same day, as a count from 1970-01-01. It is cheaper than a date.
+#[inline]
+pub fn day_number(time: Timestamp) -> i64 {
+    // `as_second` rounds toward zero, which is upward for a time before 1970.
+    let second = time.as_second() - i64::from(time.subsec_nanosecond() < 0);
+    second.div_euclid(SECONDS_PER_DAY)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -151,5 +169,21 @@ mod tests {
         assert_eq!(parse("1970-01-01T02:00:00+01:00"), Ok(second(3600)));
         assert!(parse("1970-01-01T02:00:00").is_err());
         assert!(parse("7").is_err());
+    }
+
+    #[test]
+    fn a_days_number_and_its_date_change_at_the_same_moment() {
+        let cases = [
+            ("1969-12-31T23:59:59.5Z", -1),
+            ("1970-01-01T00:00:00Z", 0),
+            ("1970-01-01T23:59:59.999Z", 0),
+            ("1970-01-02T00:00:00Z", 1),
+        ];
+
+        for (text, number) in cases {
+            let time = text.parse().unwrap();
+            assert_eq!(day_number(time), number, "{text}");
+            assert_eq!(day_of(time).to_string(), text[..10]);
+        }
     }
 }

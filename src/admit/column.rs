@@ -14,7 +14,7 @@ use super::fast::strings::{DictionarySize, StringColumn};
 use super::field_check::{FieldCheck, PassedItem};
 use super::json::{Json, JsonKind};
 use super::verdict::Fault;
-use crate::policy::{Field, FieldType};
+use crate::policy::{ColumnType, Field, FieldType};
 
 /// The values of one field, growing into an Arrow array.
 pub(super) struct ColumnBuilder {
@@ -242,18 +242,12 @@ impl ColumnBuilder {
 
 impl ColumnItems {
     fn new(kind: &FieldType) -> Self {
-        let kind = match kind {
-            FieldType::Bool => NumberKind::Bool,
-            FieldType::Float { .. } => NumberKind::Float,
-            FieldType::Int { .. } | FieldType::Count | FieldType::Duration { .. } => {
-                NumberKind::Integer
-            }
-            FieldType::Timestamp { .. } => NumberKind::Timestamp,
-            FieldType::Enum { .. }
-            | FieldType::Uuid
-            | FieldType::Sha256
-            | FieldType::Ip
-            | FieldType::Pattern { .. } => return Self::Strings(StringColumn::new()),
+        let kind = match ColumnType::of(kind) {
+            ColumnType::Boolean => NumberKind::Bool,
+            ColumnType::Float => NumberKind::Float,
+            ColumnType::Integer => NumberKind::Integer,
+            ColumnType::Timestamp => NumberKind::Timestamp,
+            ColumnType::Text => return Self::Strings(StringColumn::new()),
         };
         Self::Numbers(NumberColumn {
             kind,

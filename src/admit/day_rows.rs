@@ -12,8 +12,9 @@ use jiff::civil::Date;
 
 use super::column::{ColumnBuilder, ColumnSize};
 use super::fast::strings::StringColumn;
+use crate::clock::day_of;
 use crate::policy::{Field, Schema, provenance_columns};
-use crate::provenance::{LogId, Origin, Place, day_of};
+use crate::provenance::{LogId, Origin, Place};
 
 /// How many provenance columns hold names that are the same for all the rows of one log.
 const NAME_COLUMNS: usize = 7;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::column::ColumnSize;
 use super::day_rows::{AdmittedRows, DayRows, WriterStamp};
 use super::judge::AcceptedRecord;
-use super::time::day_number;
 use super::verdict::{Fault, LineVerdict};
 use super::violations::Violations;
+use crate::clock::day_number;
 use crate::policy::Schema;
 use crate::provenance::Place;
 

@@ -5,16 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::fast::minute_cache;
 
-const SECONDS_PER_DAY: i64 = 86_400;
-
 /// No time in PostgreSQL's form is this long, so a longer text is not worth copying.
 const TOO_LONG_FOR_A_TIME: usize = 64;
-
-/// The number of days from 1970-01-01 to the UTC day of `time`. It is cheaper than a date.
-#[inline]
-pub(super) fn day_number(time: Timestamp) -> i64 {
-    time.as_second().div_euclid(SECONDS_PER_DAY)
-}
 
 /// Reads a duration such as `1.5s` or `PT2M`.
 pub fn duration(text: &[u8]) -> Option<SignedDuration> {

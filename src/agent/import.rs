@@ -12,12 +12,12 @@ use super::run::{AgentProcess, Destination};
 use super::{AgentConfig, AgentError, DriftLog, recover};
 use crate::admit::RawLine;
 use crate::admit::import::{ImportError, Imported};
-use crate::clock::{after, days};
+use crate::clock::{after, day_of, days};
 use crate::format::layout;
 use crate::format::manifest::{ManifestKind, Report};
 use crate::metrics::Metrics;
 use crate::policy::Schema;
-use crate::provenance::{Tally, day_of};
+use crate::provenance::Tally;
 use crate::spool::{Import, LatestImport};
 use crate::store::{self, Store};
 

@@ -4,7 +4,7 @@
 //! `sink_day` in its paths. Such an engine checks no signatures.
 
 use crate::format::layout;
-use crate::policy::{Field, FieldType, Schema, provenance_columns};
+use crate::policy::{ColumnType, Field, FieldType, Schema, provenance_columns};
 
 /// Hive keeps this many characters of a comment.
 const MAX_COMMENT_CHARACTERS: usize = 255;
@@ -76,14 +76,14 @@ impl Engine {
 
     /// The type of one value of a field.
     fn value_type(self, kind: &FieldType) -> &'static str {
-        match kind {
-            FieldType::Bool => "boolean",
-            FieldType::Int { .. } | FieldType::Count | FieldType::Duration { .. } => "bigint",
-            FieldType::Float { .. } => "double",
-            FieldType::Timestamp { .. } if self == Self::Duckdb => "timestamptz",
-            FieldType::Timestamp { .. } => "timestamp",
-            _ if self.is_hive_like() => "string",
-            _ => "varchar",
+        match ColumnType::of(kind) {
+            ColumnType::Boolean => "boolean",
+            ColumnType::Integer => "bigint",
+            ColumnType::Float => "double",
+            ColumnType::Timestamp if self == Self::Duckdb => "timestamptz",
+            ColumnType::Timestamp => "timestamp",
+            ColumnType::Text if self.is_hive_like() => "string",
+            ColumnType::Text => "varchar",
         }
     }
 

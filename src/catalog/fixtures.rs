@@ -6,14 +6,13 @@ use jiff::Timestamp;
 
 use super::inventory::{Inventory, ManifestSummary};
 use super::ledger::RecordedPlan;
-use crate::clock::{after, days};
+use crate::clock::{after, day_of, days};
 use crate::digest::Digest;
 use crate::format::ids::Sequence;
 use crate::format::ledger_entry::{CompactionPlan, Hold, Index};
 use crate::format::manifest::{Manifest, ManifestKind, Object, Rows};
 use crate::format::signed::{FORMAT, Signed};
 use crate::policy::LockMode;
-use crate::provenance::day_of;
 use crate::store::{Version, VersionKind};
 
 /// The table of every object with rows.

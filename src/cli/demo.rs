@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::audit::describe_verified;
 use super::options::{AgentOptions, ArchiveOptions};
 use super::output::{print, verifying};
-use super::run::{TALLY_HEADER, describe_drift, tally_row};
+use super::preview::{TALLY_HEADER, describe_drift, tally_row};
 use super::{Outcome, Status, block_on};
 use crate::admit::RawLine;
 use crate::agent::AgentConfig;
@@ -131,13 +131,13 @@ impl Demo {
     fn collect(&self, story: &Story) -> anyhow::Result<Preview> {
         let options = AgentOptions {
             archive: Some(self.archive_url()),
-            pod_logs: Some(self.dir.join("pods")),
-            state: Some(self.dir.join("state")),
-            node: Some("demo-node".to_owned()),
             ..AgentOptions::default()
         };
         let needs_approval = true;
-        let (config, _) = options.load(&self.pipeline(story), needs_approval)?;
+        let (mut config, _) = options.load(&self.pipeline(story), needs_approval)?;
+        config.settings.pod_logs = self.dir.join("pods");
+        config.settings.state = self.dir.join("state");
+        config.settings.node = "demo-node".to_owned();
 
         // Evidence is whole only for a time at which the archive had begun.
         run_agent_once(&options, &config)?;

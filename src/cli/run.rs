@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use super::options::AgentOptions;
 use super::output::Output;
 use super::preview::describe_preview;
-pub use super::preview::{TALLY_HEADER, describe_drift, tally_row};
 use super::{Outcome, Status, allocator};
 use crate::agent::AgentConfig;
 use crate::agent::dry_run::dry_run;

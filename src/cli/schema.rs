@@ -234,6 +234,7 @@ impl ReportArgs {
         let pipeline = Pipeline::load_any(&self.pipeline)?;
         let file_stem = self.pipeline.file_stem().unwrap_or_default();
         let name = file_stem.to_string_lossy().into_owned();
+        pipeline.require_bounds()?;
         let is_approved = pipeline.approved(None).is_ok();
         let report = PolicyReport::new(name, &pipeline.policy, is_approved);
 

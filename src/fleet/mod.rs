@@ -12,6 +12,4 @@ mod packing;
 mod publisher;
 
 pub use self::archiver::BatchValidator;
-#[doc(hidden)]
-pub use self::archiver::BatchValidator as Known;
 pub use self::connection::{Connection, ConnectionError};

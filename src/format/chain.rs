@@ -15,10 +15,9 @@ use super::keys::Signer;
 use super::layout;
 use super::manifest::{Manifest, ManifestKind, Object, Partition, Report};
 use super::signed::{self, FORMAT};
-use crate::clock::{after, days};
+use crate::clock::{after, day_of, days};
 use crate::digest::Digest;
 use crate::policy::{LockMode, Policy};
-use crate::provenance::day_of;
 
 /// A report and the objects that were sealed with it. An agent makes one manifest of each.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -127,6 +127,11 @@ pub fn is_inside(path: &str, folder: &str) -> bool {
     path.starts_with(folder) && !path.contains("/../")
 }
 
+/// The folder that a file lies in.
+pub fn folder_of(path: &str) -> Option<&str> {
+    path.rfind('/').map(|slash| &path[..=slash])
+}
+
 /// Whether a file with rows is a writer's own, and so no rollup.
 pub fn is_writers_object(path: &str) -> bool {
     path.starts_with(TABLES)

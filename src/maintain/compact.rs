@@ -16,7 +16,7 @@ use super::error::Result;
 use super::maintainer::{Maintainer, require_sound};
 use super::rollup::{RollUpOutcome, StagedRollups, roll_up};
 use crate::catalog::{Indexes, Ledger, Listing, usable_indexes};
-use crate::clock::after;
+use crate::clock::{after, day_of};
 use crate::digest::Digest;
 use crate::format::ids::Sequence;
 use crate::format::layout::{self, ManifestPath};
@@ -24,7 +24,6 @@ use crate::format::ledger_entry::{Action, CompactionPlan, Index};
 use crate::format::manifest::{Manifest, Object, Rows};
 use crate::format::signed::Signed;
 use crate::progress::SharedMeter;
-use crate::provenance::day_of;
 
 /// A day is closed once its last uploads have had this long to arrive.
 const TIME_FOR_LAST_UPLOADS: SignedDuration = SignedDuration::from_hours(1);

@@ -38,6 +38,20 @@ impl Pipeline {
         }
         problems
     }
+
+    /// Fails at the first pattern that lacks a bound. Nothing can count the values of such a field.
+    pub fn require_bounds(&self) -> Result<(), Diagnostic> {
+        for (name, schema) in &self.policy.schemas {
+            for field in &schema.fields {
+                if let Some(fix) = fix_for_length(field) {
+                    let (file, _) = &self.files[name];
+                    let name = &field.name;
+                    return Err(file.problem(&["fields", name], format!("{name}: {fix}")));
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The patterns that have been judged so far. Named ones recur, and judging one is slow.
@@ -61,14 +75,10 @@ fn fixes_for_field<'a>(field: &'a Field, patterns: &mut JudgedPatterns<'a>) -> V
     }
     fixes.extend(fix_for_secret(field));
 
-    let FieldType::Pattern { pattern, max_len } = &field.kind else {
+    let FieldType::Pattern { pattern, .. } = &field.kind else {
         return fixes;
     };
-    if !(1..=MAX_LEN).contains(max_len) {
-        fixes.push(format!(
-            "bound the pattern with a `max_len` from 1 to {MAX_LEN}"
-        ));
-    }
+    fixes.extend(fix_for_length(field));
 
     if let Some(freedom) = patterns.freedom_of(pattern, &field.kind) {
         fixes.extend(fix_for_prose(field, freedom));
@@ -79,6 +89,16 @@ fn fixes_for_field<'a>(field: &'a Field, patterns: &mut JudgedPatterns<'a>) -> V
         fixes.push(fix.to_owned());
     }
     fixes
+}
+
+/// Every pattern needs a bound.
+fn fix_for_length(field: &Field) -> Option<String> {
+    match field.kind {
+        FieldType::Pattern { max_len, .. } if !(1..=MAX_LEN).contains(&max_len) => Some(format!(
+            "bound the pattern with a `max_len` from 1 to {MAX_LEN}"
+        )),
+        _ => None,
+    }
 }
 
 /// A field whose name says secret must be a pseudonym, or say why it is safe.

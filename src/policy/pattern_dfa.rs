@@ -193,6 +193,10 @@ impl PatternDfa {
                 reached.retain(|pair| !seen.contains(pair));
                 seen.extend(reached.iter().copied());
             }
+            // A pattern that is not approved yet may have no bound.
+            if reached.is_empty() {
+                break;
+            }
 
             for (ours, theirs) in &reached {
                 let is_refused = length > other.max_len || !other.accepts(*theirs);

@@ -8,15 +8,6 @@ mod gap;
 mod origin;
 mod tally;
 
-use jiff::Timestamp;
-use jiff::civil::Date;
-use jiff::tz::Offset;
-
 pub use self::gap::{Gap, GapReason};
 pub use self::origin::{LogId, Origin, Place};
 pub use self::tally::{Position, RejectionInterval, Tally};
-
-/// The day that a time falls on in UTC, which is how the archive counts all days.
-pub fn day_of(time: Timestamp) -> Date {
-    Offset::UTC.to_datetime(time).date()
-}

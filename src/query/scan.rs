@@ -28,13 +28,14 @@ use super::expressions::{time_of, time_type, time_value};
 use super::objects::{ObjectReaderFactory, ScannedObject};
 use super::scan_context::ScanContext;
 use crate::catalog::{Listing, Problem};
-use crate::clock::{Window, after};
+use crate::clock::{SECONDS_PER_DAY, Window, after, day_number};
 use crate::completeness::Scope;
+use crate::format::layout;
 use crate::format::manifest::{Object, Rows};
 use crate::policy::Schema;
 use crate::store::Version;
 
-const DAY_MICROS: i64 = 86_400_000_000;
+const DAY_MICROS: i64 = SECONDS_PER_DAY * 1_000_000;
 
 /// All the stored rows of one table, duplicates included.
 pub(super) struct ArchiveTable {
@@ -137,9 +138,9 @@ impl ArchiveTable {
         let mut folders = BTreeSet::new();
         for (object, _) in objects {
             if !catalog.listing.contains_key(&object.path)
-                && let Some((folder, _)) = object.path.rsplit_once('/')
+                && let Some(folder) = layout::folder_of(&object.path)
             {
-                folders.insert(format!("{folder}/"));
+                folders.insert(folder.to_owned());
             }
         }
 
@@ -149,7 +150,7 @@ impl ArchiveTable {
 
     /// An object as the engine takes it, with its values for [`object_columns`].
     fn file(&self, object: &Object, rows: &Rows, versions: &[Version]) -> PartitionedFile {
-        let day = rows.first.as_microsecond().div_euclid(DAY_MICROS);
+        let day = day_number(rows.first);
         let mut values = vec![ScalarValue::Date32(Some(day as i32))];
         if self.context.cites {
             values.push(ScalarValue::Utf8(Some(object.path.clone())));

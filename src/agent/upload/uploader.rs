@@ -71,12 +71,6 @@ impl Uploader {
             .send_if_modified(|_| self.spool.outbox_bytes() > 0);
     }
 
-    /// Another name for [`Self::notify`].
-    #[doc(hidden)]
-    pub fn ring(&mut self) {
-        self.notify();
-    }
-
     /// Says that the agent is waiting to exit. A failed upload is tried again at once, and from
     /// then on after short delays.
     pub fn shorten_backoff(&mut self) {

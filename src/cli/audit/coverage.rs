@@ -8,7 +8,7 @@ use crate::catalog::{self, Catalog};
 use crate::cli::caveats::{describe_caveats, describe_trust};
 use crate::cli::options::ArchiveOptions;
 use crate::cli::output::{PageFormat, lines, print, print_json};
-use crate::cli::run::{TALLY_HEADER, tally_row};
+use crate::cli::preview::{TALLY_HEADER, tally_row};
 use crate::cli::{Outcome, Status};
 use crate::clock::{self, Window, parse_duration};
 use crate::coverage::{self, CoverageOptions};

@@ -34,14 +34,6 @@ pub struct AgentOptions {
     #[cfg(feature = "kafka")]
     #[command(flatten)]
     pub kafka: KafkaOptions,
-
-    // The demo has no flags for these three settings, and gives their values here.
-    #[arg(skip)]
-    pub pod_logs: Option<PathBuf>,
-    #[arg(skip)]
-    pub state: Option<PathBuf>,
-    #[arg(skip)]
-    pub node: Option<String>,
 }
 
 impl AgentOptions {
@@ -118,7 +110,7 @@ impl AgentOptions {
 
     /// Finds the state directory even if the pipeline is broken.
     fn state_directory(&self, pipeline: &Path) -> PathBuf {
-        if let Some(state) = self.state.as_deref().or(self.flags.overrides.state()) {
+        if let Some(state) = self.flags.overrides.state() {
             return state.to_owned();
         }
         state_directory_of(pipeline).unwrap_or_else(|_| Settings::default().state)
@@ -144,16 +136,6 @@ impl AgentOptions {
             settings.archive = Some(archive.clone());
         }
         settings.resend = self.resend;
-
-        if let Some(pod_logs) = &self.pod_logs {
-            settings.pod_logs = pod_logs.clone();
-        }
-        if let Some(state) = &self.state {
-            settings.state = state.clone();
-        }
-        if let Some(node) = &self.node {
-            settings.node = node.clone();
-        }
         Ok(())
     }
 }

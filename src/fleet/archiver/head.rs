@@ -10,13 +10,13 @@ use jiff::civil::Date;
 
 use super::error::{PauseReason, WorkerStop};
 use crate::catalog::{ArchiveClient, Listing, Opened};
+use crate::clock::day_of;
 use crate::digest::Digest;
 use crate::format::chain::ChainPosition;
 use crate::format::ids::{Sequence, WriterId};
 use crate::format::keys::SignatureError;
 use crate::format::layout;
 use crate::format::manifest::{Manifest, Partition};
-use crate::provenance::day_of;
 
 /// The last manifest of a partition's chain, as far as this archiver knows.
 pub(super) struct PartitionHead {

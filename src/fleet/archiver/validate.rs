@@ -15,9 +15,9 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderB
 use parquet::file::metadata::ParquetMetaData;
 
 use crate::admit::Recheck;
+use crate::clock::day_of;
 use crate::fleet::envelope::Rows;
 use crate::policy::Policy;
-use crate::provenance::day_of;
 
 /// A message decodes to far less than this, unless it was made to exhaust memory.
 const MAX_DECODED_BYTES: i64 = 256 << 20;

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::clock::day_of;
 use crate::digest::Digest;
 use crate::format::manifest::{Rows, TimeRange};
 use crate::policy::{Policy, Schema};
-use crate::provenance::day_of;
 
 /// A Parquet file whose bytes are fixed, before a manifest gives it a name. The spool stores this.
 #[derive(Clone, Debug, Serialize, Deserialize)]

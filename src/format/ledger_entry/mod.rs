@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 pub use self::index::{ChainSegment, Index, IndexDraft};
 use super::ids::{Sequence, WriterId};
 use super::manifest::{Manifest, Object, TimeRange};
+use crate::clock::day_of;
 use crate::digest::Digest;
 use crate::policy::{GAPS, REJECTIONS};
-use crate::provenance::day_of;
 
 /// The body of one signed file in the ledger, which all maintainers share.
 #[derive(Clone, Debug, Serialize, Deserialize)]
