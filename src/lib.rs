@@ -17,6 +17,7 @@ pub mod evidence;
 #[cfg(feature = "kafka")]
 pub mod fleet;
 pub mod format;
+pub mod framing;
 pub mod maintain;
 pub mod metrics;
 pub mod pages;

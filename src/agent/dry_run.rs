@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{AgentConfig, AgentError};
 use crate::clock::{Clock, SystemClock};
 use crate::provenance::Tally;
-use crate::tail::{Discovery, Progress, Reader, Tail};
+use crate::tail::{Discovery, Progress, Tail};
 
 const ROOM: usize = 8 << 20;
 
@@ -37,16 +37,12 @@ pub fn dry_run(config: &AgentConfig, shows_unknown_keys: bool) -> Result<Preview
     if shows_unknown_keys {
         admitter.reveal_unknown_keys();
     }
-    let (mut readers, mut discovery) = (
-        [Reader::new(admitter)],
-        Discovery::new(bindings.clone(), false),
-    );
+    let mut discovery = Discovery::new(bindings.clone(), false);
     let mut tail = Tail::new(bindings, None, Vec::new(), &config.settings)
         .expect("there is no position to parse");
-    discovery
-        .survey()
-        .into_iter()
-        .for_each(|sighting| tail.see(sighting, &mut readers[0], now));
+    for event in discovery.survey() {
+        tail.see(event, &mut admitter, now);
+    }
     if let Some((path, error)) = discovery.faults.first_key_value() {
         return Err(AgentError::Setup(format!(
             "cannot read {}: {error}",
@@ -56,8 +52,8 @@ pub fn dry_run(config: &AgentConfig, shows_unknown_keys: bool) -> Result<Preview
     let mut preview = Preview::default();
     tail.drain();
     while tail.progress() != Progress::CaughtUp {
-        tail.read(&mut readers, 1, ROOM, now);
-        for batch in readers[0].admitter.take() {
+        tail.read(std::slice::from_mut(&mut admitter), 1, ROOM, now);
+        for batch in admitter.take() {
             preview
                 .first_rows
                 .entry(batch.table().to_owned())
@@ -68,8 +64,7 @@ pub fn dry_run(config: &AgentConfig, shows_unknown_keys: bool) -> Result<Preview
                 });
         }
     }
-    preview.sources = tail.end_period();
-    let admitter = &mut readers[0].admitter;
+    preview.sources = tail.end_period().tallies;
     let drift = admitter.take_drift();
     let drifted = |schema: Option<&str>, field: Option<&str>, why, count| Drifted {
         schema: schema.map(str::to_owned),

@@ -7,6 +7,7 @@ pub mod handover;
 pub mod import;
 mod reload;
 pub mod run;
+mod sink;
 pub mod upload;
 
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use crate::policy::{Approved, Settings};
 use crate::provenance::{GapReason, Origin, Position};
 use crate::spool::{LastGood, MaxObjectBytes, OpenReport, Spool, SpoolError};
 use crate::store::StoreError;
-use crate::tail::{Bindings, DiscoveryEvent, PodFolders, Progress, Reader, Tail, WatcherDied};
+use crate::tail::{Bindings, DiscoveryEvent, EndedPeriod, PodFolders, Progress, Tail, WatcherDied};
 
 /// Rows are committed this long after the last commit at the latest, unless a backlog is being read.
 pub const TICK: Duration = Duration::from_millis(250);
@@ -75,9 +76,9 @@ impl AgentConfig {
         )
     }
 
-    fn readers(&self) -> Result<Vec<Reader>, NeedsPseudonymKey> {
+    fn admitters(&self) -> Result<Vec<Admitter>, NeedsPseudonymKey> {
         (0..self.settings.threads)
-            .map(|_| self.admitter().map(Reader::new))
+            .map(|_| self.admitter())
             .collect()
     }
 
@@ -113,7 +114,8 @@ pub struct Agent {
     config: AgentConfig,
     bindings: Arc<Bindings>,
     tail: Tail,
-    readers: Vec<Reader>,
+    /// One for each reading thread.
+    admitters: Vec<Admitter>,
     spool: Arc<Spool>,
     limit: MaxObjectBytes,
     metrics: Arc<Metrics>,
@@ -209,7 +211,7 @@ impl Agent {
         metrics: Arc<Metrics>,
         now: Now,
     ) -> Result<Self, AgentError> {
-        let (readers, bindings) = (config.readers()?, config.bindings());
+        let (admitters, bindings) = (config.admitters()?, config.bindings());
         let earlier = recover(&spool, &config.settings, limit)?;
         let tail = Tail::new(
             bindings.clone(),
@@ -235,7 +237,7 @@ impl Agent {
             sealed_at: now.steady,
             config,
             bindings,
-            readers,
+            admitters,
             spool,
             limit,
             metrics,
@@ -248,10 +250,10 @@ impl Agent {
 
     pub fn start(&mut self, state_was_damaged: bool, now: Now) -> Result<(), SpoolError> {
         if state_was_damaged {
-            self.tail.gap(
+            self.tail.record_gap(
                 &Origin::Node,
                 GapReason::StateDamaged,
-                &mut self.readers[0],
+                &mut self.admitters[0],
                 now,
             );
         }
@@ -285,7 +287,7 @@ impl Agent {
     pub fn see(&mut self, sightings: Vec<DiscoveryEvent>, now: Now) {
         for sighting in sightings {
             self.has_news |= !matches!(sighting, DiscoveryEvent::Surveyed(_));
-            self.tail.see(sighting, &mut self.readers[0], now);
+            self.tail.see(sighting, &mut self.admitters[0], now);
         }
     }
 
@@ -368,9 +370,9 @@ impl Agent {
             self.measure(now);
         }
         let pending = self
-            .readers
+            .admitters
             .iter()
-            .map(|reader| reader.admitter.pending_bytes())
+            .map(Admitter::pending_bytes)
             .fold(0, usize::saturating_add);
         let has_rows = pending > 0 || self.spool.unsealed_bytes() > 0;
         if !is_paused && self.tail.take_endings() && has_rows {
@@ -400,7 +402,7 @@ impl Agent {
 
     /// Meanwhile another thread seals what the step before read. That commit is durable before any later one begins.
     fn read(&mut self, room: usize, now: Now) -> Result<(), SpoolError> {
-        let threads = self.readers.len();
+        let threads = self.admitters.len();
         if threads == 1 {
             self.finish_seal()?;
         }
@@ -410,7 +412,7 @@ impl Agent {
                 .take()
                 .map(|seal| scope.spawn(|| seal.commit(&self.spool, self.limit)));
             self.metrics.read_bytes.inc_by(self.tail.read(
-                &mut self.readers,
+                &mut self.admitters,
                 threads - usize::from(sealing.is_some()),
                 room,
                 now,
@@ -440,9 +442,11 @@ impl Agent {
     }
 
     fn measure(&mut self, now: Now) {
-        let backlog =
-            self.tail
-                .measure(self.config.settings.max_deleted, &mut self.readers[0], now);
+        let backlog = self.tail.measure(
+            self.config.settings.max_deleted,
+            &mut self.admitters[0],
+            now,
+        );
         self.metrics.note_backlog(&backlog, now.wall);
         self.measured_at = now.steady;
     }
@@ -457,7 +461,7 @@ impl Agent {
             .and_then(|root| PodFolders::read(root, known_folders).ok());
 
         let mut batches = Vec::new();
-        for Reader { admitter, .. } in &mut self.readers {
+        for admitter in &mut self.admitters {
             batches.extend(admitter.take());
             self.drift.note(admitter, &self.metrics);
         }
@@ -466,7 +470,7 @@ impl Agent {
     }
 
     fn commit(&mut self, now: Now) -> Result<(), SpoolError> {
-        let (batches, positions) = (self.take_rows(now), self.tail.positions());
+        let (batches, positions) = (self.take_rows(now), self.tail.take_positions());
         self.spool.commit(|change| {
             change.add_rows(&batches)?;
             change.set_positions(&positions)?;
@@ -489,11 +493,10 @@ impl Agent {
     fn end_period(&mut self, kind: Option<ManifestKind>, now: Now) -> Seal {
         self.measure(now);
         let batches = self.take_rows(now);
-        self.readers
-            .iter_mut()
-            .for_each(|reader| reader.admitter.end_period());
-        let (sources, positions) = (self.tail.end_period(), self.tail.positions());
-        self.tail.forget();
+        for admitter in &mut self.admitters {
+            admitter.end_period();
+        }
+        let EndedPeriod { tallies, positions } = self.tail.end_period();
         let is_closed = kind == Some(ManifestKind::Stop);
         let heartbeat = SignedDuration::try_from(self.config.heartbeat()).unwrap_or_default();
         let next_due = (!is_closed).then(|| after(now.wall, heartbeat));
@@ -515,7 +518,7 @@ impl Agent {
         Seal {
             kind,
             report: Report {
-                sources,
+                sources: tallies,
                 next_due,
                 ..ended
             },
@@ -527,10 +530,10 @@ impl Agent {
 
     /// Seals what the old policy admitted, and goes on under the new. Discovery must be given the new bindings.
     pub fn change(&mut self, config: AgentConfig, now: Now) -> Result<(), AgentError> {
-        let readers = config.readers()?;
+        let admitters = config.admitters()?;
         self.seal(None, now)?;
-        (self.bindings, self.readers, self.drift) =
-            (config.bindings(), readers, DriftLog::default());
+        (self.bindings, self.admitters, self.drift) =
+            (config.bindings(), admitters, DriftLog::default());
         (self.period.report, self.config) = (config.report(ManifestKind::Data, now.wall), config);
         self.tail
             .rebind(self.bindings.clone(), &self.config.settings);

@@ -1,567 +1,462 @@
-//! From the files on a node to whole lines: `discover` opens them, `identify` tells which is which, `follow` takes
-//! them in order and `read` joins their frames.
+//! From the files on a node to whole lines, each read once, with a gap for whatever was missed.
+//!
+//! [`Discovery`] finds the files that the policy's [`Bindings`] name, and opens them before they
+//! can be deleted. [`Tail`] takes its events and keeps a follower for each source. It reads them
+//! in rounds, and feeds their lines and gaps to a [`LineSink`]. The caller commits what the sink
+//! made together with [`Tail::take_positions`].
+//!
+//! | Question                                    | Modules                                  |
+//! |---------------------------------------------|------------------------------------------|
+//! | Which files are there?                      | `discover`, `listing`, `watcher`         |
+//! | Where is a source in its life?              | `follower`                               |
+//! | Which log is this file, and was one missed? | `identify`, `fingerprint`, `copies`      |
+//! | What is read next?                          | `round`, `turn`, `rate_limit`            |
+//! | Where are the lines in it?                  | `read`, `partial_line`                   |
+//! | How far has it been read?                   | `known_logs`, `log`, `checkpoint`        |
 
 mod binding;
+mod checkpoint;
 mod copies;
 mod discover;
 mod fingerprint;
-mod follow;
-mod found;
-mod frame;
+mod follower;
 mod identify;
+mod known_logs;
+mod listing;
 mod log;
-mod notify;
+mod open_file;
+mod partial_line;
 mod pod_folders;
+mod rate_limit;
 mod read;
+mod round;
+mod sink;
+#[cfg(test)]
+mod testing;
+mod turn;
+mod watcher;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
-use governor::{Quota, RateLimiter};
+use jiff::Timestamp;
 
 pub use self::binding::Bindings;
 pub use self::discover::{Discovery, DiscoveryEvent};
-pub use self::follow::Progress;
-use self::follow::{Cursor, Follower, Round, TURN_BYTES};
-use self::found::{EmptyFolder, Found};
+use self::follower::{Follower, SourceState};
 use self::identify::Absence;
-pub use self::notify::{Watcher, WatcherDied};
+use self::listing::EmptyFolder;
 pub use self::pod_folders::PodFolders;
-pub use self::read::Reader;
-use crate::clock::{Now, days};
+use self::rate_limit::ReadRate;
+use self::read::ReadBuffers;
+pub use self::sink::{LineDefect, LineSink, NoiseFilter};
+pub use self::turn::Progress;
+use self::turn::Round;
+pub use self::watcher::{Watcher, WatcherDied};
+use crate::clock::Now;
 use crate::policy::Settings;
 use crate::provenance::{GapReason, Origin, Position, Tally};
 
-/// containerd empties its old writer after it has opened the new file.
-const GRACE: Duration = Duration::from_millis(100);
-/// After this much of a backlog, the agent sees to its other work.
-const ROUND_BYTES: u64 = 32 << 20;
-
-/// How long an empty folder may be what a deleted pod has left. The kubelet removes those once a minute.
-const FOLDER_LINGERS: Duration = Duration::from_secs(90);
-/// The same, for a folder that shows no sign of having held anything. It is most likely that of a pod that is starting.
-const UNTOUCHED_FOLDER_LINGERS: Duration = Duration::from_secs(10);
-
-fn kib_a_second(settings: &Settings) -> Option<NonZeroU32> {
-    NonZeroU32::new(u32::try_from(settings.read_rate / 1024).unwrap_or(u32::MAX))
-}
-
+/// Follows every bound source on a node.
 pub struct Tail {
     followers: BTreeMap<Origin, Follower>,
     bindings: Arc<Bindings>,
-    /// What was being followed before the current bindings' first survey. Only that can have been missed.
-    earlier: Option<Arc<Bindings>>,
+    /// What was bound before the first survey under `bindings`. Only that can have been missed.
+    earlier_bindings: Option<Arc<Bindings>>,
+    /// Whether that first survey has ended.
     is_surveyed: bool,
-    /// Where the next round starts, so that one that is cut short is not unfair.
-    next: usize,
+    /// Where the next round starts among the sources, so that one that is cut short is not unfair.
+    next_turn: usize,
     is_draining: bool,
-    /// How many of this period's lines have been taken.
-    counted: u64,
-    max_files: usize,
-    read_rate: Option<NonZeroU32>,
+    /// How many of this period's lines [`Self::take_lines`] has returned.
+    lines_taken: u64,
+    /// How many lines of earlier periods it has yet to return.
+    lines_left_over: u64,
+    /// How many log files the kubelet keeps for each container.
+    kubelet_max_files: usize,
+    /// `None` if there is no limit.
+    read_rate: Option<ReadRate>,
+    /// One for each thread that has read.
+    buffers: Vec<ReadBuffers>,
 }
 
 /// What is waiting on the node's disk.
 #[derive(Default)]
 pub struct Backlog {
+    /// How many sources are being followed.
     pub sources: usize,
+    /// How many of them can't be listed or opened.
     pub unreadable: usize,
+    /// The bytes that are still to be read.
     pub unread: u64,
     /// The time of the last line read from the source that is furthest behind.
-    pub read_to: Option<jiff::Timestamp>,
+    pub read_to: Option<Timestamp>,
+    /// The size of the deleted files that only the agent keeps on the disk.
     pub deleted: u64,
 }
 
+/// What must be committed together when a period ends.
+pub struct EndedPeriod {
+    /// What was read in the period, for its report.
+    pub tallies: Vec<Tally>,
+    /// The positions that have changed. Their counts are those of the next period.
+    pub positions: Vec<Position>,
+}
+
+/// Starting, and changing how it reads.
 impl Tail {
-    /// `earlier` is what the last run followed, if there was one.
+    /// Goes on from the stored positions. `earlier_bindings` are those of the last run, if any.
     pub fn new(
         bindings: Arc<Bindings>,
-        earlier: Option<Arc<Bindings>>,
+        earlier_bindings: Option<Arc<Bindings>>,
         positions: Vec<Position>,
         settings: &Settings,
     ) -> Result<Self, serde_json::Error> {
         let mut followers = BTreeMap::new();
-        for Position { tally, cursor } in positions {
-            let cursor = cursor.map_or(Ok(Cursor::default()), |cursor| {
-                serde_json::from_str(cursor.get())
-            })?;
-            followers.insert(tally.origin.clone(), Follower::new(cursor, tally));
+        for position in positions {
+            let origin = position.tally.origin.clone();
+            followers.insert(origin, Follower::restore(position)?);
         }
+
         Ok(Self {
             followers,
             bindings,
-            earlier,
+            earlier_bindings,
             is_surveyed: false,
-            next: 0,
+            next_turn: 0,
             is_draining: false,
-            counted: 0,
-            max_files: settings.kubelet_max_files,
-            read_rate: kib_a_second(settings),
+            lines_taken: 0,
+            lines_left_over: 0,
+            kubelet_max_files: settings.kubelet_max_files,
+            read_rate: ReadRate::from_bytes_per_second(settings.read_rate),
+            buffers: Vec::new(),
         })
     }
 
-    /// Discovery must be given the same bindings.
+    /// Goes on under a new policy. Discovery must be given the same bindings.
     pub fn rebind(&mut self, bindings: Arc<Bindings>, settings: &Settings) {
-        self.max_files = settings.kubelet_max_files;
-        self.read_rate = kib_a_second(settings);
-        for follower in self
-            .followers
-            .values_mut()
-            .filter(|follower| follower.binding.is_some())
-        {
-            follower.binding = bindings.of(&follower.tally.origin);
-            match &follower.binding {
-                Some(binding) => follower.tally.tables = binding.tables(),
-                None => {
-                    follower.cursor.logs.iter_mut().for_each(log::Log::close);
-                    follower.waiting.clear();
-                }
-            }
-            follower.listed_at = None;
-            follower.limit = None;
+        self.kubelet_max_files = settings.kubelet_max_files;
+        self.read_rate = ReadRate::from_bytes_per_second(settings.read_rate);
+        // The new settings may allow fewer threads or shorter lines.
+        self.buffers.clear();
+
+        for follower in self.followers.values_mut() {
+            follower.rebind(&bindings);
         }
-        (self.earlier, self.is_surveyed) =
-            (Some(std::mem::replace(&mut self.bindings, bindings)), false);
+        self.earlier_bindings = Some(std::mem::replace(&mut self.bindings, bindings));
+        self.is_surveyed = false;
     }
 
     /// From now on, each source is read to its end once, with no waiting and no limit.
     pub fn drain(&mut self) {
-        (self.is_draining, self.read_rate) = (true, None);
-        self.followers
-            .values_mut()
-            .for_each(|follower| (follower.progress, follower.limit) = (Progress::Behind, None));
-    }
-
-    fn follower(&mut self, origin: &Origin) -> Option<&mut Follower> {
-        let binding = self.bindings.of(origin)?;
-        let fresh = || {
-            Follower::new(
-                Cursor::default(),
-                Tally {
-                    open: false,
-                    ..Tally::new(origin.clone(), Vec::new())
-                },
-            )
-        };
-        let follower = self.followers.entry(origin.clone()).or_insert_with(fresh);
-        (follower.tally.tables, follower.is_dirty) = (binding.tables(), true);
-        Some(follower)
-    }
-
-    /// Records a gap that belongs to no file.
-    pub fn gap(&mut self, origin: &Origin, reason: GapReason, reader: &mut Reader, now: Now) {
-        if let Some(follower) = self.follower(origin) {
-            reader.gap(&mut follower.tally, None, reason, now.wall);
+        self.is_draining = true;
+        self.read_rate = None;
+        for follower in self.followers.values_mut() {
+            follower.drain();
         }
     }
 
-    fn open(&mut self, origin: &Origin, now: Now) -> Option<&mut Follower> {
-        let (binding, rate) = (self.bindings.of(origin), self.read_rate);
-        let follower = self.follower(origin)?;
-        (follower.binding, follower.listed_at, follower.gone_since) =
-            (binding, Some(now.steady), None);
-        (
-            follower.tally.open,
-            follower.cursor.idle_since,
-            follower.progress,
-        ) = (true, None, Progress::Behind);
-        follower.awaited_until = None;
-        follower.cursor.has_ended = false;
-        if let Some(rate) = rate.filter(|_| follower.limit.is_none()) {
-            let turn = NonZeroU32::new(TURN_BYTES as u32 / 1024).expect("a turn is over 1 KiB");
-            follower.limit = Some(RateLimiter::direct(
-                Quota::per_second(rate).allow_burst(rate.max(turn)),
-            ));
-        }
-        Some(follower)
+    /// Whether [`Self::drain`] has been called.
+    pub fn is_draining(&self) -> bool {
+        self.is_draining
     }
+}
 
-    pub fn see(&mut self, sighting: DiscoveryEvent, reader: &mut Reader, now: Now) {
-        match sighting {
-            DiscoveryEvent::Files(origin, files) => self.see_files(&origin, files, reader, now),
-            DiscoveryEvent::Blind(origin)
-                if self
-                    .followers
-                    .get(&origin)
-                    .is_some_and(|known| known.cursor.has_ended) => {}
-            DiscoveryEvent::Blind(origin) => {
-                if let Some(follower) = self.open(&origin, now) {
-                    follower.tally.unreadable = true;
+/// Taking in what discovery has found.
+impl Tail {
+    /// Takes in one event. The sink gets any gap that it shows.
+    pub fn see(&mut self, event: DiscoveryEvent, sink: &mut impl LineSink, now: Now) {
+        match event {
+            DiscoveryEvent::Files(origin, files) => {
+                let absence = self.absence_of(&origin);
+                if let Some(follower) = self.follower_to_read(&origin) {
+                    follower.on_files(files, absence, sink, now);
                 }
             }
-            DiscoveryEvent::Empty(origin, folder) => self.see_empty(&origin, folder, reader, now),
-            DiscoveryEvent::Listed(origin) => {
-                if origin == Origin::Node {
-                    // Pods may have come and gone meanwhile.
-                    self.gap(&origin, GapReason::Unreadable, reader, now);
-                }
-                if let Some(follower) = self.followers.get_mut(&origin) {
-                    follower.end();
-                    follower.cursor.has_ended = false;
-                }
-            }
+            DiscoveryEvent::Unreadable(origin) => self.see_unreadable(&origin, now),
+            DiscoveryEvent::Empty(origin, folder) => self.see_empty(&origin, folder, sink, now),
+            DiscoveryEvent::Listable(origin) => self.see_listable(&origin, sink, now),
             DiscoveryEvent::Closed(origin) => {
                 if let Some(follower) = self.followers.get_mut(&origin) {
-                    follower.is_ending = true;
+                    follower.on_closed();
                 }
             }
-            DiscoveryEvent::Gone(origin) => self.see_gone(&origin, reader, now),
+            DiscoveryEvent::Gone(origin) => self.see_gone(&origin, sink, now),
             DiscoveryEvent::Missed(origin, reason) => {
-                self.gap(&origin, reason, reader, now);
-                if let Some(follower) = self
-                    .followers
-                    .get_mut(&origin)
-                    .filter(|known| known.awaited_until.is_some())
-                {
-                    follower.end();
+                self.record_gap(&origin, reason, sink, now);
+                if let Some(follower) = self.followers.get_mut(&origin) {
+                    follower.on_missed();
                 }
             }
-            DiscoveryEvent::Surveyed(bindings) if Arc::ptr_eq(&bindings, &self.bindings) => {
-                self.end_survey(reader, now)
-            }
-            DiscoveryEvent::Surveyed(_) => {}
+            DiscoveryEvent::Surveyed(bindings) => self.see_survey_end(&bindings, sink, now),
         }
     }
 
-    /// For how long the origin has been bound and not seen.
-    fn absence_of(&self, origin: &Origin) -> Absence {
-        let max_files = self.max_files;
-        let follower = self.followers.get(origin);
-        let was_bound = self
-            .earlier
-            .as_ref()
-            .is_some_and(|earlier| earlier.of(origin).is_some());
-        if follower.is_some_and(|follower| follower.tally.unreadable) {
-            Absence::Long { max_files }
-        } else if follower
-            .is_some_and(|follower| follower.binding.is_some() && follower.awaited_until.is_none())
-        {
-            Absence::None
-        } else if self.is_surveyed {
-            Absence::Brief { max_files }
-        } else if was_bound {
-            Absence::Long { max_files }
-        } else {
-            Absence::None
+    /// Records a gap that belongs to no one log, if the origin is bound.
+    pub fn record_gap(
+        &mut self,
+        origin: &Origin,
+        reason: GapReason,
+        sink: &mut impl LineSink,
+        now: Now,
+    ) {
+        if let Some(follower) = self.bound_follower(origin) {
+            follower.record_gap(reason, sink, now);
         }
     }
 
-    fn see_files(&mut self, origin: &Origin, files: Vec<Found>, reader: &mut Reader, now: Now) {
+    fn see_unreadable(&mut self, origin: &Origin, now: Now) {
+        // All that an ended container held is accounted for.
+        let known = self.followers.get(origin);
+        if known.is_some_and(|follower| follower.state() == SourceState::Ended) {
+            return;
+        }
+        if let Some(follower) = self.follower_to_read(origin) {
+            follower.on_unreadable(now);
+        }
+    }
+
+    fn see_empty(
+        &mut self,
+        origin: &Origin,
+        folder: EmptyFolder,
+        sink: &mut impl LineSink,
+        now: Now,
+    ) {
+        if self.has_had_logs(origin) {
+            self.see_gone(origin, sink, now);
+            return;
+        }
         let absence = self.absence_of(origin);
-        let Some(follower) = self.open(origin, now) else {
-            return;
-        };
-        follower.tally.unreadable = false;
-        // It is reported even if it ends before the next manifest.
-        follower.was_open = true;
-        follower.take_listing(files, absence, reader, now);
-    }
-
-    fn see_empty(&mut self, origin: &Origin, folder: EmptyFolder, reader: &mut Reader, now: Now) {
-        let is_part =
-            |other: &Origin| other == origin || other.whole_pod().as_ref() == Some(origin);
-        let has_had_logs = |follower: &Follower| {
-            follower.cursor.has_ended || follower.cursor.last_restart.is_some()
-        };
-        if self
-            .followers
-            .iter()
-            .any(|(other, follower)| is_part(other) && has_had_logs(follower))
-        {
-            return self.see_gone(origin, reader, now);
-        }
-
-        let is_awaited = self
-            .followers
-            .get(origin)
-            .is_some_and(|follower| follower.awaited_until.is_some());
-        let was_before_binding = matches!(self.absence_of(origin), Absence::None) && !is_awaited;
-        let Some(follower) = self.open(origin, now) else {
-            return;
-        };
-        follower.tally.unreadable = false;
-        match folder {
-            _ if was_before_binding => follower.end(),
-            EmptyFolder::Emptied => {
-                reader.gap(
-                    &mut follower.tally,
-                    None,
-                    GapReason::DeletedUnread,
-                    now.wall,
-                );
-                follower.end();
-            }
-            EmptyFolder::Untouched => {
-                follower.awaited_until = Some(now.steady + UNTOUCHED_FOLDER_LINGERS)
-            }
-            EmptyFolder::Unknown => follower.awaited_until = Some(now.steady + FOLDER_LINGERS),
+        if let Some(follower) = self.follower_to_read(origin) {
+            follower.on_empty_folder(folder, absence, sink, now);
         }
     }
 
-    fn see_gone(&mut self, origin: &Origin, reader: &mut Reader, now: Now) {
-        let Some(follower) = self
-            .followers
-            .get_mut(origin)
-            .filter(|follower| follower.binding.is_some())
-        else {
-            return;
-        };
-        follower.note_gone(reader, now);
+    fn see_listable(&mut self, origin: &Origin, sink: &mut impl LineSink, now: Now) {
+        if *origin == Origin::Node {
+            // Pods may have come and gone while the root could not be listed.
+            self.record_gap(origin, GapReason::Unreadable, sink, now);
+        }
+        if let Some(follower) = self.followers.get_mut(origin) {
+            follower.on_listable();
+        }
     }
 
-    /// Accounts for the sources that were known and have not been seen.
-    fn end_survey(&mut self, reader: &mut Reader, now: Now) {
+    fn see_gone(&mut self, origin: &Origin, sink: &mut impl LineSink, now: Now) {
+        if let Some(follower) = self.followers.get_mut(origin) {
+            follower.on_gone(sink, now);
+        }
+    }
+
+    fn see_survey_end(&mut self, surveyed: &Arc<Bindings>, sink: &mut impl LineSink, now: Now) {
+        // A survey under earlier bindings says nothing of what these name.
+        if !Arc::ptr_eq(surveyed, &self.bindings) {
+            return;
+        }
         self.is_surveyed = true;
-        for (origin, follower) in &mut self.followers {
-            if follower.cursor.has_ended
-                && !origin
-                    .whole_pod()
-                    .is_some_and(|pod| self.bindings.exists(&pod))
-            {
-                follower.cursor.has_ended = false;
-                follower.is_dirty = true;
-            }
-            if follower.listed_at.is_some() {
-                continue;
-            }
+        for follower in self.followers.values_mut() {
+            follower.on_survey_end(&self.bindings, sink, now);
+        }
+    }
 
-            let exists = self.bindings.exists(origin);
-            if follower.binding.is_some() {
-                // It went while the bindings changed, and its files are still open.
-                if follower.gone_since.is_none() && follower.is_framed() {
-                    follower.note_gone(reader, now);
-                }
-                continue;
+    /// Finds or makes the follower of an origin, or returns `None` if that is not bound.
+    fn bound_follower(&mut self, origin: &Origin) -> Option<&mut Follower> {
+        let binding = self.bindings.binding_for(origin)?;
+        let entry = self.followers.entry(origin.clone());
+        let follower = entry.or_insert_with(|| Follower::new(origin.clone()));
+        follower.bind(binding);
+        Some(follower)
+    }
+
+    /// As [`Self::bound_follower`], for a source that is about to become active.
+    fn follower_to_read(&mut self, origin: &Origin) -> Option<&mut Follower> {
+        let read_rate = self.read_rate;
+        let follower = self.bound_follower(origin)?;
+        if let Some(rate) = read_rate {
+            follower.limit_rate(rate);
+        }
+        Some(follower)
+    }
+
+    /// Whether a container, or any container of a pod, is known to have had logs.
+    fn has_had_logs(&self, origin: &Origin) -> bool {
+        self.followers.iter().any(|(other, follower)| {
+            let is_part = other == origin || other.whole_pod().as_ref() == Some(origin);
+            is_part && follower.has_had_logs()
+        })
+    }
+
+    /// For how long the origin has been bound and not watched.
+    fn absence_of(&self, origin: &Origin) -> Absence {
+        let max_files = self.kubelet_max_files;
+        if let Some(follower) = self.followers.get(origin) {
+            // The tally also tells of a source that was unreadable when the last run ended.
+            if follower.tally().unreadable {
+                return Absence::Long { max_files };
             }
-            if follower.tally.open {
-                if self.bindings.of(origin).is_some() && !exists && follower.may_have_grown() {
-                    reader.gap(
-                        &mut follower.tally,
-                        None,
-                        GapReason::DeletedUnread,
-                        now.wall,
-                    );
-                    for log in &mut follower.cursor.logs {
-                        log.is_settled = true;
-                    }
-                }
-                follower.close();
-            }
-            // A followed path is remembered for good, since a policy may bind it again at any time.
-            if !exists && follower.is_framed() && !follower.cursor.logs.is_empty() {
-                let since = *follower.cursor.idle_since.get_or_insert(now.wall);
-                if now.wall.duration_since(since) > days(1) {
-                    follower.end();
-                }
+            if matches!(
+                follower.state(),
+                SourceState::Following | SourceState::Gone { .. }
+            ) {
+                return Absence::None;
             }
         }
+        if self.is_surveyed {
+            return Absence::Brief { max_files };
+        }
+
+        match &self.earlier_bindings {
+            Some(earlier) if earlier.binds(origin) => Absence::Long { max_files },
+            _ => Absence::None,
+        }
+    }
+}
+
+/// Reading.
+impl Tail {
+    /// Gives each source a turn, and more to those that are behind, until the sinks hold `room`
+    /// bytes. It uses at most `threads` of the sinks, one for each thread. Returns the bytes read.
+    pub fn read<S: LineSink + Send>(
+        &mut self,
+        sinks: &mut [S],
+        threads: usize,
+        room: usize,
+        now: Now,
+    ) -> u64 {
+        let mut due = Vec::new();
+        let mut behind = 0;
+        let mut gzip_decoders = 0;
+        for follower in self.followers.values_mut() {
+            let is_drained = self.is_draining && follower.progress() == Progress::CaughtUp;
+            if follower.state().is_active() && !is_drained {
+                behind += usize::from(follower.progress() == Progress::Behind);
+                gzip_decoders += follower.gzip_decoders();
+                due.push(follower);
+            }
+        }
+        let first_turn = self.next_turn % due.len().max(1);
+        due.rotate_left(first_turn);
+
+        // Only a source that is behind is worth another thread.
+        let threads = behind.clamp(1, threads);
+        if self.buffers.len() < threads {
+            self.buffers.resize_with(threads, ReadBuffers::default);
+        }
+
+        let round = Round {
+            now,
+            is_draining: self.is_draining,
+            gzip_decoders: AtomicUsize::new(gzip_decoders),
+        };
+        let totals = round::run_round(due, sinks, &mut self.buffers[..threads], room, &round);
+        self.next_turn = first_turn + totals.turns;
+        totals.bytes
+    }
+
+    /// The progress of the source that has the most left to do.
+    pub fn progress(&self) -> Progress {
+        let followers = self.followers.values();
+        let active = followers.filter(|follower| follower.state().is_active());
+        active.map(Follower::progress).max().unwrap_or_default()
     }
 
     /// Whether a container has ended and been read to its end since the last call.
     pub fn take_endings(&mut self) -> bool {
         let mut has_any = false;
-        for follower in self
-            .followers
-            .values_mut()
-            .filter(|follower| follower.is_ending)
-        {
-            if follower.binding.is_none() || follower.progress == Progress::CaughtUp {
-                follower.is_ending = false;
-                has_any = true;
-            }
+        for follower in self.followers.values_mut() {
+            has_any |= follower.take_ending();
         }
         has_any
     }
 
-    /// Gives each source a turn, and more to those that are behind, until the rows reach `room`. It uses no more than
-    /// `threads` of the readers. Returns the bytes read.
-    pub fn read<'a>(
-        &'a mut self,
-        readers: &mut [Reader],
-        threads: usize,
-        room: usize,
-        now: Now,
-    ) -> u64 {
-        let is_due = |f: &Follower| {
-            f.binding.is_some() && !(self.is_draining && f.progress == Progress::CaughtUp)
-        };
-        let mut due: Vec<_> = self
-            .followers
-            .values_mut()
-            .filter(|follower| is_due(follower))
-            .collect();
-        let start = self.next % due.len().max(1);
-        due.rotate_left(start);
-        let decoders = due
-            .iter()
-            .flat_map(|follower| &follower.cursor.logs)
-            .filter(|log| log.unzip.is_some())
-            .count();
-        let grace = if self.is_draining {
-            Duration::ZERO
-        } else {
-            GRACE
-        };
-        let round = Round {
-            now,
-            grace,
-            is_draining: self.is_draining,
-            decoders: &AtomicUsize::new(decoders),
-        };
-        let busy = due
-            .iter()
-            .filter(|follower| follower.progress == Progress::Behind)
-            .count()
-            .clamp(1, threads);
-        let rows: Vec<_> = readers
-            .iter()
-            .map(|reader| AtomicUsize::new(reader.admitter.pending_bytes()))
-            .collect();
-        let (sources, queue) = (due.len(), Mutex::new((VecDeque::from(due), 0, 0)));
-        let next = |last: Option<(&'a mut Follower, u64)>| {
-            let (queue, turns, read) = &mut *queue.lock().expect("no reader panics");
-            if let Some((follower, bytes)) = last {
-                *read += bytes;
-                queue.extend(
-                    Some(follower)
-                        .filter(|follower| bytes > 0 && follower.progress == Progress::Behind),
-                );
+    /// Measures what is unread. If the deleted files that it holds open are over `max_deleted`
+    /// bytes, it gives some up, starting with the source that holds the most.
+    pub fn measure(&mut self, max_deleted: u64, sink: &mut impl LineSink, now: Now) -> Backlog {
+        let mut measured = Vec::new();
+        for follower in self.followers.values_mut() {
+            if follower.state().is_active() {
+                let deleted = follower.measure(self.is_draining);
+                measured.push(MeasuredSource { follower, deleted });
             }
-            let is_full = *read > 0
-                && rows
-                    .iter()
-                    .map(|bytes| bytes.load(Relaxed))
-                    .fold(0, usize::saturating_add)
-                    >= room;
-            let has_had_enough = *turns >= sources && *read >= ROUND_BYTES;
-            queue
-                .pop_front_if(|_| !is_full && !has_had_enough)
-                .inspect(|_| *turns += 1)
-        };
-        crate::parallel::map(
-            &mut vec![(); busy],
-            readers[..busy].iter_mut().zip(&rows),
-            |(), (reader, rows)| {
-                let mut last = None;
-                while let Some(follower) = next(last) {
-                    let read = follower.turn(reader, &round);
-                    (read > 0).then(|| rows.store(reader.admitter.pending_bytes(), Relaxed));
-                    last = Some((follower, read));
-                }
-            },
-        );
-        let (left, turns, read) = queue.into_inner().expect("no reader panics");
-        left.into_iter()
-            .for_each(|follower| follower.progress = Progress::Behind);
-        self.next = start + turns;
-        read
-    }
+        }
 
-    pub fn progress(&self) -> Progress {
-        self.followers
-            .values()
-            .filter(|f| f.binding.is_some())
-            .map(|follower| follower.progress)
-            .max()
-            .unwrap_or_default()
-    }
-
-    /// Measures what is unread, and gives up deleted files, the largest hoard first, until `max_deleted` holds.
-    pub fn measure(&mut self, max_deleted: u64, reader: &mut Reader, now: Now) -> Backlog {
-        let is_draining = self.is_draining;
-        let mut open: Vec<_> = self
-            .followers
-            .values_mut()
-            .filter(|f| f.binding.is_some())
-            .map(|f| (f.measure(is_draining), f))
-            .collect();
-        while open.iter().map(|(deleted, _)| deleted).sum::<u64>() > max_deleted {
-            let Some((deleted, follower)) = open.iter_mut().max_by_key(|(deleted, _)| *deleted)
-            else {
+        while measured.iter().map(|source| source.deleted).sum::<u64>() > max_deleted {
+            let Some(largest) = measured.iter_mut().max_by_key(|source| source.deleted) else {
                 break;
             };
-            *deleted = if follower.abandon(reader, now) {
-                follower.measure(is_draining)
+            largest.deleted = if largest.follower.abandon_deleted_file(sink, now) {
+                largest.follower.measure(self.is_draining)
             } else {
                 0
             };
         }
-        let behind = || {
-            open.iter()
-                .map(|(_, follower)| &follower.tally)
-                .filter(|tally| tally.unread > 0)
-        };
-        Backlog {
-            sources: open.len(),
-            unreadable: open
-                .iter()
-                .filter(|(_, follower)| follower.tally.unreadable)
-                .count(),
-            unread: behind().map(|tally| tally.unread).sum(),
-            read_to: behind().filter_map(|tally| tally.read_to).min(),
-            deleted: open.iter().map(|(deleted, _)| deleted).sum(),
+
+        let mut backlog = Backlog::default();
+        for source in measured {
+            backlog.add(source.follower.tally(), source.deleted);
+        }
+        backlog
+    }
+}
+
+struct MeasuredSource<'a> {
+    follower: &'a mut Follower,
+    /// The size of the deleted files that it holds open.
+    deleted: u64,
+}
+
+impl Backlog {
+    fn add(&mut self, tally: &Tally, deleted: u64) {
+        self.sources += 1;
+        self.unreadable += usize::from(tally.unreadable);
+        self.unread += tally.unread;
+        self.deleted += deleted;
+
+        if tally.unread > 0
+            && let Some(read_to) = tally.read_to
+            && self.read_to.is_none_or(|earliest| read_to < earliest)
+        {
+            self.read_to = Some(read_to);
         }
     }
+}
 
-    pub fn is_draining(&self) -> bool {
-        self.is_draining
-    }
-
-    /// The lines read since the last call.
+/// Committing.
+impl Tail {
+    /// How many lines have been read since the last call.
     pub fn take_lines(&mut self) -> u64 {
-        let total: u64 = self
-            .followers
-            .values()
-            .map(|follower| follower.tally.lines)
-            .sum();
-        total - std::mem::replace(&mut self.counted, total)
+        let followers = self.followers.values();
+        let in_period: u64 = followers.map(|follower| follower.tally().lines).sum();
+
+        let new_lines = self.lines_left_over + in_period - self.lines_taken;
+        self.lines_left_over = 0;
+        self.lines_taken = in_period;
+        new_lines
     }
 
+    /// Whether [`Self::take_positions`] has anything to return.
     pub fn is_dirty(&self) -> bool {
-        self.followers.values().any(|follower| follower.is_dirty)
+        self.followers.values().any(Follower::is_dirty)
     }
 
-    /// What has changed since the last call.
-    pub fn positions(&mut self) -> Vec<Position> {
-        let dirty = self
-            .followers
-            .values_mut()
-            .filter_map(|f| std::mem::take(&mut f.is_dirty).then_some(&*f));
-        let position = |follower: &Follower| {
-            let is_needed = follower.tally.open || follower.cursor.is_worth_keeping();
-            let cursor = is_needed.then(|| {
-                serde_json::value::to_raw_value(&follower.cursor).expect("it has only string keys")
-            });
-            Position {
-                tally: follower.tally.clone(),
-                cursor,
-            }
-        };
-        dirty.map(position).collect()
+    /// The positions that have changed since they were last taken.
+    pub fn take_positions(&mut self) -> Vec<Position> {
+        let followers = self.followers.values_mut();
+        followers.filter_map(Follower::take_position).collect()
     }
 
-    /// The tallies of the period that ends now. Call [`Self::positions`] and then [`Self::forget`] after it.
-    pub fn end_period(&mut self) -> Vec<Tally> {
-        let mut tallies = Vec::new();
-        self.counted = 0;
-        for follower in self.followers.values_mut() {
-            let tally = follower.tally.next_period();
-            let was_open = std::mem::replace(&mut follower.was_open, tally.open);
-            follower.is_dirty |=
-                !tally.is_blank() || (!follower.cursor.is_worth_keeping() && !tally.open);
-            if tally.open || was_open || !tally.is_blank() {
-                tallies.push(tally);
-            }
-        }
-        tallies
-    }
+    /// Ends the period, and drops the sources whose end it reports.
+    pub fn end_period(&mut self) -> EndedPeriod {
+        self.lines_left_over = self.take_lines();
+        self.lines_taken = 0;
 
-    /// Drops the sources that have ended and been reported.
-    pub fn forget(&mut self) {
+        let followers = self.followers.values_mut();
+        let tallies = followers.filter_map(Follower::end_period).collect();
+        let positions = self.take_positions();
         self.followers
-            .retain(|_, follower| follower.tally.open || follower.cursor.is_worth_keeping());
+            .retain(|_, follower| follower.is_worth_keeping());
+        EndedPeriod { tallies, positions }
     }
 }

@@ -1,7 +1,8 @@
-//! Shows that a pod came and went while no agent ran. Its folder is gone, but the log root's own time has moved.
+//! Shows that a pod came and went while no agent ran. Its folder is gone, but the log root's own
+//! time has moved.
 //!
-//! That time gives only the root's last change. So where another pod's folder has gone too, or was made later, nothing
-//! shows.
+//! That time gives only the root's last change. So where another pod's folder has gone too, or was
+//! made later, nothing shows.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -14,11 +15,12 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 
 /// How long after its birth a folder may have been put in its place.
-const PLACING: Duration = Duration::from_secs(1);
+const PLACED_WITHIN: Duration = Duration::from_secs(1);
 
-/// The pod log root at one moment.
+/// The pod log root at one moment. Its fields are stored in the spool.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PodFolders {
+    /// The root's time of change. No name is newer than it.
     modified: SystemTime,
     /// Checksums of the folders' names, since most are of pods that no policy binds.
     names: BTreeSet<u32>,
@@ -29,10 +31,12 @@ fn checksum(name: &OsStr) -> u32 {
 }
 
 impl PodFolders {
-    /// `known` saves the listing if the root has not changed since.
+    /// Lists the root, or returns `known` if the root has not changed since that was read.
     pub fn read(root: &Path, known: Option<Self>) -> io::Result<Self> {
         let modified = root.metadata()?.modified()?;
-        if let Some(known) = known.filter(|known| known.modified == modified) {
+        if let Some(known) = known
+            && known.modified == modified
+        {
             return Ok(known);
         }
 
@@ -40,7 +44,7 @@ impl PodFolders {
         for entry in root.read_dir()? {
             names.insert(checksum(&entry?.file_name()));
         }
-        // Taken again, so that no name is newer than it.
+        // The time is taken again, in case a folder was made during the listing.
         let modified = root.metadata()?.modified()?;
         Ok(Self { modified, names })
     }
@@ -60,7 +64,7 @@ impl PodFolders {
             }
             // Not every file system keeps a birth time.
             let birth = entry.metadata()?.created().unwrap_or(modified);
-            if modified <= birth + PLACING {
+            if modified <= birth + PLACED_WITHIN {
                 return Ok(false);
             }
         }

@@ -1,0 +1,229 @@
+//! The three formats as a tokio-util [`Decoder`].
+//!
+//! The decoder splits its input at newlines, and parses each line as the agent does. It leaves
+//! partial frames unjoined. A line that is no frame is an item and not an error, because an error
+//! would end the stream, and one torn line must not hide those after it.
+
+use std::io;
+
+use bytes::{Buf, Bytes, BytesMut};
+use jiff::Timestamp;
+use tokio_util::codec::Decoder;
+
+use super::frame::{Frame, Stream};
+use super::{cri, docker};
+
+/// The format of a log file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// What containerd and CRI-O write.
+    Cri,
+    /// What Docker's `json-file` driver writes.
+    Docker,
+    /// Lines with nothing around them.
+    JsonLines,
+}
+
+impl Framing {
+    /// Tells a file's format from its first line.
+    pub fn detect(first_line: &[u8]) -> Self {
+        if docker::find_text_without_parsing(first_line).is_some() {
+            Self::Docker
+        } else if !first_line.starts_with(b"{") && cri::parse(first_line).is_some() {
+            Self::Cri
+        } else {
+            Self::JsonLines
+        }
+    }
+
+    fn parse(self, line: &[u8]) -> Option<Frame> {
+        match self {
+            Self::Cri => cri::parse(line),
+            Self::Docker => docker::parse(line),
+            Self::JsonLines => Some(Frame::bare(line)),
+        }
+    }
+}
+
+/// Bytes that an emitter printed. They are content, so this has no `Debug` or `Display`.
+pub struct RawText(Bytes);
+
+impl RawText {
+    /// The bytes, which need not be UTF-8.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// A frame that owns its text.
+pub struct DecodedFrame {
+    /// The stream that the text was printed to.
+    pub stream: Stream,
+    /// Whether the emitter's line goes on in the stream's next frame.
+    pub is_partial: bool,
+    /// The runtime's time, if the frame has a valid one.
+    pub time: Option<Timestamp>,
+    /// The text, unescaped and without its newline.
+    pub text: RawText,
+}
+
+/// What one line of a log file turned out to be.
+pub enum DecodedLine {
+    /// It is a frame of the expected format.
+    Frame(DecodedFrame),
+    /// It is something else, and this is the whole of it.
+    Unframed(RawText),
+    /// It is longer than the decoder allows, and was discarded.
+    TooLong,
+}
+
+/// Decodes a log file of one [`Framing`], a line at a time.
+pub struct FrameDecoder {
+    framing: Framing,
+    longest_line: usize,
+    /// How many bytes at the start of the buffer are known to hold no newline.
+    searched: usize,
+    /// Whether the start of the current line was discarded for its length.
+    is_discarding: bool,
+}
+
+impl FrameDecoder {
+    /// Makes a decoder that keeps no more than `longest_line` bytes of an unfinished line.
+    pub fn new(framing: Framing, longest_line: usize) -> Self {
+        Self {
+            framing,
+            longest_line,
+            searched: 0,
+            is_discarding: false,
+        }
+    }
+
+    fn finish_line(&mut self, line: Bytes) -> DecodedLine {
+        self.searched = 0;
+        let was_discarding = std::mem::take(&mut self.is_discarding);
+        if was_discarding || line.len() > self.longest_line {
+            return DecodedLine::TooLong;
+        }
+
+        match self.frame_of(&line) {
+            Some(frame) => DecodedLine::Frame(frame),
+            None => DecodedLine::Unframed(RawText(line)),
+        }
+    }
+
+    fn frame_of(&self, line: &Bytes) -> Option<DecodedFrame> {
+        let frame = self.framing.parse(line)?;
+        let text = if frame.is_quoted {
+            let mut unescaped = Vec::new();
+            frame.text(line, &mut unescaped)?;
+            Bytes::from(unescaped)
+        } else {
+            line.slice(frame.text.clone())
+        };
+
+        Some(DecodedFrame {
+            stream: frame.stream,
+            is_partial: frame.is_partial,
+            time: frame.timestamp(line),
+            text: RawText(text),
+        })
+    }
+}
+
+impl Decoder for FrameDecoder {
+    type Item = DecodedLine;
+    /// Only the reader under the decoder can fail.
+    type Error = io::Error;
+
+    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<DecodedLine>> {
+        let Some(newline) = memchr::memchr(b'\n', &buffer[self.searched..]) else {
+            if buffer.len() > self.longest_line {
+                self.is_discarding = true;
+                buffer.clear();
+            }
+            self.searched = buffer.len();
+            return Ok(None);
+        };
+
+        let line = buffer.split_to(self.searched + newline).freeze();
+        buffer.advance(1);
+        Ok(Some(self.finish_line(line)))
+    }
+
+    /// A last line counts even if it has no newline.
+    fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<DecodedLine>> {
+        if let Some(line) = self.decode(buffer)? {
+            return Ok(Some(line));
+        }
+        if buffer.is_empty() && !self.is_discarding {
+            return Ok(None);
+        }
+        Ok(Some(self.finish_line(buffer.split().freeze())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn describe(line: DecodedLine) -> String {
+        let show = |text: RawText| String::from_utf8_lossy(text.as_bytes()).into_owned();
+        match line {
+            DecodedLine::Frame(frame) => format!("{}: {}", frame.stream.name(), show(frame.text)),
+            DecodedLine::Unframed(text) => format!("unframed: {}", show(text)),
+            DecodedLine::TooLong => "too long".to_owned(),
+        }
+    }
+
+    /// Checks the lines for every size of piece in which the input could arrive.
+    fn assert_decodes(framing: Framing, longest_line: usize, input: &str, expected: &[&str]) {
+        for size in 1..=input.len() {
+            let mut decoder = FrameDecoder::new(framing, longest_line);
+            let mut buffer = BytesMut::new();
+            let mut lines = Vec::new();
+            for piece in input.as_bytes().chunks(size) {
+                buffer.extend_from_slice(piece);
+                while let Some(line) = decoder.decode(&mut buffer).unwrap() {
+                    lines.push(describe(line));
+                }
+            }
+            while let Some(line) = decoder.decode_eof(&mut buffer).unwrap() {
+                lines.push(describe(line));
+            }
+            assert_eq!(lines, expected, "in pieces of {size}");
+        }
+    }
+
+    #[test]
+    fn a_torn_line_hides_no_frame_after_it() {
+        let expected = ["stdout: a", "unframed: torn", "stderr: b"];
+        let cri = "2027-01-01T07:18:48Z stdout F a\ntorn\n2027-01-01T07:18:49Z stderr F b";
+        assert_decodes(Framing::Cri, 100, cri, &expected);
+
+        let docker = r#"{"log":"a\n","stream":"stdout"}|torn|{"log":"b\n","stream":"stderr"}|"#;
+        assert_decodes(Framing::Docker, 100, &docker.replace('|', "\n"), &expected);
+    }
+
+    #[test]
+    fn a_line_that_is_too_long_is_one_item() {
+        let expected = ["stdout: 1234", "too long", "stdout: {}", "too long"];
+        assert_decodes(
+            Framing::JsonLines,
+            4,
+            "1234\n12345678901\n{}\n12345",
+            &expected,
+        );
+    }
+
+    #[test]
+    fn the_first_line_tells_the_format() {
+        let detect = |line: &str| Framing::detect(line.as_bytes());
+        assert_eq!(detect("2027-01-01T07:18:48Z stdout F {}"), Framing::Cri);
+        assert_eq!(
+            detect(r#"{"log":"a\n","stream":"stdout"}"#),
+            Framing::Docker
+        );
+        assert_eq!(detect(r#"{"log":"audit"}"#), Framing::JsonLines);
+        assert_eq!(detect(r#"{"a":"b stdout F c"}"#), Framing::JsonLines);
+    }
+}
