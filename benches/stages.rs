@@ -60,7 +60,7 @@ fn stages(criterion: &mut Criterion) {
             let (mut scan, buffer) = (Scan::default(), RawLine::new(black_box(noise.as_bytes())));
             (0..LINES)
                 .filter(|index| {
-                    admitter.may_matter(
+                    admitter.may_be_record_in(
                         gate,
                         &mut scan,
                         buffer,
@@ -82,7 +82,7 @@ fn stages(criterion: &mut Criterion) {
                 },
             );
         }
-        admitter.take().remove(0)
+        admitter.take_rows().remove(0)
     };
     group.bench_function("admit", |bencher| bencher.iter(&mut admit));
     let batch = admit();

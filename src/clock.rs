@@ -174,6 +174,7 @@ mod tests {
     #[test]
     fn a_days_number_and_its_date_change_at_the_same_moment() {
         let cases = [
+            ("1969-12-31T12:00:00Z", -1),
             ("1969-12-31T23:59:59.5Z", -1),
             ("1970-01-01T00:00:00Z", 0),
             ("1970-01-01T23:59:59.999Z", 0),

@@ -112,7 +112,7 @@ impl Admitter {
 impl Admitter {
     /// False only if `line`, which is a part of `buffer`, is surely noise.
     #[inline]
-    pub fn may_matter(
+    pub fn may_be_record_in(
         &self,
         gate: GateId,
         scan: &mut Scan,
@@ -123,12 +123,12 @@ impl Admitter {
     }
 
     /// As [`Self::may_matter`], for a line that is in no buffer with others.
-    pub fn may_matter_alone(&self, gate: GateId, line: RawLine<'_>) -> bool {
+    pub fn may_be_whole_record(&self, gate: GateId, line: RawLine<'_>) -> bool {
         self.prefilter.may_be_record(gate, line, Quoting::AsPrinted)
     }
 
-    /// As [`Self::may_matter_alone`], for a line that is still inside a JSON string.
-    pub fn may_matter_quoted(&self, gate: GateId, quoted: RawLine<'_>) -> bool {
+    /// As [`Self::may_be_whole_record`], for a line that is still inside a JSON string.
+    pub fn may_be_quoted_record(&self, gate: GateId, quoted: RawLine<'_>) -> bool {
         self.prefilter
             .may_be_record(gate, quoted, Quoting::InJsonString)
     }
@@ -181,7 +181,7 @@ impl Admitter {
     }
 
     /// Adds a row to the gaps table. `offset` is how far `log` had been read.
-    pub fn gap(&mut self, log: &Arc<LogId>, offset: u64, gap: &Gap) {
+    pub fn add_gap(&mut self, log: &Arc<LogId>, offset: u64, gap: &Gap) {
         self.violations.count_gap(gap.reason);
         self.own_rows.add_gap(log, offset, gap);
     }
@@ -198,7 +198,7 @@ impl Admitter {
     }
 
     /// Every row since the last call: the schemas' tables, then rejections, then gaps.
-    pub fn take(&mut self) -> Vec<AdmittedRows> {
+    pub fn take_rows(&mut self) -> Vec<AdmittedRows> {
         let mut batches = Vec::new();
         for rows in &mut self.rows {
             batches.extend(rows.take(&self.stamp));
@@ -207,7 +207,7 @@ impl Admitter {
         batches
     }
 
-    /// Lets rejections have a row each again. Call it right after [`Self::take`].
+    /// Lets rejections have a row each again. Call it right after [`Self::take_rows`].
     pub fn end_period(&mut self) {
         self.own_rows.end_period();
     }
@@ -233,7 +233,7 @@ impl Admitter {
     }
 
     /// What was withheld or rejected since the last call.
-    pub fn take_drift(&mut self) -> Violations {
+    pub fn take_violations(&mut self) -> Violations {
         std::mem::take(&mut self.violations)
     }
 
@@ -250,7 +250,7 @@ impl Admitter {
     }
 
     /// A field or a forbidden key, as the policy names it.
-    pub fn name(&self, schema: usize, field: usize) -> &str {
+    pub fn field_name(&self, schema: usize, field: usize) -> &str {
         self.schemas[schema].name_of(field)
     }
 

@@ -1,4 +1,4 @@
-//! Reads times and durations from text, and tells which day a time is in.
+//! Reads times and durations from text.
 
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
@@ -82,13 +82,5 @@ mod tests {
         assert_eq!(timestamp(b"2027-01-01 07:18:00 UTC"), expected);
         assert_eq!(timestamp(b"2027-01-01 08:18:00 +01"), expected);
         assert_eq!(timestamp(b"2027-01-01 07:18:00 CST"), None);
-    }
-
-    #[test]
-    fn a_day_ends_at_midnight_in_utc() {
-        let day = |text: &str| day_number(text.parse().unwrap());
-        assert_eq!(day("1970-01-01T23:59:59.999999999Z"), 0);
-        assert_eq!(day("1970-01-02T00:00:00Z"), 1);
-        assert_eq!(day("1969-12-31T12:00:00Z"), -1);
     }
 }

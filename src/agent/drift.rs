@@ -18,10 +18,10 @@ pub(super) struct DriftLog {
 impl DriftLog {
     /// Takes what the admitter has counted since the last call.
     pub fn note(&mut self, admitter: &mut Admitter, metrics: &Metrics) {
-        let violations = admitter.take_drift();
+        let violations = admitter.take_violations();
 
         for ((schema, field, fault), count) in violations.withheld {
-            let field = admitter.name(schema, field);
+            let field = admitter.field_name(schema, field);
             let schema = admitter.schema(schema);
             let labels = [("table", schema.table()), ("field", field.to_owned())];
             metrics.withheld.get_or_create(&labels).inc_by(count);

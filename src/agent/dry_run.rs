@@ -1,4 +1,5 @@
-//! Reads the node's logs as a first run would, and writes nothing.
+//! Reads the node's logs as a first run would, through the same tail and admitter, and writes
+//! nothing.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +7,17 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{AgentConfig, AgentError};
+use crate::admit::Admitter;
 use crate::clock::{Clock, SystemClock};
+use crate::display::to_json;
 use crate::provenance::Tally;
 use crate::tail::{Discovery, Progress, Tail};
 
-const ROOM: usize = 8 << 20;
+/// Rows are dropped whenever they reach this size, so memory doesn't grow with the logs.
+const ROUND_BYTES: usize = 8 << 20;
+const UNDECLARED: &str = "the schema does not declare it";
 
+/// What a first run would store, and what it would refuse.
 #[derive(Default, Serialize)]
 pub struct Preview {
     pub sources: Vec<Tally>,
@@ -19,89 +25,103 @@ pub struct Preview {
     pub first_rows: BTreeMap<String, Value>,
     pub withheld: Vec<Drifted>,
     pub rejected: Vec<Drifted>,
-    /// Their names are content, and are given only when asked for.
+    /// Their names are content, so they are given only when the operator asks for them.
     pub unknown_keys: Vec<Drifted>,
 }
 
+/// One way in which lines differ from the policy, and how often they do.
 #[derive(Serialize)]
 pub struct Drifted {
+    /// `None` if the lines matched no schema.
     pub schema: Option<String>,
+    /// `None` if no one field is at fault.
     pub field: Option<String>,
     pub why: &'static str,
     pub count: u64,
 }
 
+/// Reads every bound log to its end.
 pub fn dry_run(config: &AgentConfig, shows_unknown_keys: bool) -> Result<Preview, AgentError> {
     super::run::raise_open_files();
-    let (mut admitter, bindings, now) = (config.admitter()?, config.bindings(), SystemClock.now());
+    let now = SystemClock.now();
+    let mut admitter = config.admitter()?;
     if shows_unknown_keys {
         admitter.reveal_unknown_keys();
     }
-    let mut discovery = Discovery::new(bindings.clone(), false);
+
+    let bindings = config.bindings();
+    let watches = false;
+    let mut discovery = Discovery::new(bindings.clone(), watches);
     let mut tail = Tail::new(bindings, None, Vec::new(), &config.settings)
         .expect("there is no position to parse");
     for event in discovery.survey() {
         tail.see(event, &mut admitter, now);
     }
     if let Some((path, error)) = discovery.faults.first_key_value() {
-        return Err(AgentError::Setup(format!(
-            "cannot read {}: {error}",
-            path.display()
-        )));
+        let path = path.display();
+        return Err(AgentError::Setup(format!("cannot read {path}: {error}")));
     }
+
     let mut preview = Preview::default();
     tail.drain();
     while tail.progress() != Progress::CaughtUp {
-        tail.read(std::slice::from_mut(&mut admitter), 1, ROOM, now);
-        for batch in admitter.take() {
-            preview
-                .first_rows
-                .entry(batch.table().to_owned())
-                .or_insert_with(|| {
-                    crate::display::to_json(&batch.rows().slice(0, 1))
-                        .remove(0)
-                        .into()
-                });
+        tail.read(std::slice::from_mut(&mut admitter), 1, ROUND_BYTES, now);
+        preview.add_first_rows(&mut admitter);
+    }
+
+    preview.sources = tail.end_period().tallies;
+    preview.add_violations(&mut admitter, shows_unknown_keys);
+    Ok(preview)
+}
+
+impl Preview {
+    fn add_first_rows(&mut self, admitter: &mut Admitter) {
+        for rows in admitter.take_rows() {
+            if !self.first_rows.contains_key(rows.table()) {
+                let first_row = to_json(&rows.rows().slice(0, 1)).remove(0);
+                self.first_rows
+                    .insert(rows.table().to_owned(), first_row.into());
+            }
         }
     }
-    preview.sources = tail.end_period().tallies;
-    let drift = admitter.take_drift();
-    let drifted = |schema: Option<&str>, field: Option<&str>, why, count| Drifted {
-        schema: schema.map(str::to_owned),
-        field: field.map(str::to_owned),
-        why,
-        count,
-    };
-    let name = |schema| Some(admitter.schema(schema).name.as_str());
-    for ((schema, field, fault), count) in drift.withheld {
-        preview.withheld.push(drifted(
-            name(schema),
-            Some(admitter.name(schema, field)),
-            fault.explanation(),
-            count,
-        ));
-    }
-    for (rejection, count) in drift.rejected {
-        let (schema, field) = admitter.names_in(rejection);
-        preview.rejected.push(drifted(
-            schema,
+
+    fn add_violations(&mut self, admitter: &mut Admitter, shows_unknown_keys: bool) {
+        let violations = admitter.take_violations();
+        let name_of = |schema| Some(admitter.schema(schema).name.clone());
+
+        for ((schema, field, fault), count) in violations.withheld {
+            self.withheld.push(Drifted {
+                schema: name_of(schema),
+                field: Some(admitter.field_name(schema, field).to_owned()),
+                why: fault.explanation(),
+                count,
+            });
+        }
+
+        for (rejection, count) in violations.rejected {
+            let (schema, field) = admitter.names_in(rejection);
+            self.rejected.push(Drifted {
+                schema: schema.map(str::to_owned),
+                field: field.map(str::to_owned),
+                why: rejection.reason.explanation(),
+                count,
+            });
+        }
+
+        let undeclared = |schema, field, count| Drifted {
+            schema: name_of(schema),
             field,
-            rejection.reason.explanation(),
+            why: UNDECLARED,
             count,
-        ));
+        };
+        if shows_unknown_keys {
+            for ((schema, key), count) in violations.unknown_names {
+                self.unknown_keys.push(undeclared(schema, Some(key), count));
+            }
+        } else {
+            for (schema, count) in violations.unknown {
+                self.unknown_keys.push(undeclared(schema, None, count));
+            }
+        }
     }
-    let why = "the schema does not declare it";
-    preview.unknown_keys = match shows_unknown_keys {
-        true => drift
-            .unknown_names
-            .iter()
-            .map(|((schema, key), count)| drifted(name(*schema), Some(key), why, *count))
-            .collect(),
-        false => drift
-            .unknown
-            .iter()
-            .map(|(schema, count)| drifted(name(*schema), None, why, *count))
-            .collect(),
-    };
-    Ok(preview)
 }

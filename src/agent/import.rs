@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 
 use super::run::{AgentProcess, Destination};
-use super::{AgentConfig, AgentError, DriftLog, recover};
+use super::seal::recover;
+use super::{AgentConfig, AgentError, DriftLog};
 use crate::admit::RawLine;
 use crate::admit::import::{ImportError, Imported};
 use crate::clock::{after, day_of, days};
@@ -104,7 +105,7 @@ impl<'a> Importer<'a> {
         };
 
         let process = AgentProcess::open(&config.settings, destination)?;
-        recover(&process.spool, &config.settings, process.limit)?;
+        recover(&process.spool, process.limit)?;
 
         let store = match url {
             Some(url) => Some(process.runtime().block_on(store::open(&url))?),

@@ -1,548 +1,443 @@
-//! Tail, admit and spool, joined. [`Agent`] takes one step at a time and leaves no thread running, so that a simulation can
-//! drive it; `run` gives it discovery, an uploader and a clock.
+//! Joins tail, admit and spool.
+//!
+//! In each [`Agent::step`], the tail reads a round of lines and hands them to the admitters, which
+//! turn records into rows. The `schedule` then says whether to commit those rows to the spool, or to
+//! seal them for the archive. Rows are always committed together with the positions that they were
+//! read from, which is why each record is stored once.
+//!
+//! An [`Agent`] is told the time and leaves no thread running, so that a simulation can drive it.
+//! [`run`] gives it a clock, a thread for discovery, and an uploader that empties the spool.
 
+mod config;
 mod drift;
 pub mod dry_run;
+mod error;
 pub mod handover;
 pub mod import;
 mod reload;
 pub mod run;
+mod schedule;
+mod seal;
 mod sink;
 pub mod upload;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use self::config::AgentConfig;
 use self::drift::DriftLog;
-use crate::admit::{AdmittedRows, Admitter, NeedsPseudonymKey, PseudonymKey};
+pub use self::error::AgentError;
+pub use self::schedule::TICK;
+use self::schedule::{AfterReading, NextAction, Schedule};
+use self::seal::{PendingSeal, recover};
+use crate::admit::{AdmittedRows, Admitter};
 use crate::clock::{Now, after};
-use crate::format::keys::KeyError;
-use crate::format::manifest::{ManifestKind, Pause, PauseCause, Report};
+use crate::format::manifest::{ManifestKind, Pause, PauseCause};
 use crate::metrics::Metrics;
-use crate::policy::{Approved, Settings};
-use crate::provenance::{GapReason, Origin, Position};
+use crate::provenance::{GapReason, Origin};
 use crate::spool::{LastGood, MaxObjectBytes, OpenReport, Spool, SpoolError};
-use crate::store::StoreError;
-use crate::tail::{Bindings, DiscoveryEvent, EndedPeriod, PodFolders, Progress, Tail, WatcherDied};
+use crate::tail::{Bindings, Discovery, DiscoveryEvent, PodFolders, Progress, Tail};
 
-/// Rows are committed this long after the last commit at the latest, unless a backlog is being read.
-pub const TICK: Duration = Duration::from_millis(250);
-/// Positions with no rows behind them can wait: losing them costs only a little reading.
-const IDLE_COMMIT: Duration = Duration::from_secs(2);
-/// The agent steps at least this often, so a much longer wait means that it was frozen.
-const LONGEST_REST: Duration = Duration::from_secs(4);
-const STALL: Duration = Duration::from_secs(10);
-/// However short the flush interval, an idle agent writes no more than one manifest in this time.
-const SHORTEST_HEARTBEAT: Duration = Duration::from_secs(1);
-/// When a container ends, its node may be next, so rows wait no longer than this since the last seal.
-const SEAL_AFTER_ENDING: Duration = Duration::from_secs(2);
-/// What the spool may need for its own bookkeeping, beside the rows that are being sealed.
+/// What the spool may need on its disk for its own bookkeeping, beside the rows that it seals.
 const BOOKKEEPING_BYTES: u64 = 1 << 20;
+/// However full the disk, this much is sealed at once.
+const SMALLEST_FLUSH: u64 = 64 << 10;
 
-#[derive(Debug, thiserror::Error)]
-pub enum AgentError {
-    #[error(transparent)]
-    Spool(#[from] SpoolError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Key(#[from] KeyError),
-    #[error(transparent)]
-    Pseudonyms(#[from] NeedsPseudonymKey),
-    #[error(transparent)]
-    Watcher(#[from] WatcherDied),
-    #[error("{0}")]
-    Setup(String),
-    #[error("{0}; nothing is lost: what was read waits in the state directory for the next run")]
-    NotStored(String),
+/// What an agent is given at its start, and keeps through every reload.
+pub struct AgentSetup {
+    pub spool: Arc<Spool>,
+    pub limit: MaxObjectBytes,
+    pub metrics: Arc<Metrics>,
+    /// Whether discovery watches the folders. If not, it sees a change only in a survey.
+    pub watches: bool,
+    /// Whether the spool took the place of a damaged one, which the agent must record as a gap.
+    pub state_was_damaged: bool,
 }
 
-/// What an agent enforces, and how it runs.
-#[derive(Clone, PartialEq)]
-pub struct AgentConfig {
-    pub approved: Approved,
-    pub settings: Settings,
-    pub pseudonyms: Option<PseudonymKey>,
-}
-
-impl AgentConfig {
-    pub fn admitter(&self) -> Result<Admitter, NeedsPseudonymKey> {
-        Admitter::new(
-            &self.approved.policy,
-            &self.settings,
-            self.pseudonyms.as_ref(),
-        )
-    }
-
-    fn admitters(&self) -> Result<Vec<Admitter>, NeedsPseudonymKey> {
-        (0..self.settings.threads)
-            .map(|_| self.admitter())
-            .collect()
-    }
-
-    pub fn bindings(&self) -> Arc<Bindings> {
-        Arc::new(Bindings::new(&self.approved.policy, &self.settings))
-    }
-
-    fn heartbeat(&self) -> Duration {
-        self.settings.flush_interval.max(SHORTEST_HEARTBEAT)
-    }
-
-    /// An empty report. The uploader fills in the writer.
-    pub fn report(&self, kind: ManifestKind, now: Timestamp) -> Report {
-        Report {
-            kind,
-            writer: Default::default(),
-            node: self.settings.node.clone(),
-            since: now,
-            sealed: now,
-            first_sealed: None,
-            next_due: None,
-            policy: self.approved.policy.digest(),
-            approval: self.approved.approval.clone(),
-            sources: Vec::new(),
-            pauses: Vec::new(),
-            clock_error: None,
-            missed_a_pod: false,
-        }
-    }
-}
-
+/// One node's reader, from its start to its stop.
 pub struct Agent {
     config: AgentConfig,
     bindings: Arc<Bindings>,
     tail: Tail,
-    /// One for each reading thread.
+    /// One for each reading thread. The first also takes the gaps that are found between rounds.
     admitters: Vec<Admitter>,
     spool: Arc<Spool>,
     limit: MaxObjectBytes,
     metrics: Arc<Metrics>,
     drift: DriftLog,
-    period: OpenReport,
-    /// Only between two steps of a backlog.
-    sealing: Option<Seal>,
-    /// Sources were found or lost since the last commit, which a restart must know to tell what it missed.
-    has_news: bool,
-    /// A container has ended since the last seal, and rows were waiting then.
-    has_ending: bool,
-    last_step: Now,
-    committed_at: Instant,
-    measured_at: Instant,
-    sealed_at: Instant,
-}
-
-/// A period that has ended, and is not yet durable.
-struct Seal {
-    kind: Option<ManifestKind>,
-    report: Report,
-    batches: Vec<AdmittedRows>,
-    positions: Vec<Position>,
-    next: OpenReport,
-}
-
-impl Seal {
-    fn commit(self, spool: &Spool, limit: MaxObjectBytes) -> Result<(), SpoolError> {
-        spool.commit(|change| {
-            change.set_positions(&self.positions)?;
-            change.set_period(&self.next)?;
-            let kind = |objects| {
-                self.kind.unwrap_or(if objects > 0 {
-                    ManifestKind::Data
-                } else {
-                    ManifestKind::Heartbeat
-                })
-            };
-            change.seal(self.batches, limit, |objects| Report {
-                kind: kind(objects),
-                ..self.report
-            })
-        })
-    }
-}
-
-/// Seals what a crash left, under the policy that admitted it. Returns what the last run followed.
-fn recover(
-    spool: &Spool,
-    settings: &Settings,
-    limit: MaxObjectBytes,
-) -> Result<Option<Arc<Bindings>>, SpoolError> {
-    let Some(OpenReport {
-        report,
-        is_closed,
-        pod_folders,
-    }) = spool.period()?
-    else {
-        return Ok(None);
-    };
-    let earlier = Arc::new(Bindings::new(&spool.policy(report.policy)?, settings));
-    if !is_closed {
-        let mut positions = spool.positions()?;
-        let sources = positions
-            .iter_mut()
-            .map(|position: &mut Position| position.tally.next_period());
-        let sources = sources
-            .filter(|tally| tally.open || !tally.is_blank())
-            .collect();
-        spool.commit(|change| {
-            change.set_positions(&positions)?;
-            change.set_period(&OpenReport {
-                report: report.clone(),
-                is_closed: true,
-                pod_folders,
-            })?;
-            change.seal(Vec::new(), limit, |_| Report {
-                kind: ManifestKind::Data,
-                sources,
-                ..report
-            })
-        })?;
-    }
-    Ok(Some(earlier))
+    schedule: Schedule,
+    /// The report that the next seal will end. It starts where the last one ended.
+    open_report: OpenReport,
+    /// Set only between two steps of a backlog. It is committed before anything later is.
+    pending_seal: Option<PendingSeal>,
+    /// When the last step began, by the wall clock. A pause starts there.
+    stepped_at: Timestamp,
 }
 
 impl Agent {
-    /// Discovery must be given [`Self::bindings`]. Its first survey goes to [`Self::see`] before [`Self::start`].
-    pub fn new(
+    /// Takes up where the last run ended, opens the node's logs, and seals a `start` report. The
+    /// caller passes whatever the returned discovery finds from then on to [`Self::see`].
+    pub fn start(
         config: AgentConfig,
-        spool: Arc<Spool>,
-        limit: MaxObjectBytes,
-        metrics: Arc<Metrics>,
+        setup: AgentSetup,
         now: Now,
-    ) -> Result<Self, AgentError> {
-        let (admitters, bindings) = (config.admitters()?, config.bindings());
-        let earlier = recover(&spool, &config.settings, limit)?;
+    ) -> Result<(Self, Discovery), AgentError> {
+        let mut agent = Self::resume(config, &setup, now)?;
+
+        let mut discovery = Discovery::new(agent.bindings(), setup.watches);
+        agent.see(discovery.survey(), now);
+        if let Some(error) = discovery.root_fault() {
+            let fix = "the kubelet's logs can be read by root, and by group 0";
+            return Err(AgentError::Setup(format!("{error}; {fix}")));
+        }
+
+        if setup.state_was_damaged {
+            let admitter = &mut agent.admitters[0];
+            agent
+                .tail
+                .record_gap(&Origin::Node, GapReason::StateDamaged, admitter, now);
+        }
+        agent.open_report.report.missed_a_pod = agent.has_missed_a_pod();
+
+        agent.commit_config()?;
+        agent.seal(ManifestKind::Start, now)?;
+        Ok((agent, discovery))
+    }
+
+    fn resume(config: AgentConfig, setup: &AgentSetup, now: Now) -> Result<Self, AgentError> {
+        let spool = &setup.spool;
+        let admitters = config.admitters()?;
+        let bindings = config.bindings();
+
+        // Only what the last run followed can have been missed since.
+        let mut earlier_bindings = None;
+        let mut pod_folders = None;
+        if let Some(last_run) = recover(spool, setup.limit)? {
+            let its_policy = spool.policy(last_run.report.policy)?;
+            earlier_bindings = Some(Arc::new(Bindings::new(&its_policy, &config.settings)));
+            pod_folders = last_run.pod_folders;
+        }
+        let positions = spool.positions()?;
         let tail = Tail::new(
             bindings.clone(),
-            earlier,
-            spool.positions()?,
+            earlier_bindings,
+            positions,
             &config.settings,
-        );
-        let pod_folders = spool.period()?.and_then(|period| period.pod_folders);
+        )
+        .map_err(|_| SpoolError::Damaged)?;
+
         Ok(Self {
-            tail: tail.map_err(|_| SpoolError::Damaged)?,
-            period: OpenReport {
+            bindings,
+            tail,
+            admitters,
+            spool: spool.clone(),
+            limit: setup.limit,
+            metrics: setup.metrics.clone(),
+            drift: DriftLog::default(),
+            schedule: Schedule::new(config.settings.flush_interval, now.steady),
+            open_report: OpenReport {
                 report: config.report(ManifestKind::Start, now.wall),
                 is_closed: false,
                 pod_folders,
             },
-            drift: DriftLog::default(),
-            sealing: None,
-            has_news: false,
-            has_ending: false,
-            last_step: now,
-            committed_at: now.steady,
-            measured_at: now.steady,
-            sealed_at: now.steady,
+            pending_seal: None,
+            stepped_at: now.wall,
             config,
-            bindings,
-            admitters,
-            spool,
-            limit,
-            metrics,
         })
     }
 
-    pub fn bindings(&self) -> Arc<Bindings> {
-        self.bindings.clone()
-    }
-
-    pub fn start(&mut self, state_was_damaged: bool, now: Now) -> Result<(), SpoolError> {
-        if state_was_damaged {
-            self.tail.record_gap(
-                &Origin::Node,
-                GapReason::StateDamaged,
-                &mut self.admitters[0],
-                now,
-            );
-        }
-        if let (Some(root), Some(earlier)) = (self.bindings.pod_root(), &self.period.pod_folders) {
-            // A root that can't be read is reported as that.
-            self.period.report.missed_a_pod = earlier.has_unexplained_change(root).unwrap_or(false);
-        }
-        self.commit_config()?;
-        self.seal(Some(ManifestKind::Start), now)
-    }
-
-    fn commit_config(&self) -> Result<(), SpoolError> {
-        let AgentConfig {
-            approved, settings, ..
-        } = &self.config;
-        let policy = self.period.report.policy;
-        self.spool.commit(|change| {
-            change.add_policy(&approved.policy)?;
-            change.set_last_good(&LastGood {
-                policy,
-                approval: approved.approval.clone(),
-                settings: settings.clone(),
-            })
-        })
-    }
-
-    pub fn config(&self) -> &AgentConfig {
-        &self.config
-    }
-
-    pub fn see(&mut self, sightings: Vec<DiscoveryEvent>, now: Now) {
-        for sighting in sightings {
-            self.has_news |= !matches!(sighting, DiscoveryEvent::Surveyed(_));
-            self.tail.see(sighting, &mut self.admitters[0], now);
-        }
-    }
-
-    /// From now on, each source is read to its end once.
-    pub fn drain(&mut self) {
-        self.tail.drain();
-    }
-
-    /// The spool is full at its limit, or when its disk is. Uploading needs a little room too.
-    pub fn is_paused(&self) -> bool {
-        let outbox = self.spool.outbox_bytes();
-        if outbox == 0 {
+    /// Whether the node shows that some pod came and went since the last run's last commit.
+    fn has_missed_a_pod(&self) -> bool {
+        let Some(root) = self.bindings.pod_root() else {
             return false;
-        }
-        let settings = &self.config.settings;
-        let needed = 2 * settings.flush_size as u64 + BOOKKEEPING_BYTES;
-        outbox + self.spool.unsealed_bytes() >= settings.spool_size
-            || self.spool.free_bytes() < needed
+        };
+        let Some(earlier) = &self.open_report.pod_folders else {
+            return false;
+        };
+        // A root that can't be read is reported as that.
+        earlier.has_unexplained_change(root).unwrap_or(false)
     }
 
-    /// How much is sealed at once. It must fit the spool and its disk.
-    fn flush_size(&self) -> usize {
-        let settings = &self.config.settings;
-        let fits_disk = (self.spool.free_bytes() / 4).max(64 << 10);
-        (settings.flush_size as u64)
-            .min(settings.spool_size)
-            .min(fits_disk) as usize
-    }
-
-    /// How long after the last seal the next one is due.
-    fn seal_interval(&self, has_rows: bool) -> Duration {
-        let flush_interval = self.config.settings.flush_interval;
-        if !has_rows {
-            self.config.heartbeat()
-        } else if self.has_ending {
-            flush_interval.min(SEAL_AFTER_ENDING)
-        } else {
-            flush_interval
+    /// Takes in what discovery has found.
+    pub fn see(&mut self, events: Vec<DiscoveryEvent>, now: Now) {
+        for event in events {
+            if !matches!(event, DiscoveryEvent::Surveyed(_)) {
+                self.schedule.note_new_sources();
+            }
+            self.tail.see(event, &mut self.admitters[0], now);
         }
     }
 
-    /// Reads one round, and commits or seals if either is due.
+    /// Reads one round, and then commits or seals if either is due.
     pub fn step(&mut self, now: Now) -> Result<Progress, SpoolError> {
         let is_paused = self.is_paused();
-        let is_stalled = now.steady.duration_since(self.last_step.steady) > STALL;
-        if is_paused || is_stalled {
-            self.note_pause(
-                if is_paused {
-                    PauseCause::SpoolFull
-                } else {
-                    PauseCause::Stalled
-                },
-                now,
-            );
-        }
-        self.last_step = now;
-        let flush_size = self.flush_size();
-        let room = flush_size.saturating_sub(self.spool.unsealed_bytes() as usize);
         if is_paused {
-            self.finish_seal()
-        } else {
-            self.read(
-                if self.sealing.is_some() {
-                    flush_size
-                } else {
-                    room
-                },
-                now,
-            )
-        }?;
-        let room = flush_size.saturating_sub(self.spool.unsealed_bytes() as usize);
+            self.note_pause(PauseCause::SpoolFull, now);
+        } else if self.schedule.has_stalled(now.steady) {
+            self.note_pause(PauseCause::Stalled, now);
+        }
+        self.schedule.note_step(now.steady);
+        self.stepped_at = now.wall;
+
+        let flush_size = self.flush_size();
         let progress = if is_paused {
+            self.finish_seal()?;
             Progress::Waiting
         } else {
+            self.read_round(flush_size, now)?;
             self.tail.progress()
         };
-        if now.steady >= self.measured_at + Duration::from_secs(1)
-            && (progress != Progress::CaughtUp || self.metrics.is_behind())
-        {
+
+        let has_backlog = progress != Progress::CaughtUp || self.metrics.is_behind();
+        if has_backlog && self.schedule.may_measure(now.steady) {
             self.measure(now);
         }
-        let pending = self
-            .admitters
-            .iter()
-            .map(Admitter::pending_bytes)
-            .fold(0, usize::saturating_add);
-        let has_rows = pending > 0 || self.spool.unsealed_bytes() > 0;
-        if !is_paused && self.tail.take_endings() && has_rows {
-            self.has_ending = true;
+
+        let state = AfterReading {
+            progress,
+            is_paused,
+            is_draining: self.tail.is_draining(),
+            has_moved: self.tail.is_dirty(),
+            pending_bytes: self.pending_bytes(),
+            unsealed_bytes: self.spool.unsealed_bytes() as usize,
+            flush_size,
+        };
+        if !is_paused && self.tail.take_endings() && state.has_rows() {
+            self.schedule.note_ending();
         }
-        let interval = self.seal_interval(has_rows);
-        // A full spool takes no heartbeats, or it would grow without bound. The pause says why they are missing.
-        let is_due = now.steady >= self.sealed_at + interval && (has_rows || !is_paused);
-        let since_commit = now.steady.duration_since(self.committed_at);
-        // On a backlog, rows are better sealed straight from memory, unless they are few and slow to come.
-        let is_urgent = progress != Progress::Behind
-            && !self.tail.is_draining()
-            && (pending > 0 || self.has_news);
-        let is_light = pending < flush_size / 8;
-        if is_due || (has_rows && pending >= room) {
-            self.sealing = Some(self.end_period(None, now));
-            (progress != Progress::Behind)
-                .then(|| self.finish_seal())
-                .transpose()?;
-        } else if is_urgent || (is_light && since_commit >= IDLE_COMMIT && self.tail.is_dirty()) {
-            self.commit(now)?;
+
+        match self.schedule.next_action(state, now.steady) {
+            NextAction::Seal if progress == Progress::Behind => {
+                // Another thread will finish it while the next round is read.
+                self.pending_seal = Some(self.end_report(ManifestKind::Data, now));
+            }
+            NextAction::Seal => self.seal(ManifestKind::Data, now)?,
+            NextAction::Commit => self.commit(now)?,
+            NextAction::Wait => {}
         }
+
         self.metrics
             .note_step(&self.spool, self.config.settings.spool_size, is_paused);
         Ok(progress)
     }
 
-    /// Meanwhile another thread seals what the step before read. That commit is durable before any later one begins.
-    fn read(&mut self, room: usize, now: Now) -> Result<(), SpoolError> {
+    /// Reads until the rows would fill `flush_size`. Any pending seal is durable when it returns.
+    fn read_round(&mut self, flush_size: usize, now: Now) -> Result<(), SpoolError> {
+        let mut room = flush_size;
+        // A pending seal is about to take every row out of the spool.
+        if self.pending_seal.is_none() {
+            room = room.saturating_sub(self.spool.unsealed_bytes() as usize);
+        }
+
         let threads = self.admitters.len();
         if threads == 1 {
             self.finish_seal()?;
         }
+        let Some(seal) = self.pending_seal.take() else {
+            let bytes = self.tail.read(&mut self.admitters, threads, room, now);
+            self.metrics.read_bytes.inc_by(bytes);
+            return Ok(());
+        };
+
         std::thread::scope(|scope| {
-            let sealing = self
-                .sealing
-                .take()
-                .map(|seal| scope.spawn(|| seal.commit(&self.spool, self.limit)));
-            self.metrics.read_bytes.inc_by(self.tail.read(
-                &mut self.admitters,
-                threads - usize::from(sealing.is_some()),
-                room,
-                now,
-            ));
-            sealing.map_or(Ok(()), |thread| {
-                thread.join().expect("sealing does not panic")
-            })
+            let sealing = scope.spawn(|| seal.commit(&self.spool, self.limit));
+            let bytes = self.tail.read(&mut self.admitters, threads - 1, room, now);
+            self.metrics.read_bytes.inc_by(bytes);
+            sealing.join().expect("sealing does not panic")
         })
     }
 
-    /// When the next step is due if nothing happens.
-    pub fn due(&self) -> Instant {
-        let interval = self.seal_interval(self.spool.unsealed_bytes() > 0);
-        (self.sealed_at + interval).min(self.last_step.steady + LONGEST_REST)
-    }
-
-    fn note_pause(&mut self, cause: PauseCause, now: Now) {
-        let from = self.last_step.wall;
-        match self.period.report.pauses.last_mut() {
-            Some(last) if last.cause == cause && last.to == from => last.to = now.wall,
-            _ => self.period.report.pauses.push(Pause {
-                cause,
-                from,
-                to: now.wall,
-            }),
-        }
-    }
-
-    fn measure(&mut self, now: Now) {
-        let backlog = self.tail.measure(
-            self.config.settings.max_deleted,
-            &mut self.admitters[0],
-            now,
-        );
-        self.metrics.note_backlog(&backlog, now.wall);
-        self.measured_at = now.steady;
-    }
-
-    fn take_rows(&mut self, now: Now) -> Vec<AdmittedRows> {
-        (self.committed_at, self.has_news, self.period.report.sealed) =
-            (now.steady, false, now.wall);
-        let known_folders = self.period.pod_folders.take();
-        self.period.pod_folders = self
-            .bindings
-            .pod_root()
-            .and_then(|root| PodFolders::read(root, known_folders).ok());
-
-        let mut batches = Vec::new();
-        for admitter in &mut self.admitters {
-            batches.extend(admitter.take());
-            self.drift.note(admitter, &self.metrics);
-        }
-        self.metrics.note_rows(&batches, self.tail.take_lines());
-        batches
-    }
-
+    /// Makes the rows that are in memory durable, with the positions behind them.
     fn commit(&mut self, now: Now) -> Result<(), SpoolError> {
-        let (batches, positions) = (self.take_rows(now), self.tail.take_positions());
-        self.spool.commit(|change| {
-            change.add_rows(&batches)?;
-            change.set_positions(&positions)?;
-            change.set_period(&self.period)
+        let rows = self.take_rows(now);
+        let positions = self.tail.take_positions();
+        self.schedule.note_commit(now.steady);
+
+        self.spool.commit(|transaction| {
+            transaction.add_rows(&rows)?;
+            transaction.set_positions(&positions)?;
+            transaction.set_open_report(&self.open_report)
         })
     }
 
-    fn seal(&mut self, kind: Option<ManifestKind>, now: Now) -> Result<(), SpoolError> {
+    /// Ends the open report, and puts it in the outbox with every row so far.
+    fn seal(&mut self, kind: ManifestKind, now: Now) -> Result<(), SpoolError> {
         self.finish_seal()?;
-        self.end_period(kind, now).commit(&self.spool, self.limit)
+        let seal = self.end_report(kind, now);
+        seal.commit(&self.spool, self.limit)
     }
 
     fn finish_seal(&mut self) -> Result<(), SpoolError> {
-        self.sealing
-            .take()
-            .map_or(Ok(()), |seal| seal.commit(&self.spool, self.limit))
+        if let Some(seal) = self.pending_seal.take() {
+            seal.commit(&self.spool, self.limit)?;
+        }
+        Ok(())
     }
 
-    /// Ends the period with a sealed batch of the given kind, or else data or a heartbeat.
-    fn end_period(&mut self, kind: Option<ManifestKind>, now: Now) -> Seal {
+    /// Ends the open report in memory, and opens the next.
+    fn end_report(&mut self, kind: ManifestKind, now: Now) -> PendingSeal {
         self.measure(now);
-        let batches = self.take_rows(now);
+        let rows = self.take_rows(now);
         for admitter in &mut self.admitters {
             admitter.end_period();
         }
-        let EndedPeriod { tallies, positions } = self.tail.end_period();
-        let is_closed = kind == Some(ManifestKind::Stop);
-        let heartbeat = SignedDuration::try_from(self.config.heartbeat()).unwrap_or_default();
-        let next_due = (!is_closed).then(|| after(now.wall, heartbeat));
-        let next = Report {
-            kind: ManifestKind::Data,
-            since: now.wall,
-            pauses: Vec::new(),
-            missed_a_pod: false,
-            ..self.period.report.clone()
-        };
-        let next = OpenReport {
-            report: next,
-            is_closed,
-            pod_folders: self.period.pod_folders.clone(),
-        };
-        let ended = std::mem::replace(&mut self.period, next).report;
-        self.sealed_at = now.steady;
-        self.has_ending = false;
-        Seal {
-            kind,
-            report: Report {
-                sources: tallies,
-                next_due,
-                ..ended
-            },
-            batches,
-            positions,
-            next: self.period.clone(),
+        let ended = self.tail.end_period();
+        self.schedule.note_seal(now.steady);
+
+        let mut report = self.open_report.report.clone();
+        report.kind = kind;
+        report.sources = ended.tallies;
+        if kind == ManifestKind::Stop {
+            self.open_report.is_closed = true;
+        } else {
+            let heartbeat = SignedDuration::try_from(self.schedule.heartbeat()).unwrap_or_default();
+            report.next_due = Some(after(now.wall, heartbeat));
+        }
+
+        let next = &mut self.open_report.report;
+        next.kind = ManifestKind::Data;
+        next.since = now.wall;
+        next.pauses.clear();
+        next.missed_a_pod = false;
+
+        PendingSeal {
+            report,
+            rows,
+            positions: ended.positions,
+            next_report: self.open_report.clone(),
         }
     }
 
-    /// Seals what the old policy admitted, and goes on under the new. Discovery must be given the new bindings.
-    pub fn change(&mut self, config: AgentConfig, now: Now) -> Result<(), AgentError> {
-        let admitters = config.admitters()?;
-        self.seal(None, now)?;
-        (self.bindings, self.admitters, self.drift) =
-            (config.bindings(), admitters, DriftLog::default());
-        (self.period.report, self.config) = (config.report(ManifestKind::Data, now.wall), config);
-        self.tail
-            .rebind(self.bindings.clone(), &self.config.settings);
-        Ok(self.commit_config()?)
+    /// Takes the admitters' rows, and brings the open report and the metrics up to now.
+    fn take_rows(&mut self, now: Now) -> Vec<AdmittedRows> {
+        self.open_report.report.sealed = now.wall;
+        let known_folders = self.open_report.pod_folders.take();
+        if let Some(root) = self.bindings.pod_root() {
+            self.open_report.pod_folders = PodFolders::list(root, known_folders).ok();
+        }
+
+        let mut rows = Vec::new();
+        for admitter in &mut self.admitters {
+            rows.extend(admitter.take_rows());
+            self.drift.note(admitter, &self.metrics);
+        }
+        self.metrics.note_rows(&rows, self.tail.take_lines());
+        rows
     }
 
-    /// The stop names no objects, so that it confirms every one before it.
+    /// Seals what the old policy admitted, and goes on under the new one. The caller must give
+    /// discovery the new [`Self::bindings`].
+    pub fn change(&mut self, config: AgentConfig, now: Now) -> Result<(), AgentError> {
+        let admitters = config.admitters()?;
+        self.seal(ManifestKind::Data, now)?;
+
+        self.admitters = admitters;
+        self.drift = DriftLog::default();
+        self.bindings = config.bindings();
+        self.tail.rebind(self.bindings.clone(), &config.settings);
+        self.schedule
+            .set_flush_interval(config.settings.flush_interval);
+        self.open_report.report = config.report(ManifestKind::Data, now.wall);
+        self.config = config;
+
+        self.commit_config()?;
+        Ok(())
+    }
+
+    /// Keeps the policy for its rows' delivery, and for a restart under a policy that is refused.
+    fn commit_config(&self) -> Result<(), SpoolError> {
+        let approved = &self.config.approved;
+        let last_good = LastGood {
+            policy: self.open_report.report.policy,
+            approval: approved.approval.clone(),
+            settings: self.config.settings.clone(),
+        };
+
+        self.spool.commit(|transaction| {
+            transaction.add_policy(&approved.policy)?;
+            transaction.set_last_good(&last_good)
+        })
+    }
+
+    /// From now on, each source is read to its end once. This comes before [`Self::stop`].
+    pub fn drain(&mut self) {
+        self.tail.drain();
+    }
+
+    /// Seals the last rows, and then a `stop`. That names no objects, so it confirms all before it.
     pub fn stop(mut self, now: Now) -> Result<(), SpoolError> {
-        self.seal(None, now)?;
-        self.seal(Some(ManifestKind::Stop), now)
+        self.seal(ManifestKind::Data, now)?;
+        self.seal(ManifestKind::Stop, now)
+    }
+
+    /// The configuration in force.
+    pub fn config(&self) -> &AgentConfig {
+        &self.config
+    }
+
+    /// The containers and files that are being followed.
+    pub fn bindings(&self) -> Arc<Bindings> {
+        self.bindings.clone()
+    }
+
+    /// When the next step is due if no log changes.
+    pub fn due(&self) -> Instant {
+        let has_rows = self.spool.unsealed_bytes() > 0;
+        self.schedule.next_step(has_rows)
+    }
+
+    /// Whether reading must wait for uploads, because the spool or its disk is full.
+    pub fn is_paused(&self) -> bool {
+        let outbox_bytes = self.spool.outbox_bytes();
+        // With nothing to upload, waiting would free nothing.
+        if outbox_bytes == 0 {
+            return false;
+        }
+
+        let settings = &self.config.settings;
+        let is_at_limit = outbox_bytes + self.spool.unsealed_bytes() >= settings.spool_size;
+        let needed_bytes = 2 * settings.flush_size as u64 + BOOKKEEPING_BYTES;
+        is_at_limit || self.spool.free_bytes() < needed_bytes
+    }
+
+    /// How much is sealed at once. It must fit the spool and its disk.
+    fn flush_size(&self) -> usize {
+        let settings = &self.config.settings;
+        let fits_disk = (self.spool.free_bytes() / 4).max(SMALLEST_FLUSH);
+        let fits_both = settings.spool_size.min(fits_disk);
+        fits_both.min(settings.flush_size as u64) as usize
+    }
+
+    /// An admitter that must be emptied at once says `usize::MAX`, so the sum can't wrap around.
+    fn pending_bytes(&self) -> usize {
+        let sizes = self.admitters.iter().map(Admitter::pending_bytes);
+        sizes.fold(0, usize::saturating_add)
+    }
+
+    /// Reports that nothing was read since the last step.
+    fn note_pause(&mut self, cause: PauseCause, now: Now) {
+        let pauses = &mut self.open_report.report.pauses;
+        if let Some(last) = pauses.last_mut()
+            && last.cause == cause
+            && last.to == self.stepped_at
+        {
+            last.to = now.wall;
+        } else {
+            pauses.push(Pause {
+                cause,
+                from: self.stepped_at,
+                to: now.wall,
+            });
+        }
+    }
+
+    /// Measures what is unread. This also lets go of deleted logs, if too many are held open.
+    fn measure(&mut self, now: Now) {
+        let max_deleted = self.config.settings.max_deleted;
+        let backlog = self.tail.measure(max_deleted, &mut self.admitters[0], now);
+        self.metrics.note_backlog(&backlog, now.wall);
+        self.schedule.note_measurement(now.steady);
     }
 }

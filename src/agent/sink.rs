@@ -35,17 +35,17 @@ impl NoiseFilter for Admitter {
         buffer: &[u8],
         line: Range<usize>,
     ) -> bool {
-        self.may_matter(gate, scan, RawLine::new(buffer), line)
+        self.may_be_record_in(gate, scan, RawLine::new(buffer), line)
     }
 
     #[inline]
     fn wants_line(&self, gate: GateId, line: &[u8]) -> bool {
-        self.may_matter_alone(gate, RawLine::new(line))
+        self.may_be_whole_record(gate, RawLine::new(line))
     }
 
     #[inline]
     fn wants_quoted_line(&self, gate: GateId, quoted: &[u8]) -> bool {
-        self.may_matter_quoted(gate, RawLine::new(quoted))
+        self.may_be_quoted_record(gate, RawLine::new(quoted))
     }
 }
 
@@ -66,7 +66,7 @@ impl LineSink for Admitter {
     }
 
     fn push_gap(&mut self, log: &Arc<LogId>, offset: u64, gap: &Gap) {
-        self.gap(log, offset, gap);
+        self.add_gap(log, offset, gap);
     }
 
     fn is_whole_record(&self, line: &[u8]) -> bool {

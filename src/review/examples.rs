@@ -74,13 +74,13 @@ pub fn fate(admitter: &mut Admitter, admit: &[String], line: &[u8]) -> Fate {
         time: jiff::Timestamp::UNIX_EPOCH,
     };
 
-    let verdict = if admitter.may_matter_alone(gate, line) {
+    let verdict = if admitter.may_be_whole_record(gate, line) {
         admitter.admit(gate, line, place)
     } else {
         LineVerdict::Noise
     };
     // This is taken whatever the verdict, so that none of it is counted against the next line.
-    let drift = admitter.take_drift();
+    let drift = admitter.take_violations();
 
     match verdict {
         LineVerdict::Noise => Fate::Noise,
@@ -89,7 +89,7 @@ pub fn fate(admitter: &mut Admitter, admit: &[String], line: &[u8]) -> Fate {
             let mut withheld: Vec<_> = drift
                 .withheld
                 .keys()
-                .map(|(schema, field, _)| admitter.name(*schema, *field).to_owned())
+                .map(|(schema, field, _)| admitter.field_name(*schema, *field).to_owned())
                 .collect();
             withheld.sort();
 

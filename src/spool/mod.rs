@@ -137,7 +137,7 @@ impl Spool {
     }
 
     /// The report that the last agent was gathering, if one has run.
-    pub fn period(&self) -> Result<Option<OpenReport>> {
+    pub fn open_report(&self) -> Result<Option<OpenReport>> {
         self.fact(fact::OPEN_REPORT)
     }
 

@@ -76,7 +76,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Keeps the report that is being gathered.
-    pub fn set_period(&mut self, open_report: &OpenReport) -> Result<()> {
+    pub fn set_open_report(&mut self, open_report: &OpenReport) -> Result<()> {
         self.set_fact(fact::OPEN_REPORT, open_report)
     }
 

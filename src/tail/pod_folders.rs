@@ -32,7 +32,7 @@ fn checksum(name: &OsStr) -> u32 {
 
 impl PodFolders {
     /// Lists the root, or returns `known` if the root has not changed since that was read.
-    pub fn read(root: &Path, known: Option<Self>) -> io::Result<Self> {
+    pub fn list(root: &Path, known: Option<Self>) -> io::Result<Self> {
         let modified = root.metadata()?.modified()?;
         if let Some(known) = known
             && known.modified == modified

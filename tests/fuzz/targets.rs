@@ -85,12 +85,12 @@ fn admission(bytes: &[u8]) {
                 },
             );
             assert!(
-                verdict == LineVerdict::Noise || admitter.may_matter_alone(gate, line),
+                verdict == LineVerdict::Noise || admitter.may_be_whole_record(gate, line),
                 "the scan would have missed it"
             );
         }
         admitter
-            .take()
+            .take_rows()
             .iter()
             .for_each(|batch| drop(auditsink::display::to_json(batch.rows())));
         drop(admitter.import("kagent.task.v1", line, Default::default(), true));

@@ -89,7 +89,7 @@ impl Admitter {
         let input = repaired.as_deref().unwrap_or(input);
 
         let outcome = self.admit_records(schema, input, now, keep_going);
-        let mut batches = self.take();
+        let mut batches = self.take_rows();
         let mut tally = outcome?;
 
         let id = format!("import/{}", digest_of_values(schema, &batches).short());

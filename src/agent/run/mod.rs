@@ -20,7 +20,7 @@ pub use self::destination::{Destination, OpenDelivery};
 pub use self::system::{on_signal, raise_open_files, runtime};
 pub use super::reload::{Load, Loaded, Reload};
 use super::upload::{KeyFile, Uploader};
-use super::{Agent, AgentConfig, AgentError, TICK};
+use super::{Agent, AgentConfig, AgentError, AgentSetup, TICK};
 use crate::clock::{Clock, SystemClock};
 use crate::metrics::{self, Metrics};
 use crate::policy::Settings;
@@ -210,22 +210,18 @@ impl AgentProcess {
         raise_open_files();
         self.keep_reserve();
 
-        let now = SystemClock.now();
-        let spool = self.spool.clone();
-        let mut agent = Agent::new(config, spool, self.limit, self.metrics.clone(), now)?;
-
-        let mut discovery = Discovery::new(agent.bindings(), watches);
-        agent.see(discovery.survey(), now);
-        if let Some(error) = discovery.root_fault() {
-            return Err(AgentError::Setup(format!(
-                "{error}; the kubelet's logs can be read by root, and by group 0"
-            )));
-        }
+        let state_was_damaged = self.state.has_unreported_damage();
+        let setup = AgentSetup {
+            spool: self.spool.clone(),
+            limit: self.limit,
+            metrics: self.metrics.clone(),
+            watches,
+            state_was_damaged,
+        };
+        let (agent, discovery) = Agent::start(config, setup, SystemClock.now())?;
 
         // The damage is forgotten only after the start, which records its gap, is in the spool.
-        let was_damaged = self.state.has_unreported_damage();
-        agent.start(was_damaged, now)?;
-        if was_damaged {
+        if state_was_damaged {
             self.state.clear_damage()?;
         }
 

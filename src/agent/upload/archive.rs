@@ -194,7 +194,7 @@ fn approved_lock_mode(
     report: &Report,
     policy: &Policy,
 ) -> Result<LockMode, AgentError> {
-    if let Some(open) = spool.period()?
+    if let Some(open) = spool.open_report()?
         && open.report.policy != report.policy
     {
         return Ok(spool.policy(open.report.policy)?.lock);

@@ -111,7 +111,7 @@ impl RangeDrops {
             admitter.set_node(node);
             let tally = admit_notes(&mut admitter, notes, terms, end_offset);
 
-            records.rows.extend(admitter.take());
+            records.rows.extend(admitter.take_rows());
             records.reports.push(own_report(node, tally, terms, config));
         }
         records
@@ -195,7 +195,7 @@ fn admit_notes(
                     from,
                     to: to.unwrap_or(time),
                 };
-                admitter.gap(&log, end_offset as u64, &gap);
+                admitter.add_gap(&log, end_offset as u64, &gap);
                 tally.gaps.push(gap);
             }
         }
