@@ -10,13 +10,13 @@ COPY . .
 FROM source AS build-node
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
-    cargo build --release --locked --bin auditsink --no-default-features --features kafka \
+    cargo build --release --locked --bin auditsink --no-default-features --features kafka,vendored-openssl \
     && strip -o /auditsink target/release/auditsink
 
 FROM source AS build-tools
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
-    cargo build --release --locked --bin auditsink \
+    cargo build --release --locked --bin auditsink --features vendored-openssl \
     && strip -o /auditsink target/release/auditsink
 
 FROM debian:trixie-20260918-slim@sha256:a99cfc517144bc59b1978475ec53b46ecabec7e43635402ee5b77cc54cd1b20a AS tools

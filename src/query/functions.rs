@@ -114,7 +114,7 @@ mod tests {
     use super::*;
 
     fn jwk_of(key: &SigningKey, curve: &str) -> String {
-        let point = key.verifying_key().to_encoded_point(false);
+        let point = key.verifying_key().to_sec1_point(false);
         let x = URL_SAFE_NO_PAD.encode(point.x().unwrap());
         let y = URL_SAFE_NO_PAD.encode(point.y().unwrap());
         serde_json::json!({"kty": "EC", "crv": curve, "x": x, "y": y}).to_string()

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use auditsink::admit::{Admitter, LineVerdict, RawLine};
 use auditsink::agent::AgentConfig;
-use auditsink::fleet::{Known, envelope};
+use auditsink::fleet::{BatchValidator, envelope};
 use auditsink::format::keys::{Role, Signer, TrustedKeys};
 use auditsink::format::ledger_entry::{Index, LedgerEntry};
 use auditsink::format::manifest::Manifest;
@@ -122,7 +122,7 @@ fn manifest(bytes: &[u8]) {
 
 /// As a message, and as one whose signature holds.
 fn envelope(bytes: &[u8]) {
-    static KNOWN: LazyLock<Known> = LazyLock::new(|| Known::new(SHOP.policy.clone()));
+    static KNOWN: LazyLock<BatchValidator> = LazyLock::new(|| BatchValidator::new(SHOP.policy.clone()));
     assert!(envelope::open(("auditsink", 0), bytes, &KEYS.1).is_err());
     let batch = envelope::Envelope::decode(bytes)
         .and_then(|envelope| envelope::Batch::decode(envelope.batch))
