@@ -4,305 +4,293 @@ use auditsink::catalog::Problem;
 use auditsink::clock::Window;
 use auditsink::completeness::{Scope, Verdict};
 use auditsink::format::ids::Sequence;
-use auditsink::format::ledger_entry::{Action, Expiry, Hold};
+use auditsink::format::ledger_entry::{Action, LedgerEntry};
 use auditsink::policy::{Field, FieldType, KeyPath, LockMode};
+use auditsink::progress::unwatched;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use crate::rig::{Node, REFUNDS, block_on, numbers, refund_with};
-use auditsink::progress::unwatched;
+use crate::rig::upkeep::{empty_expiry, hold};
+use crate::rig::{Node, REFUNDS, block_on, refund_with};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
-/// One refund that is printed now, was `decided` 30 days ago and `ordered` 60 days ago.
-fn late_refund(event_time: Option<&str>, is_personal: bool) -> (Node, Timestamp) {
+/// What the refunds' schema says of its two timestamps, `decided` and `ordered`.
+#[derive(Clone, Copy, Debug)]
+struct Timestamps {
+    event_time: Option<&'static str>,
+    are_personal: bool,
+}
+
+const NO_EVENT_TIME: Timestamps = Timestamps {
+    event_time: None,
+    are_personal: false,
+};
+
+const BY_DECISION: Timestamps = Timestamps {
+    event_time: Some("decided"),
+    are_personal: false,
+};
+
+/// Stores one refund that is printed now, was `decided` 30 days ago and was `ordered` 60 days ago.
+/// Returns its node and the time at which it was printed.
+fn late_refund(timestamps: Timestamps) -> (Node, Timestamp) {
     let mut node = Node::new();
-    let now = node.now();
     let schema = node.schema("shop.refund.v1");
-    schema.event_time = event_time.map(str::to_owned);
+    schema.event_time = timestamps.event_time.map(str::to_owned);
     for name in ["decided", "ordered"] {
-        let field = Field::built_in(name, FieldType::Timestamp { unit: None }, "When.");
         schema.fields.push(Field {
             from: KeyPath(vec![name.to_owned()]),
-            personal: is_personal,
-            ..field
+            personal: timestamps.are_personal,
+            ..Field::built_in(name, FieldType::Timestamp { unit: None }, "When.")
         });
     }
-    node.container("a").print(refund_with(
-        1,
-        &format!(
-            r#","decided":"{}","ordered":"{}""#,
-            now - DAY * 30,
-            now - DAY * 60
-        ),
-    ));
+
+    let now = node.now();
+    let decided = now - DAY * 30;
+    let ordered = now - DAY * 60;
+    let times = format!(r#","decided":"{decided}","ordered":"{ordered}""#);
+    node.container("a").print(refund_with(1, &times));
     node.once();
     (node, now)
 }
 
-#[test]
-fn a_hold_goes_by_the_event_time_and_by_sink_time_and_by_any_timestamp_where_none_is_named() {
-    let cases = [
-        (Some("decided"), 30, true),
-        (Some("decided"), 0, true),
-        (Some("decided"), 60, false),
-        (None, 60, true),
-        (None, 70, false),
-    ];
-    for (event_time, days_ago, is_kept) in cases {
-        // A personal time is not in the manifest, and is read from the object, as for the first release's objects.
-        for (is_personal, compacts) in [(false, false), (false, true), (true, false), (true, true)]
-        {
-            let (node, now) = late_refund(event_time, is_personal);
-            node.hold(
-                "case",
-                now - DAY * (days_ago + 1),
-                now - DAY * (days_ago - 1),
-                &[],
-            );
+/// The refunds of a period, as a recipe asks for them.
+fn refunds_in(from: Option<Timestamp>, to: Option<Timestamp>) -> Scope {
+    Scope {
+        table: Some(REFUNDS.into()),
+        window: Window { from, to },
+    }
+}
+
+/// Holds the two days around `days_ago`, and asserts whether the [`late_refund`] then outlasts its
+/// retention.
+#[track_caller]
+fn assert_hold_keeps(timestamps: Timestamps, days_ago: i32, is_kept: bool) {
+    // A personal time is not in the manifest, and is read from the object, as it is for the first
+    // release's objects.
+    for are_personal in [false, true] {
+        for compacts in [false, true] {
+            let timestamps = Timestamps {
+                are_personal,
+                ..timestamps
+            };
+            let (node, now) = late_refund(timestamps);
+            let held_day = now - DAY * days_ago;
+            node.hold("case", held_day - DAY, held_day + DAY, &[]);
             node.days_pass(2);
             if compacts {
                 node.compact();
             }
+
             node.days_pass(100);
-            node.expire(true);
-            assert_eq!(node.problems(), []);
-            assert_eq!(
-                node.store.rows(REFUNDS).len(),
-                usize::from(is_kept),
-                "{event_time:?} {days_ago} {is_personal}"
-            );
+            node.expire();
+
+            let case = format!("{timestamps:?}, compacts: {compacts}");
+            assert_eq!(node.problems(), [], "{case}");
+            let stored = node.store.rows(REFUNDS);
+            assert_eq!(stored.len(), usize::from(is_kept), "{case}");
             if is_kept {
-                let (rows, completeness) = node.answer("select n from shop_refund_v1");
-                assert_eq!((rows, completeness.expired.len()), (json!([[1]]), 0));
+                let answer = node.answer("select n from shop_refund_v1");
+                assert_eq!(answer.rows, json!([[1]]), "{case}");
+                assert!(answer.completeness.expired.is_empty(), "{case}");
             }
         }
     }
 }
 
 #[test]
+fn a_hold_goes_by_the_event_time_and_by_sink_time() {
+    assert_hold_keeps(BY_DECISION, 30, true);
+    assert_hold_keeps(BY_DECISION, 0, true);
+    assert_hold_keeps(BY_DECISION, 60, false);
+}
+
+#[test]
+fn a_hold_goes_by_any_timestamp_where_no_event_time_is_named() {
+    assert_hold_keeps(NO_EVENT_TIME, 60, true);
+    assert_hold_keeps(NO_EVENT_TIME, 70, false);
+}
+
+#[test]
 fn a_manifest_holds_no_personal_time() {
-    let (node, now) = late_refund(None, true);
-    let day = (now - DAY * 30).to_string()[..10].to_owned();
-    let manifests = node.store.paths("manifests/");
-    assert!(
-        manifests
-            .iter()
-            .all(|path| !json!(node.manifest(path)).to_string().contains(&day))
-    );
+    let (node, now) = late_refund(Timestamps {
+        event_time: None,
+        are_personal: true,
+    });
+    let day_of_decision = (now - DAY * 30).strftime("%Y-%m-%d").to_string();
+
+    for path in node.store.paths("manifests/") {
+        let manifest = json!(node.manifest(&path)).to_string();
+        assert!(!manifest.contains(&day_of_decision), "{manifest}");
+    }
 }
 
 #[test]
 fn the_deletion_of_rows_that_are_held_by_their_event_time_is_found() {
-    let (mut node, now) = late_refund(None, false);
+    let (mut node, now) = late_refund(NO_EVENT_TIME);
     node.container("b").refunds(2..3);
     node.once();
     node.hold("case", now - DAY * 31, now - DAY * 29, &[]);
     node.days_pass(100);
-    node.expire(true);
-    assert_eq!(numbers(&node.store.rows(REFUNDS), "n"), [1]);
-    node.store
-        .objects()
-        .retain(|path, _| !path.starts_with("tables/"));
+    node.expire();
+    assert_eq!(node.stored_refunds(), [1]);
+
+    node.store.remove_under("tables/");
+
     assert_eq!(node.problems(), [Problem::Missing]);
 }
 
 #[test]
-fn an_expiry_record_that_is_dated_ahead_outranks_no_later_hold() {
-    let (node, now) = late_refund(None, false);
-    let expiry = Expiry {
-        except: Vec::new(),
-        chains: Default::default(),
-        proof: None,
-        tables: Default::default(),
-        reports: None,
-    };
-    node.forge_record(Action::Expiry(expiry), now + DAY * 3650);
+fn an_expiry_entry_that_is_dated_ahead_outranks_no_later_hold() {
+    let (node, now) = late_refund(NO_EVENT_TIME);
+    node.forge_ledger_entry(Action::Expiry(empty_expiry()), now + DAY * 3650);
     node.hold("case", now - DAY, now + DAY, &[]);
     node.days_pass(100);
-    node.store
-        .objects()
-        .retain(|path, _| !path.starts_with("tables/"));
+
+    node.store.remove_under("tables/");
+
     assert_eq!(node.problems(), [Problem::Missing]);
 }
 
 #[test]
 fn a_chain_cannot_pass_as_expired_under_a_hold() {
-    for is_dated_ahead in [false, true] {
-        let (node, now) = late_refund(None, false);
+    // The hold is the older by its date. In the ledger it comes before the expiry, or after it.
+    for place_of_hold in [0, 1] {
+        let (node, now) = late_refund(NO_EVENT_TIME);
         node.days_pass(100);
-        node.expire(true);
-        let mut records = node.records();
-        let mut placing = records[0].clone();
-        let hold = Hold {
-            name: "case".into(),
-            from: now - DAY,
-            to: now + DAY,
-            tables: Vec::new(),
-            reason: "A claim".into(),
+        node.expire();
+
+        let mut entries = node.ledger_entries();
+        let placing = LedgerEntry {
+            action: Action::Hold(hold("case", now - DAY, now + DAY, &[])),
+            written: now,
+            ..entries[0].clone()
         };
-        (placing.action, placing.written) = (Action::Hold(hold), now);
-        records.insert(usize::from(is_dated_ahead), placing);
-        (records[0].sequence, records[1].sequence) = (Sequence(0), Sequence(1));
-        node.forge_records(records);
+        entries.insert(place_of_hold, placing);
+        entries[0].sequence = Sequence(0);
+        entries[1].sequence = Sequence(1);
+        node.forge_ledger(entries);
+
         assert_eq!(node.problems(), [Problem::EarlyExpiry]);
     }
 }
 
 #[test]
 fn held_rows_are_not_reported_as_expired() {
+    const MOMENT: SignedDuration = SignedDuration::from_secs(5);
     let mut node = Node::new();
-    let first_day = node.now();
+    let held_day = node.now();
+    let next_day = held_day + DAY;
     for day in 0..2 {
-        let mut each = node.neighbour(&format!("node-{day}"));
-        each.start();
-        let mut pod = each.container(&format!("p{day}"));
+        let mut writer = node.neighbour(&format!("node-{day}"));
+        writer.start();
+        let mut pod = writer.container(&format!("p{day}"));
         pod.refunds(day..day + 1);
-        each.run_for(5);
+        writer.run_for(5);
         pod.delete();
-        each.run_for(5);
-        each.stop();
+        writer.run_for(5);
+        writer.stop();
         node.days_pass(1);
     }
-    node.hold("case", first_day - DAY / 2, first_day + DAY / 2, &[REFUNDS]);
+
+    node.hold("case", held_day - DAY / 2, held_day + DAY / 2, &[REFUNDS]);
     node.days_pass(100);
-    node.expire(true);
+    node.expire();
     node.once();
-    let window = |from: Timestamp| {
-        node.completeness(
-            REFUNDS,
-            Some(from),
-            Some(from + SignedDuration::from_secs(5)),
-        )
-    };
-    assert_eq!(window(first_day).verdict(), Verdict::Whole);
-    assert_eq!(window(first_day + DAY).expired.len(), 1);
+
+    let held = node.completeness(REFUNDS, Some(held_day), Some(held_day + MOMENT));
+    assert_eq!(held.verdict(), Verdict::Whole);
+    let not_held = node.completeness(REFUNDS, Some(next_day), Some(next_day + MOMENT));
+    assert_eq!(not_held.expired.len(), 1);
 
     // A recipe's SQL can read further than its window.
     let session = node.session();
     node.answer_in(&session, "select n from shop_refund_v1");
-    let held = Window {
-        from: Some(first_day),
-        to: Some(first_day + SignedDuration::from_secs(5)),
-    };
-    assert!(
-        session
-            .completeness(vec![Scope {
-                table: Some(REFUNDS.into()),
-                window: held
-            }])
-            .expired
-            .is_empty()
-    );
+    let window = refunds_in(Some(held_day), Some(held_day + MOMENT));
+    assert!(session.completeness(vec![window]).expired.is_empty());
 }
 
 #[test]
 fn a_line_with_a_wild_time_is_held_and_reported_by_when_it_arrived() {
-    for time in ["1970-01-01T00:00:01Z", "2099-01-01T00:00:00Z"] {
+    for wild in ["1970-01-01T00:00:01Z", "2099-01-01T00:00:00Z"] {
         let mut node = Node::new();
         let start = node.now();
         let mut pod = node.container("a");
+
         for line in [refund_with(1, ""), refund_with(2, ",broken")] {
-            pod.write(format!("{time} stdout F {line}\n"));
+            pod.write(format!("{wild} stdout F {line}\n"));
         }
         node.once();
-        assert_eq!(
-            node.completeness(REFUNDS, Some(start), Some(node.now()))
-                .rejected
-                .len(),
-            1
-        );
+
+        let completeness = node.completeness(REFUNDS, Some(start), Some(node.now()));
+        assert_eq!(completeness.rejected.len(), 1);
+
         node.hold("case", start - DAY, start + DAY, &[]);
         node.days_pass(100);
-        node.expire(true);
-        assert_eq!(numbers(&node.store.rows(REFUNDS), "n"), [1]);
+        node.expire();
+
+        assert_eq!(node.stored_refunds(), [1]);
     }
 }
 
 #[test]
 fn lost_rows_are_a_gap_where_their_events_happened() {
-    let (node, now) = late_refund(Some("decided"), false);
-    let object = node.store.paths("tables/").remove(0);
-    node.store.objects().remove(&object);
+    let (node, now) = late_refund(BY_DECISION);
+
+    node.store.remove(&node.store.paths("tables/")[0]);
     node.acknowledge_everything();
-    let gaps = |days_ago| {
-        node.completeness(REFUNDS, None, Some(now - DAY * days_ago))
-            .gaps
-            .len()
-    };
-    assert_eq!([gaps(29), gaps(31)], [1, 0]);
+
+    let gaps_until = |to| node.completeness(REFUNDS, None, Some(to)).gaps;
+    assert_eq!(gaps_until(now - DAY * 29).len(), 1);
+    assert_eq!(gaps_until(now - DAY * 31).len(), 0);
 }
 
 #[test]
 fn rows_that_conflict_are_reported_where_their_events_happened() {
-    let (mut node, now) = late_refund(Some("decided"), false);
+    let (mut node, now) = late_refund(BY_DECISION);
     node.schema("shop.refund.v1").unique = vec!["n".into()];
     let mut pod = node.container("b");
-    for days_ago in [40, 41] {
-        pod.print(refund_with(
-            2,
-            &format!(r#","decided":"{}""#, now - DAY * days_ago),
-        ));
+
+    for decided in [now - DAY * 40, now - DAY * 41] {
+        pod.print(refund_with(2, &format!(r#","decided":"{decided}""#)));
     }
     node.once();
+
     let session = node.session();
-    let conflicts = |days_ago| {
-        let window = Window {
-            from: None,
-            to: Some(now - DAY * days_ago),
-        };
-        block_on(session.conflicts(&[Scope {
-            table: Some(REFUNDS.into()),
-            window,
-        }]))
-        .unwrap()
-        .len()
-    };
-    assert_eq!([conflicts(39), conflicts(42)], [1, 0]);
+    let conflicts_until = |to| block_on(session.conflicts(&[refunds_in(None, Some(to))])).unwrap();
+    assert_eq!(conflicts_until(now - DAY * 39).len(), 1);
+    assert_eq!(conflicts_until(now - DAY * 42).len(), 0);
 }
 
 #[test]
 fn a_hold_on_an_unknown_table_is_refused() {
-    let (node, now) = late_refund(None, false);
-    let hold = Hold {
-        name: "case".into(),
-        from: now,
-        to: now,
-        tables: vec!["shop_refunds_v1".into()],
-        reason: "A claim".into(),
-    };
-    let error = block_on(node.maintainer().place(hold, &unwatched())).unwrap_err();
-    assert!(
-        error.to_string().contains("did you mean `shop_refund_v1`") && node.records().is_empty()
-    );
+    let (node, now) = late_refund(NO_EVENT_TIME);
+    let misspelt = hold("case", now, now, &["shop_refunds_v1"]);
+
+    let error = block_on(node.maintainer().place(misspelt, &unwatched())).unwrap_err();
+
+    assert!(error.to_string().contains("did you mean `shop_refund_v1`"));
+    assert!(node.ledger_entries().is_empty());
 }
 
 #[test]
 fn each_object_gets_the_stores_hold_by_its_own_lock_and_a_refusal_is_an_error() {
-    let (node, now) = late_refund(None, false);
+    let (node, now) = late_refund(NO_EVENT_TIME);
     let mut unlocked = node.neighbour("z");
     unlocked.config.approved.policy.lock = LockMode::None;
     unlocked.container("b").refunds(2..3);
     unlocked.once();
+    let [locked_object, unlocked_object] = node.store.paths("tables/").try_into().unwrap();
+
     node.hold("case", now - DAY, now + DAY, &[]);
+
     let held = node.store.held.lock().unwrap().clone().unwrap();
-    assert_eq!(
-        Vec::from_iter(
-            node.store
-                .paths("tables/")
-                .iter()
-                .map(|path| held.contains(path))
-        ),
-        [true, false]
-    );
+    assert!(held.contains(&locked_object));
+    assert!(!held.contains(&unlocked_object));
 
     *node.store.held.lock().unwrap() = None;
-    let hold = Hold {
-        name: "other".into(),
-        from: now,
-        to: now + DAY,
-        tables: Vec::new(),
-        reason: "A claim".into(),
-    };
-    assert!(block_on(node.maintainer().place(hold, &unwatched())).is_err());
+    let other = hold("other", now, now + DAY, &[]);
+
+    assert!(block_on(node.maintainer().place(other, &unwatched())).is_err());
 }

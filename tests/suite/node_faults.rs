@@ -1,228 +1,251 @@
-//! What can go wrong on a node, under the real binary: rights, a full disk, a refused policy and a dead thread.
+//! What can go wrong on a node, under the real binary: rights, a full disk, a refused policy and a
+//! dead thread.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use auditsink::agent::AgentError;
 use auditsink::agent::upload::{Delivery, Uploader};
+use auditsink::digest::Digest;
 use auditsink::format::chain::{SealedBatch, SignedManifest};
 use auditsink::format::manifest::ManifestKind;
 use auditsink::spool::{MaxObjectBytes, Spool};
 use auditsink::tail::{Discovery, Watcher};
 
 use crate::rig::{
-    GAPS, Node, REFUNDS, Ran, Running, Site, copy_folder, numbers, refund, refund_with, texts,
+    GAPS, Node, REFUNDS, REJECTIONS, Ran, Running, Site, copy_folder, numbers, refund, refund_with,
+    texts,
 };
 
 const FOLLOW: &str = "run shop.yaml --flush-interval 100ms --listen 127.0.0.1:0";
+const SCHEMA: &str = "schemas/shop.refund.v1.yaml";
 
-fn follow(site: &Site, command: std::process::Command) -> Running {
+/// Starts an agent with an empty log, and waits until it reads.
+fn follow(site: &Site, command: Command) -> Running {
     site.write("log", "");
     let agent = site.spawn_command(command);
-    site.wait_for(|| site.read("log").contains("following logs"));
+    site.wait_for_log("following logs");
     agent
 }
 
-/// Root reads any folder unless it gives up these two capabilities.
+/// Starts an agent that file modes apply to. Root reads any folder unless it gives up these two
+/// capabilities.
 fn follow_unprivileged(site: &Site) -> Running {
-    if rustix::process::geteuid().is_root() {
-        follow(
-            site,
-            site.command_under(
-                &["setpriv", "--bounding-set=-dac_override,-dac_read_search"],
-                FOLLOW,
-            ),
-        )
+    let command = if rustix::process::geteuid().is_root() {
+        let wrapper = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"];
+        site.command_under(&wrapper, FOLLOW)
     } else {
-        follow(site, site.command(FOLLOW))
-    }
+        site.command(FOLLOW)
+    };
+    follow(site, command)
 }
 
 fn set_mode(path: &Path, mode: u32) {
     std::fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
 }
 
+/// A site with two refunds, whose agent can't read `locked` and has reported that.
+fn with_unreadable(locked: &str) -> (Site, Running) {
+    let site = Site::new();
+    site.container("a").refunds(0..1);
+    site.write("till/till.log", refund(1) + "\n");
+    set_mode(&site.path(locked), 0);
+
+    let agent = follow_unprivileged(&site);
+
+    site.wait_for(|| site.run("coverage").out.contains("unreadable_source"));
+    site.run("coverage").exits(1);
+    (site, agent)
+}
+
+fn check_covered_once_it_is_readable(locked: &str) {
+    let (site, agent) = with_unreadable(locked);
+
+    set_mode(&site.path(locked), 0o700);
+
+    site.wait_for(|| site.rows(REFUNDS).len() == 2);
+    assert_eq!(agent.stop(), Some(0));
+    assert_eq!(site.run("coverage").code, 0, "{locked}");
+}
+
+/// `removed` is `locked`, or a folder above it.
+fn check_gap_once_it_is_gone(locked: &str, removed: &str) {
+    let (site, agent) = with_unreadable(locked);
+
+    std::fs::rename(site.path(removed), site.path("removed")).unwrap();
+
+    site.wait_for(|| !site.rows(GAPS).is_empty());
+    // The site can't be cleaned up while a folder in it is locked.
+    set_mode(&site.path(&locked.replace(removed, "removed")), 0o700);
+    assert_eq!(agent.stop(), Some(0));
+    assert_eq!(site.run("coverage").code, 1, "{locked}");
+}
+
 #[test]
 fn what_cannot_be_read_is_not_covered_until_it_is_read_and_is_a_gap_if_it_goes() {
-    let check = |(locked, removed): (&str, &str), is_removed: bool| {
-        let site = Site::new();
-        site.container("a").refunds(0..1);
-        site.write("till/till.log", refund(1) + "\n");
-        set_mode(&site.path(locked), 0);
-        let agent = follow_unprivileged(&site);
-        site.wait_for(|| site.run("coverage").out.contains("unreadable_source"));
-        site.run("coverage").exits(1);
-
-        if is_removed {
-            std::fs::rename(site.path(removed), site.path("removed")).unwrap();
-            site.wait_for(|| !site.rows(GAPS).is_empty());
-            set_mode(&site.path(&locked.replace(removed, "removed")), 0o700);
-        } else {
-            set_mode(&site.path(locked), 0o700);
-            site.wait_for(|| site.rows(REFUNDS).len() == 2);
-        }
-        assert_eq!(agent.stop(), Some(0));
-        assert_eq!(site.run("coverage").code, i32::from(is_removed), "{locked}");
-    };
     let pod = "pods/shop_a_uid-a";
-    let places = [
+    let cases = [
         (pod, pod),
         ("pods/shop_a_uid-a/api", pod),
         ("pods/shop_a_uid-a/api/0.log", pod),
         ("till", "till"),
         ("till/till.log", "till/till.log"),
     ];
+
     std::thread::scope(|scope| {
-        for place in places {
-            scope.spawn(move || [false, true].map(|is_removed| check(place, is_removed)));
+        for (locked, removed) in cases {
+            scope.spawn(move || {
+                check_covered_once_it_is_readable(locked);
+                check_gap_once_it_is_gone(locked, removed);
+            });
         }
     });
 }
 
+/// Prints refunds that are far too large for a 2 MiB disk, even compressed.
+fn print_incompressible_refunds(site: &Site, count: u64) {
+    let with_digest = "fields:\n  digest: {type: sha256, why: It does not compress.}";
+    site.edit(SCHEMA, "fields:", with_digest);
+    site.approve();
+
+    let mut pod = site.container("a");
+    for n in 0..count {
+        let digest = Digest::of(&n.to_le_bytes());
+        pod.print(refund_with(n, &format!(r#","digest":"{digest}""#)));
+    }
+}
+
 #[test]
 fn a_spool_that_filled_its_disk_drains_once_the_store_is_back() {
-    // The disk is a small tmpfs, in a mount namespace of the test's own. In the second run something else fills it.
+    // The disk is a small tmpfs, in a mount namespace of the test's own. The agent is killed once
+    // it has had time to fill it, and runs again when the store works.
     let script = r#"mount -t tmpfs -o size=2m tmpfs state || exit 99
         "$@" 2>log & until grep -q "upload failed" log; do sleep 0.1; done; sleep 2
         [ -e fills ] && cat /dev/zero >state/other
         sleep 1; kill -9 $!; wait; rm archive/tables
         "$@" --once"#;
+    let unshare = ["unshare", "--user", "--map-root-user", "--mount"];
+    let wrapper = [unshare, ["sh", "-c", script, "sh"]].concat();
+
     for is_filled_by_another in [false, true] {
         let site = Site::new();
-        site.edit(
-            "schemas/shop.refund.v1.yaml",
-            "fields:",
-            "fields:\n  digest: {type: sha256, why: It does not compress.}",
-        );
-        site.run("schema approve shop.yaml").exits(0);
-        let mut pod = site.container("a");
-        for n in 0..80_000_u64 {
-            pod.print(refund_with(
-                n,
-                &format!(
-                    r#","digest":"{}""#,
-                    auditsink::digest::Digest::of(&n.to_le_bytes())
-                ),
-            ));
-        }
+        print_incompressible_refunds(&site, 80_000);
+        // A file in place of this folder makes every upload fail.
         site.write("archive/tables", "");
         site.write("state/mount-point", "");
         if is_filled_by_another {
             site.write("fills", "");
         }
-        let wrapper = [
-            "unshare",
-            "--user",
-            "--map-root-user",
-            "--mount",
-            "sh",
-            "-c",
-            script,
-            "sh",
-        ];
-        Ran::of(
-            site.command_under(&wrapper, "run shop.yaml --flush-size 128KiB")
-                .env_remove("RUST_LOG"),
-            b"",
-        )
-        .exits(0);
-        assert_eq!(
-            site.run("verify --format json").exits(0).json()["rows"],
-            80_000
-        );
+
+        let mut command = site.command_under(&wrapper, "run shop.yaml --flush-size 128KiB");
+        Ran::of(command.env_remove("RUST_LOG"), b"").exits(0);
+
+        let verified = site.run("verify --format json").exits(0).json();
+        assert_eq!(verified["rows"], 80_000);
     }
+}
+
+/// Makes an edit that the agent must refuse, starts it, and then takes the edit back.
+fn check_restart_after_refused_edit(file: &str, old: &str, new: &str) {
+    let site = Site::new();
+    site.once();
+    let approved = site.read(file);
+    site.edit(file, old, new);
+    site.run("run shop.yaml --once").exits(2);
+
+    let agent = follow(&site, site.command(FOLLOW));
+    let unapproved_outcome = refund_with(1, r#","outcome":"void""#);
+    site.container("a").print(unapproved_outcome);
+
+    site.wait_for(|| site.rows(REFUNDS).len() == 1);
+    assert!(site.rows(REFUNDS)[0]["outcome"].is_null());
+    assert!(site.read("log").contains("the last good one stays"));
+    assert!(site.metrics().contains("auditsink_policy_refused 1"));
+
+    site.write(file, approved);
+
+    site.wait_for(|| site.metrics().contains("auditsink_policy_refused 0"));
+    assert_eq!(agent.stop(), Some(0));
 }
 
 #[test]
 fn a_restart_under_a_refused_policy_goes_on_under_the_last_good_one_and_alerts() {
-    for (file, old, new) in [
-        (
-            "schemas/shop.refund.v1.yaml",
-            "declined]",
-            "declined, void]",
-        ),
-        ("shop.yaml", "sources:", "sources: ["),
-    ] {
-        let site = Site::new();
-        site.run("run shop.yaml --once").exits(0);
-        let approved = site.read(file);
-        site.edit(file, old, new);
-        site.run("run shop.yaml --once").exits(2);
-
-        let agent = follow(&site, site.command(FOLLOW));
-        site.container("a")
-            .print(refund_with(1, r#","outcome":"void""#));
-        site.wait_for(|| site.rows(REFUNDS).len() == 1);
-        assert!(
-            site.rows(REFUNDS)[0]["outcome"].is_null()
-                && site.read("log").contains("the last good one stays")
-        );
-        assert!(site.metrics().contains("auditsink_policy_refused 1"));
-        site.write(file, approved);
-        site.wait_for(|| site.metrics().contains("auditsink_policy_refused 0"));
-        assert_eq!(agent.stop(), Some(0));
-    }
+    check_restart_after_refused_edit(SCHEMA, "declined]", "declined, void]");
+    check_restart_after_refused_edit("shop.yaml", "sources:", "sources: [");
 }
 
 #[test]
 fn a_reload_applies_a_setting_or_says_that_it_cannot() {
     let site = Site::new();
-    site.edit(
-        "shop.yaml",
-        "archive: {",
-        "agent: {max_line: 1MiB}\narchive: {url: archive, ",
-    );
+    let with_settings = "agent: {max_line: 1MiB}\narchive: {url: archive, ";
+    site.edit("shop.yaml", "archive: {", with_settings);
     let mut command = site.command(FOLLOW);
     command.env_remove("AUDITSINK_ARCHIVE");
     let agent = follow(&site, command);
-    site.write(
-        "shop.yaml",
-        site.read("shop.yaml")
-            .replace("url: archive", "url: production")
-            .replace("1MiB", "1KiB"),
-    );
-    site.wait_for(|| site.read("log").contains("the changed policy is in force"));
-    assert!(
-        site.read("log").contains(r#""settings":"archive.url""#)
-            && site.metrics().contains("auditsink_restart_needed 1")
-    );
 
-    site.container("a")
-        .print(refund_with(1, &format!(r#","msg":"{}""#, "x".repeat(2000))));
+    // One write makes both changes, so that one reload sees them.
+    let changed = site
+        .read("shop.yaml")
+        .replace("url: archive", "url: production")
+        .replace("1MiB", "1KiB");
+    site.write("shop.yaml", changed);
+    site.wait_for_log("the changed policy is in force");
+
+    assert!(site.read("log").contains(r#""settings":"archive.url""#));
+    assert!(site.metrics().contains("auditsink_restart_needed 1"));
+
+    let long_line = refund_with(1, &format!(r#","msg":"{}""#, "x".repeat(2000)));
+    site.container("a").print(long_line);
+
     assert_eq!(agent.stop(), Some(0));
-    assert_eq!(
-        texts(&site.rows(crate::rig::REJECTIONS), "reason"),
-        ["too_long"]
-    );
+    assert_eq!(texts(&site.rows(REJECTIONS), "reason"), ["too_long"]);
 }
 
 #[test]
 fn a_copied_state_directory_starts_a_chain_of_its_own() {
     for node in ["node-1", "node-2"] {
         let site = Site::new();
-        site.run("run shop.yaml --once").exits(0);
+        site.once();
         copy_folder(&site.path("state"), &site.path("copy"));
         site.container("a").refunds(0..1);
-        site.run("run shop.yaml --once").exits(0);
-        site.run(&format!(
-            "run shop.yaml --once --state copy --pod-logs none --node {node}"
-        ))
-        .exits(0)
-        .says("was copied");
-        assert_eq!(
-            site.run("verify --format json").exits(0).json()["writers"],
-            2
-        );
+        site.once();
+
+        let run_copy = format!("run shop.yaml --once --state copy --pod-logs none --node {node}");
+        site.run(&run_copy).exits(0).says("was copied");
+
+        let verified = site.run("verify --format json").exits(0).json();
+        assert_eq!(verified["writers"], 2);
         assert_eq!(numbers(&site.rows(REFUNDS), "n"), [0]);
     }
 }
 
-struct Panicking;
+/// Waits until `is_done`, in a test that runs no process.
+#[track_caller]
+fn wait_for(is_done: impl Fn() -> bool) {
+    let site = Site::empty();
+    site.write("log", "");
+    site.wait_for(is_done);
+}
+
+#[test]
+fn a_watcher_thread_that_dies_ends_the_agent() {
+    let node = Node::new();
+    let mut discovery = Discovery::new(node.config.bindings(), true);
+    discovery.survey();
+    let watcher = Watcher::spawn(discovery, |_| panic!("on purpose")).unwrap();
+
+    let _pod = node.container("a");
+
+    wait_for(|| watcher.check().is_err());
+}
+
+struct PanickingDelivery;
 
 #[async_trait]
-impl Delivery for Panicking {
+impl Delivery for PanickingDelivery {
     async fn deliver(
         &mut self,
         _: &Spool,
@@ -235,31 +258,25 @@ impl Delivery for Panicking {
 }
 
 #[test]
-fn a_helper_thread_that_dies_ends_the_agent() {
-    let (site, node) = (Site::empty(), Node::new());
-    site.write("log", "");
-    let mut discovery = Discovery::new(node.config.bindings(), true);
-    discovery.survey();
-    let watcher = Watcher::spawn(discovery, |_| panic!("on purpose")).unwrap();
-    let _pod = node.container("a");
-    site.wait_for(|| watcher.check().is_err());
-
+fn an_uploader_that_dies_ends_the_agent() {
+    let node = Node::new();
     let spool = Arc::new(Spool::open(node.disk.clone()).unwrap());
-    spool
-        .commit(|change| {
-            change.seal(Vec::new(), MaxObjectBytes(None), |_| {
-                node.config.report(ManifestKind::Start, node.now())
-            })
+    let sealed = spool.commit(|change| {
+        change.seal(Vec::new(), MaxObjectBytes(None), |_| {
+            node.config.report(ManifestKind::Start, node.now())
         })
-        .unwrap();
+    });
+    sealed.unwrap();
     let runtime = auditsink::agent::run::runtime().unwrap();
     let mut uploader = Uploader::new(
         runtime.handle().clone(),
         spool,
-        Box::new(Panicking),
+        Box::new(PanickingDelivery),
         Arc::default(),
         || {},
     );
+
     uploader.ring();
-    site.wait_for(|| uploader.check(None).is_err());
+
+    wait_for(|| uploader.check(None).is_err());
 }

@@ -1,42 +1,53 @@
-//! Admission agrees with a plain serde_json reading of the shop's schemas, however a record is written or chunked.
+//! Admission agrees with a plain serde_json reading of the shop's schemas, however a record is
+//! written or chunked.
 
+use auditsink::display::Row;
 use fastrand::Rng;
+use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
+use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use serde_json::{Map, Value, json};
 
-use crate::rig::{Node, REFUNDS, REJECTIONS};
+use crate::rig::logs::Container;
+use crate::rig::{Node, REFUNDS, REJECTIONS, refund};
 
+type JsonObject = Map<String, Value>;
+
+/// The keys at the top of a record that the refunds' schema does not know.
+const UNKNOWN_KEYS: [&str; 3] = ["actor.id", "é", ""];
+
+/// Small JSON values, most of which some field of a refund would nearly accept.
 fn any_value() -> impl Strategy<Value = Value> {
-    let likely = json!([
-        null,
-        true,
-        0,
-        7,
-        -1,
-        1.5,
-        "",
-        "approved",
-        "u-1",
-        "u-",
-        "é/😀",
-        "a=+",
-        "audit",
-        "shop.refund.v1",
-        "\"audit_schema\""
-    ]);
-    prop::sample::select(likely.as_array().unwrap().clone()).prop_recursive(2, 6, 3, |inner| {
-        let key = prop::sample::select(vec!["id", "n", "audit_schema", "x"]);
+    let leaves = vec![
+        json!(null),
+        json!(true),
+        json!(0),
+        json!(7),
+        json!(-1),
+        json!(1.5),
+        json!(""),
+        json!("approved"),
+        json!("u-1"),
+        json!("u-"),
+        json!("é/😀"),
+        json!("a=+"),
+        json!("audit"),
+        json!("shop.refund.v1"),
+        json!("\"audit_schema\""),
+    ];
+    select(leaves).prop_recursive(2, 6, 3, |inner| {
+        let key = select(vec!["id", "n", "audit_schema", "x"]);
         prop_oneof![
-            prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
-            prop::collection::btree_map(key, inner, 0..3).prop_map(|map| json!(map))
+            vec(inner.clone(), 0..4).prop_map(Value::from),
+            btree_map(key, inner, 0..3).prop_map(|map| json!(map))
         ]
     })
 }
 
-/// A clean record, with some keys removed, replaced or added.
-fn any_record() -> impl Strategy<Value = Map<String, Value>> {
-    let keys = vec![
+/// A valid refund, with some keys removed, replaced or added.
+fn any_record() -> impl Strategy<Value = JsonObject> {
+    let mut keys = vec![
         "log_stream",
         "audit_schema",
         "n",
@@ -46,188 +57,234 @@ fn any_record() -> impl Strategy<Value = Map<String, Value>> {
         "tags",
         "msg",
         "customer_note",
-        "actor.id",
-        "é",
-        "",
     ];
-    prop::collection::vec(
-        (
-            prop::sample::select(keys),
-            prop::option::weighted(0.8, any_value()),
-        ),
-        0..5,
-    )
-    .prop_map(|changes| {
-        let mut record: Map<_, _> = serde_json::from_str(&crate::rig::refund(5)).unwrap();
+    keys.extend(UNKNOWN_KEYS);
+    let change = (select(keys), prop::option::weighted(0.8, any_value()));
+
+    vec(change, 0..5).prop_map(|changes| {
+        let mut record: JsonObject = serde_json::from_str(&refund(5)).unwrap();
         for (key, value) in changes {
             record.remove(key);
-            record.extend(value.map(|value| (key.to_owned(), value)));
+            if let Some(value) = value {
+                record.insert(key.to_owned(), value);
+            }
         }
         record
     })
 }
 
-/// `None` for noise, a rejection's reason, or a row's columns.
-fn reference(record: &Map<String, Value>) -> Option<Value> {
-    let get = |key: &str| record.get(key).unwrap_or(&Value::Null);
-    match (
-        record.get("audit_schema")?.as_str(),
-        get("log_stream") == "audit",
-        get("n"),
-    ) {
-        (Some("shop.refund.v1"), true, n) if n.is_i64() => {}
-        (Some("shop.refund.v1"), true, n) => {
-            return Some(json!(if n.is_null() {
-                "missing_field"
-            } else {
-                "invalid_field"
-            }));
-        }
-        (Some("shop.refund.v1"), ..) => return Some(json!("mismatch")),
-        _ => return Some(json!("unknown_schema")),
-    }
-    let is_text = |value: &Value, passes: fn(&str) -> bool| {
-        value
-            .as_str()
-            .is_some_and(|text| text.is_empty() || passes(text))
-    };
-    let is_tag = |tag: &Value| {
-        is_text(tag, |text| {
-            text.len() <= 8
-                && text
-                    .chars()
-                    .all(|c| c.is_ascii_lowercase() || "=+".contains(c))
-        })
-    };
-    let actor = get("actor");
-    let clerk = if actor.is_object() {
-        &actor["id"]
-    } else {
-        actor
-    };
-    let checks = [
-        (
-            "clerk",
-            clerk,
-            actor.is_object()
-                && is_text(clerk, |text| {
-                    text.strip_prefix("u-")
-                        .is_some_and(|n| n.parse::<u32>().is_ok())
-                }),
-        ),
-        (
-            "outcome",
-            get("outcome"),
-            is_text(get("outcome"), |text| {
-                ["approved", "declined"].contains(&text)
-            }),
-        ),
-        ("cents", get("cents"), get("cents").is_u64()),
-        (
-            "tags",
-            get("tags"),
-            get("tags")
-                .as_array()
-                .is_some_and(|tags| tags.len() <= 2 && tags.iter().all(is_tag)),
-        ),
-    ];
-    let withheld = checks
-        .iter()
-        .filter(|(_, value, passes)| !passes && !value.is_null())
-        .map(|(name, ..)| *name);
-    let withheld: Vec<_> = withheld
-        .chain(
-            record
-                .contains_key("customer_note")
-                .then_some("customer_note"),
-        )
-        .collect();
-    let inner = actor
-        .as_object()
-        .map_or(0, |actor| actor.keys().filter(|key| *key != "id").count());
-    let unknown = inner
-        + ["actor.id", "é", ""]
-            .iter()
-            .filter(|key| record.contains_key(**key))
-            .count();
-    let [clerk, outcome, cents, tags] = checks.map(|(_, value, passes)| passes.then_some(value));
-    Some(json!([
-        get("n"),
-        clerk,
-        outcome,
-        cents,
-        tags,
-        withheld,
-        unknown
-    ]))
+/// What the archive holds for a line that is not noise.
+#[derive(Debug, PartialEq)]
+enum Archived {
+    /// A rejection, by its reason.
+    Rejection(String),
+    /// A row, by an object with the columns that depend on the line's text.
+    Row(Value),
 }
 
-fn write(value: &Value, random: &mut Rng) -> String {
+impl Archived {
+    fn from_stored(row: &Row) -> Self {
+        if let Some(reason) = row.get("reason") {
+            return Self::Rejection(reason.as_str().unwrap().to_owned());
+        }
+        Self::Row(json!({
+            "n": row["n"],
+            "clerk": row["clerk"],
+            "outcome": row["outcome"],
+            "cents": row["cents"],
+            "tags": row["tags"],
+            "sink_withheld": row["sink_withheld"],
+            "sink_unknown_fields": row["sink_unknown_fields"],
+        }))
+    }
+}
+
+/// The reference: what a record should give, or `None` if it is noise.
+fn expected(record: &JsonObject) -> Option<Archived> {
+    if !record.contains_key("audit_schema") {
+        return None;
+    }
+
+    let record = json!(record);
+    Some(match reason_to_reject(&record) {
+        Some(reason) => Archived::Rejection(reason.to_owned()),
+        None => Archived::Row(expected_row(&record)),
+    })
+}
+
+fn reason_to_reject(record: &Value) -> Option<&'static str> {
+    if record["audit_schema"] != "shop.refund.v1" {
+        Some("unknown_schema")
+    } else if record["log_stream"] != "audit" {
+        Some("mismatch")
+    } else if record["n"].is_null() {
+        Some("missing_field")
+    } else if !record["n"].is_i64() {
+        Some("invalid_field")
+    } else {
+        None
+    }
+}
+
+fn expected_row(record: &Value) -> Value {
+    let mut row = json!({"n": record["n"], "sink_unknown_fields": unknown_keys(record)});
+    let mut withheld = Vec::new();
+    let mut admit = |column: &'static str, value: &Value, passes: fn(&Value) -> bool| {
+        if passes(value) {
+            row[column] = value.clone();
+        } else {
+            row[column] = Value::Null;
+            if !value.is_null() {
+                withheld.push(column);
+            }
+        }
+    };
+
+    let actor = &record["actor"];
+    if actor.is_object() {
+        admit("clerk", &actor["id"], is_clerk);
+    } else {
+        admit("clerk", actor, |_| false);
+    }
+    admit("outcome", &record["outcome"], is_outcome);
+    admit("cents", &record["cents"], Value::is_u64);
+    admit("tags", &record["tags"], are_tags);
+
+    if record.get("customer_note").is_some() {
+        withheld.push("customer_note");
+    }
+    row["sink_withheld"] = json!(withheld);
+    row
+}
+
+fn unknown_keys(record: &Value) -> usize {
+    let at_the_top = UNKNOWN_KEYS.iter().filter(|key| record.get(key).is_some());
+    let mut count = at_the_top.count();
+    if let Some(actor) = record["actor"].as_object() {
+        count += actor.keys().filter(|key| *key != "id").count();
+    }
+    count
+}
+
+/// An empty text passes every type of text.
+fn is_text(value: &Value, passes: fn(&str) -> bool) -> bool {
+    match value.as_str() {
+        Some(text) => text.is_empty() || passes(text),
+        None => false,
+    }
+}
+
+fn is_clerk(value: &Value) -> bool {
+    is_text(value, |text| {
+        let number = text.strip_prefix("u-");
+        number.is_some_and(|number| number.parse::<u32>().is_ok())
+    })
+}
+
+fn is_outcome(value: &Value) -> bool {
+    is_text(value, |text| matches!(text, "approved" | "declined"))
+}
+
+fn is_tag(value: &Value) -> bool {
+    is_text(value, |text| {
+        text.len() <= 8 && text.chars().all(|c| matches!(c, 'a'..='z' | '=' | '+'))
+    })
+}
+
+fn are_tags(value: &Value) -> bool {
+    match value.as_array() {
+        Some(tags) => tags.len() <= 2 && tags.iter().all(is_tag),
+        None => false,
+    }
+}
+
+/// Writes a value as JSON, with random spacing, key order and escapes.
+fn spell(value: &Value, random: &mut Rng) -> String {
+    const SPACES: [&str; 6] = ["", "", "", " ", "\t ", "\r"];
     let text = match value {
         Value::String(text) => {
-            let spell = |c: char| match random.u32(..12) {
-                0 => c
-                    .encode_utf16(&mut [0; 2])
-                    .iter()
-                    .map(|unit| format!("\\u{unit:04x}"))
-                    .collect(),
-                1 => c
-                    .encode_utf16(&mut [0; 2])
-                    .iter()
-                    .map(|unit| format!("\\u{unit:04X}"))
-                    .collect(),
-                2..8 if c == '/' => "\\/".to_owned(),
-                _ if c == '"' => "\\\"".to_owned(),
-                _ => c.to_string(),
-            };
-            format!("\"{}\"", text.chars().map(spell).collect::<String>())
+            let letters: String = text.chars().map(|c| spell_char(c, random)).collect();
+            format!("\"{letters}\"")
         }
         Value::Array(items) => {
-            format!(
-                "[{}]",
-                items
-                    .iter()
-                    .map(|item| write(item, random))
-                    .collect::<Vec<_>>()
-                    .join(",")
-            )
+            let items: Vec<_> = items.iter().map(|item| spell(item, random)).collect();
+            format!("[{}]", items.join(","))
         }
         Value::Object(map) => {
-            let mut members: Vec<_> = map
-                .iter()
-                .map(|(key, value)| {
-                    format!("{}:{}", write(&json!(key), random), write(value, random))
-                })
-                .collect();
+            let mut members = Vec::new();
+            for (key, value) in map {
+                let key = spell(&json!(key), random);
+                let value = spell(value, random);
+                members.push(format!("{key}:{value}"));
+            }
             random.shuffle(&mut members);
             format!("{{{}}}", members.join(","))
         }
         other => other.to_string(),
     };
-    let mut space = || ["", "", "", " ", "\t ", "\r"][random.usize(..6)];
-    format!("{}{text}{}", space(), space())
+
+    let before = SPACES[random.usize(..SPACES.len())];
+    let after = SPACES[random.usize(..SPACES.len())];
+    format!("{before}{text}{after}")
+}
+
+fn spell_char(c: char, random: &mut Rng) -> String {
+    let mut buffer = [0; 2];
+    let units = c.encode_utf16(&mut buffer).iter();
+    match random.u32(..12) {
+        0 => units.map(|unit| format!("\\u{unit:04x}")).collect(),
+        1 => units.map(|unit| format!("\\u{unit:04X}")).collect(),
+        2..8 if c == '/' => "\\/".to_owned(),
+        _ if c == '"' => "\\\"".to_owned(),
+        _ => c.to_string(),
+    }
+}
+
+/// Prints a record, plainly or in a random spelling, and in random chunks.
+fn print_anyhow(pod: &mut Container, record: &JsonObject, random: &mut Rng) {
+    let line = if random.bool() {
+        spell(&json!(record), random)
+    } else {
+        json!(record).to_string()
+    };
+
+    let mut rest = line.as_bytes();
+    while random.u32(..3) == 0 {
+        let (chunk, after) = rest.split_at(random.usize(..=rest.len()));
+        pod.frame("stdout P", chunk);
+        rest = after;
+    }
+    pod.print(rest);
+}
+
+/// What an agent archives for these records, in the order in which they were printed.
+fn archived(records: &[JsonObject], seed: u64) -> Vec<Archived> {
+    let mut node = Node::new();
+    let mut random = Rng::with_seed(seed);
+    let mut pod = node.container("a");
+    for record in records {
+        print_anyhow(&mut pod, record, &mut random);
+    }
+    node.once();
+
+    let mut rows = [node.store.rows(REFUNDS), node.store.rows(REJECTIONS)].concat();
+    rows.sort_by_key(|row| row["sink_offset"].as_u64());
+    rows.iter().map(Archived::from_stored).collect()
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 200, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 40,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 200,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn the_verdict_depends_on_meaning_alone(records in prop::collection::vec(any_record(), 1..60), seed: u64) {
-        let (mut node, mut random) = (Node::new(), Rng::with_seed(seed));
-        let mut pod = node.container("a");
-        for record in &records {
-            let line = if random.bool() { write(&json!(record), &mut random) } else { json!(record).to_string() };
-            let mut rest = line.as_bytes();
-            while random.u32(..3) == 0 {
-                pod.frame("stdout P", rest.split_off(..random.usize(..=rest.len())).unwrap());
-            }
-            pod.print(rest);
-        }
-        node.once();
-        let columns = ["n", "clerk", "outcome", "cents", "tags", "sink_withheld", "sink_unknown_fields"];
-        let mut rows = [node.store.rows(REFUNDS), node.store.rows(REJECTIONS)].concat();
-        rows.sort_by_key(|row| row["sink_offset"].as_u64());
-        let found = rows.iter().map(|row| row.get("reason").cloned().unwrap_or_else(|| json!(columns.map(|name| &row[name]))));
-        prop_assert_eq!(found.collect::<Vec<_>>(), records.iter().filter_map(reference).collect::<Vec<_>>());
+    fn the_verdict_depends_on_meaning_alone(records in vec(any_record(), 1..60), seed: u64) {
+        let reference: Vec<_> = records.iter().filter_map(expected).collect();
+
+        prop_assert_eq!(archived(&records, seed), reference);
     }
 }

@@ -1,23 +1,56 @@
-//! Whenever `verify` passes, `query` shows exactly the rows that the writers signed, or says that it can't. This holds
-//! through any order of writing, late manifests, compaction, holds, tampering, acknowledgement and expiry.
+//! Whenever `verify` passes, `query` shows exactly the rows that the writers signed, or says that
+//! it can't. This holds through any order of writing, late manifests, compaction, holds, tampering,
+//! acknowledgement and expiry.
+//!
+//! A seed fixes a history, and `SEEDS=17..18` replays one.
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
+use auditsink::progress::unwatched;
 use fastrand::Rng;
+use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::rig::logs::Container;
-use crate::rig::{Node, REFUNDS, block_on, numbers};
-use auditsink::progress::unwatched;
+use crate::rig::{Node, block_on, seeds};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const RETENTION_DAYS: i32 = 90;
 
-type Action = fn(&mut History);
+/// Something that can happen to an archive.
+#[derive(Clone, Copy, Debug)]
+enum ArchiveEvent {
+    Write,
+    Wait,
+    Compact,
+    CompactWithoutSomeManifests,
+    Hold,
+    Release,
+    Expire,
+    Tamper,
+    Acknowledge,
+}
 
+/// What a seed draws from. An event that is listed twice is twice as likely.
+const EVENTS: [ArchiveEvent; 12] = [
+    ArchiveEvent::Write,
+    ArchiveEvent::Write,
+    ArchiveEvent::Wait,
+    ArchiveEvent::Wait,
+    ArchiveEvent::Compact,
+    ArchiveEvent::CompactWithoutSomeManifests,
+    ArchiveEvent::Hold,
+    ArchiveEvent::Release,
+    ArchiveEvent::Expire,
+    ArchiveEvent::Expire,
+    ArchiveEvent::Tamper,
+    ArchiveEvent::Acknowledge,
+];
+
+/// Two nodes with one archive and one clock, and what has happened to them.
 struct History {
     nodes: [Node; 2],
+    /// One on each node.
     pods: [Container; 2],
     /// When each refund was printed, by its number.
     printed: Vec<Timestamp>,
@@ -26,60 +59,51 @@ struct History {
     /// Whether a writer's own file has been destroyed.
     has_lost_sources: bool,
     random: Rng,
-    story: Vec<&'static str>,
+    story: Vec<ArchiveEvent>,
 }
 
 impl History {
+    /// An archive with one refund.
     fn new(seed: u64) -> Self {
         let first = Node::new();
         let nodes = [first.neighbour("node-2"), first];
         let pods = [nodes[0].container("a"), nodes[1].container("b")];
-        let random = Rng::with_seed(seed);
         let mut history = Self {
             nodes,
             pods,
             printed: Vec::new(),
             holds: BTreeMap::new(),
             has_lost_sources: false,
-            random,
+            random: Rng::with_seed(seed),
             story: Vec::new(),
         };
         history.write();
         history
     }
 
+    /// Either node would do, for their archive and their clock.
     fn node(&self) -> &Node {
         &self.nodes[0]
     }
 
-    fn stored(&self) -> Vec<u64> {
-        numbers(&self.node().store.rows(REFUNDS), "n")
-    }
-
-    fn pick(&mut self, prefix: &str) -> Option<String> {
-        self.random.choice(self.nodes[0].store.paths(prefix))
-    }
-
+    /// Lets one random event happen.
     fn act(&mut self) {
-        let actions: [(&str, Action); 12] = [
-            ("write", Self::write),
-            ("write", Self::write),
-            ("wait", Self::wait),
-            ("wait", Self::wait),
-            ("compact", Self::compact),
-            ("compact without some manifests", Self::compact_early),
-            ("hold", Self::hold),
-            ("release", Self::release),
-            ("expire", |history| drop(history.node().expire(true))),
-            ("expire", |history| drop(history.node().expire(true))),
-            ("tamper", Self::tamper),
-            ("acknowledge", |history| {
-                history.node().acknowledge_everything()
-            }),
-        ];
-        let (name, action) = actions[self.random.usize(..actions.len())];
-        self.story.push(name);
-        action(self);
+        let event = EVENTS[self.random.usize(..EVENTS.len())];
+        self.story.push(event);
+
+        match event {
+            ArchiveEvent::Write => self.write(),
+            ArchiveEvent::Wait => self.wait(),
+            ArchiveEvent::Compact => self.compact(),
+            ArchiveEvent::CompactWithoutSomeManifests => self.compact_without_some_manifests(),
+            ArchiveEvent::Hold => self.hold(),
+            ArchiveEvent::Release => self.release(),
+            ArchiveEvent::Expire => {
+                self.node().expire();
+            }
+            ArchiveEvent::Tamper => self.tamper(),
+            ArchiveEvent::Acknowledge => self.node().acknowledge_everything(),
+        }
     }
 
     fn write(&mut self) {
@@ -95,37 +119,39 @@ impl History {
         self.node().days_pass(days);
     }
 
+    /// Compacts every day, or only those that are due.
     fn compact(&mut self) {
-        let through = self.random.bool().then_some(jiff::civil::Date::MAX);
+        let through = if self.random.bool() {
+            Some(Date::MAX)
+        } else {
+            None
+        };
         block_on(self.node().maintainer().compact(through, &unwatched())).unwrap();
     }
 
     /// A run of manifests arrives after the compaction, or is left out by it.
-    fn compact_early(&mut self) {
-        let paths = self.node().store.paths("manifests/2");
+    fn compact_without_some_manifests(&mut self) {
+        let store = self.node().store.clone();
+        let paths = store.paths("manifests/2");
         if paths.len() < 2 {
             return;
         }
+
         let start = self.random.usize(1..paths.len());
         let end = self.random.usize(start..paths.len());
-        let late: Vec<(String, Bytes)> = paths[start..=end]
-            .iter()
-            .filter_map(|path| self.node().store.objects().remove_entry(path))
-            .collect();
-        self.compact();
-        self.node().store.objects().extend(late);
+        store.without(&paths[start..=end], || self.compact());
     }
 
+    /// Holds the day around one refund.
     fn hold(&mut self) {
         let time = self.printed[self.random.usize(..self.printed.len())];
+        let period = time - DAY / 2..time + DAY / 2;
         let name = format!("case-{}", self.story.len());
-        let (from, to) = (time - DAY / 2, time + DAY / 2);
-        self.node().hold(&name, from, to, &[]);
-        let held = self
-            .stored()
-            .into_iter()
-            .filter(|n| (from..to).contains(&self.printed[*n as usize]));
-        self.holds.insert(name, held.collect());
+        self.node().hold(&name, period.start, period.end, &[]);
+
+        let mut held = self.node().stored_refunds();
+        held.retain(|n| period.contains(&self.printed[*n as usize]));
+        self.holds.insert(name, held);
     }
 
     fn release(&mut self) {
@@ -134,94 +160,100 @@ impl History {
         }
     }
 
+    /// Removes or changes a rollup or an index, removes a writer's object, or signs for one as a
+    /// rollup. Half of the time, a maintainer then acknowledges it.
     fn tamper(&mut self) {
+        let node = &self.nodes[0];
         let kind = self.random.u32(..5);
-        let Some(path) = self.pick(if kind < 2 { "rollups/2" } else { "tables/" }) else {
+        let folder = if kind < 2 { "rollups/2" } else { "tables/" };
+        let Some(path) = self.random.choice(node.store.paths(folder)) else {
             return;
         };
-        let node = &self.nodes[0];
+
         match kind {
-            0 => drop(node.store.objects().remove(&path)),
-            1 => drop(node.store.objects().insert(path, "changed".into())),
+            0 => node.store.remove(&path),
+            1 => node.store.overwrite(&path, "changed"),
             2 => {
-                node.store.objects().remove(&path);
+                node.store.remove(&path);
                 self.has_lost_sources = true;
             }
             _ => {
-                let file = node.store.objects()[&path].clone();
-                node.forge_rollup(file);
+                node.forge_rollup(node.store.file(&path));
             }
         }
+
         if self.random.bool() {
             node.acknowledge_everything();
         }
     }
 
-    /// Returns whether `verify` passed.
-    fn check(&self) -> Result<bool, String> {
-        let node = self.node();
-        if !node.verify().outcome.ok {
-            return Ok(false);
+    /// Checks what must hold of an archive that passes `verify`. The error says what does not.
+    fn check(&self) -> Result<(), String> {
+        let stored = self.node().stored_refunds();
+        if !self.has_lost_sources {
+            self.check_nothing_went_early(&stored)?;
         }
-        let stored = self.stored();
-        let is_kept = |n: &u64| self.printed[*n as usize] + DAY * RETENTION_DAYS > node.now();
-        let must_stay = (0..self.printed.len() as u64)
-            .filter(is_kept)
-            .chain(self.holds.values().flatten().copied());
-        if let Some(n) = must_stay
-            .filter(|_| !self.has_lost_sources)
-            .find(|n| !stored.contains(n))
-        {
-            return Err(format!("refund {n} was deleted"));
+        self.check_query_shows(&stored)
+    }
+
+    fn check_nothing_went_early(&self, stored: &[u64]) -> Result<(), String> {
+        for (n, printed) in (0..).zip(&self.printed) {
+            let is_retained = *printed + DAY * RETENTION_DAYS > self.node().now();
+            let is_held = self.holds.values().any(|held| held.contains(&n));
+            if (is_retained || is_held) && !stored.contains(&n) {
+                return Err(format!("refund {n} was deleted"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_query_shows(&self, stored: &[u64]) -> Result<(), String> {
+        // Once every policy has expired, there is no table to ask for.
+        let node = self.node();
+        if node.catalog().policies.is_empty() {
+            if !stored.is_empty() {
+                return Err("the table is unknown".into());
+            }
+            return Ok(());
         }
 
-        // Once every policy has expired, there is no table to ask for.
-        if node.catalog().policies.is_empty() {
-            return if stored.is_empty() {
-                Ok(true)
-            } else {
-                Err("the table is unknown".into())
-            };
+        let answer = node.answer("select n from shop_refund_v1 order by n");
+        if !answer.completeness.findings.is_empty() {
+            return Err(format!("query finds {:?}", answer.completeness.findings));
         }
-        let (rows, completeness) = node.answer("select n from shop_refund_v1 order by n");
-        let shown: Vec<u64> = rows
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|row| row[0].as_u64().unwrap())
-            .collect();
-        if !completeness.findings.is_empty() {
-            Err(format!("query finds {:?}", completeness.findings))
-        } else if completeness.leaves_signed_rows_out() {
-            if self.has_lost_sources {
-                Ok(true)
-            } else {
-                Err("query leaves rows out, though none is lost".into())
+        if answer.completeness.leaves_signed_rows_out() {
+            if !self.has_lost_sources {
+                return Err("query leaves rows out, though none is lost".into());
             }
-        } else if shown != stored {
-            Err(format!(
-                "query shows {shown:?}, and the writers' objects hold {stored:?}"
-            ))
-        } else {
-            Ok(true)
+            return Ok(());
         }
+
+        let rows = answer.rows.as_array().unwrap();
+        let shown: Vec<_> = rows.iter().map(|row| row[0].as_u64().unwrap()).collect();
+        if shown != stored {
+            return Err(format!(
+                "query shows {shown:?}, and the writers' objects hold {stored:?}"
+            ));
+        }
+        Ok(())
     }
 }
 
 #[test]
 fn whenever_verify_passes_query_shows_the_signed_rows() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..40".into());
-    let (from, to) = seeds.split_once("..").expect("SEEDS is FROM..TO");
     let mut passes = 0;
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
+    for seed in seeds(0..40) {
         let mut history = History::new(seed);
         for _ in 0..16 {
             history.act();
-            passes += u32::from(
-                history
-                    .check()
-                    .unwrap_or_else(|broken| panic!("seed {seed}: {broken}\n{:?}", history.story)),
-            );
+            if !history.node().verify().outcome.ok {
+                continue;
+            }
+
+            passes += 1;
+            if let Err(broken) = history.check() {
+                panic!("seed {seed}: {broken}\n{:?}", history.story);
+            }
         }
     }
     assert!(passes > 0);

@@ -2,23 +2,15 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::TestClock;
+use super::{TestClock, noise, refund};
 
-pub struct Container {
-    pub pod: String,
-    pub folder: PathBuf,
-    pub restart: u32,
-    /// The runtime's descriptor, which follows a file through a rename.
-    file: File,
-    rotations: u32,
-    clock: Arc<TestClock>,
-}
-
+/// Opens a file for appending, and first creates it and its folders if need be.
 pub fn append_to(path: &Path) -> File {
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
     File::options()
@@ -28,13 +20,29 @@ pub fn append_to(path: &Path) -> File {
         .unwrap()
 }
 
+/// The bytes of a gzip file that holds `bytes`.
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
 }
 
+/// A running container. Dropping it closes its log, as the runtime does when a container ends.
+pub struct Container {
+    /// The name of its pod.
+    pub pod: String,
+    /// The folder that holds its log files.
+    pub folder: PathBuf,
+    /// How often it has restarted, which is the number in its log's name.
+    pub restart: u32,
+    /// The runtime's descriptor, which follows a file through a rename.
+    file: File,
+    rotations: u32,
+    clock: Arc<TestClock>,
+}
+
 impl Container {
+    /// Makes its folders under the log root, and an empty log.
     pub fn new(
         root: &Path,
         (namespace, pod, name): (&str, &str, &str),
@@ -51,93 +59,95 @@ impl Container {
         }
     }
 
+    /// The path of the current log.
     pub fn live(&self) -> PathBuf {
         self.folder.join(format!("{}.log", self.restart))
     }
 
+    /// Appends bytes as they are, with no frame around them.
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
         self.file.write_all(bytes.as_ref()).unwrap();
     }
 
-    /// `header` is the stream and the tag, as in `stdout P`.
+    /// Appends a frame, and returns its time. `header` is the stream and the tag, as in `stdout P`.
     pub fn frame(&mut self, header: &str, text: impl AsRef<[u8]>) -> Timestamp {
         let time = self.clock.tick();
-        self.write([format!("{time} {header} ").as_bytes(), text.as_ref(), b"\n"].concat());
+        let start = format!("{time} {header} ");
+        self.write([start.as_bytes(), text.as_ref(), b"\n"].concat());
         time
     }
 
+    /// Prints a line, or the last chunk of one, on stdout. Returns its time.
     pub fn print(&mut self, line: impl AsRef<[u8]>) -> Timestamp {
         self.frame("stdout F", line)
     }
 
-    pub fn refunds(&mut self, numbers: std::ops::Range<u64>) {
+    /// Prints these refunds, each with a line of noise after it.
+    pub fn refunds(&mut self, numbers: Range<u64>) {
         for n in numbers {
-            self.print(super::refund(n));
-            self.print(super::noise());
+            self.print(refund(n));
+            self.print(noise());
         }
     }
 
     /// This restart's rotated files, oldest first.
     pub fn rotated(&self) -> Vec<PathBuf> {
         let prefix = format!("{}.", self.live().display());
-        let paths = self
-            .folder
-            .read_dir()
-            .unwrap()
-            .map(|entry| entry.unwrap().path());
-        let mut paths: Vec<_> = paths
-            .filter(|path| path.to_str().unwrap().starts_with(&prefix))
-            .collect();
+        let mut paths = Vec::new();
+        for entry in self.folder.read_dir().unwrap() {
+            let path = entry.unwrap().path();
+            if path.to_str().unwrap().starts_with(&prefix) {
+                paths.push(path);
+            }
+        }
         paths.sort();
         paths
     }
 
-    /// Leaves the original beside its copy, and returns it.
+    /// Compresses the oldest rotated file that is still plain, if there is one. Leaves the original
+    /// beside its copy, and returns it.
     pub fn compress(&self) -> Option<PathBuf> {
         let plain = self
             .rotated()
             .into_iter()
             .find(|path| path.extension().unwrap() != "gz")?;
-        std::fs::write(
-            plain.with_added_extension("tmp"),
-            gzip(&std::fs::read(&plain).unwrap()),
-        )
-        .unwrap();
-        std::fs::rename(
-            plain.with_added_extension("tmp"),
-            plain.with_added_extension("gz"),
-        )
-        .unwrap();
+
+        let temporary = plain.with_added_extension("tmp");
+        std::fs::write(&temporary, gzip(&std::fs::read(&plain).unwrap())).unwrap();
+        std::fs::rename(temporary, plain.with_added_extension("gz")).unwrap();
         Some(plain)
     }
 
+    /// Gives the log its rotated name, and returns that. The runtime goes on writing to it.
     pub fn rename(&mut self) -> PathBuf {
         self.rotations += 1;
-        let renamed = self
-            .live()
-            .with_added_extension(format!("20270101-{:06}", self.rotations));
+        let suffix = format!("20270101-{:06}", self.rotations);
+        let renamed = self.live().with_added_extension(suffix);
         std::fs::rename(self.live(), &renamed).unwrap();
         renamed
     }
 
+    /// Has the runtime open the current log's path again.
     pub fn reopen(&mut self) {
         self.file = append_to(&self.live());
     }
 
     /// A whole rotation that deletes nothing.
     pub fn rotate(&mut self) {
-        self.compress()
-            .into_iter()
-            .for_each(|plain| std::fs::remove_file(plain).unwrap());
+        if let Some(plain) = self.compress() {
+            std::fs::remove_file(plain).unwrap();
+        }
         self.rename();
         self.reopen();
     }
 
+    /// Ends the container and starts the next, with a log of its own.
     pub fn restart(&mut self) {
         self.restart += 1;
         self.reopen();
     }
 
+    /// Deletes the whole pod's folder.
     pub fn delete(&self) {
         std::fs::remove_dir_all(self.folder.parent().unwrap()).unwrap();
     }

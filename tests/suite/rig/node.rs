@@ -1,110 +1,87 @@
-//! The real tail, admit, spool and archive code, taken one step at a time on a clock that the test moves.
+//! The real tail, admit, spool and archive code, taken one step at a time on a clock that the test
+//! moves.
+//!
+//! The logs are real files in a temporary folder. The spool's disk and the store are in memory.
+//! Each `try_` method returns the error of an injected crash, and its plain twin panics on any.
 
-use auditsink::progress::unwatched;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use auditsink::agent::handover::{Writer, choose_chain};
 use auditsink::agent::upload::{ArchiveDelivery, Delivery, KeyFile};
-use auditsink::agent::{Agent, AgentConfig, AgentError};
-use auditsink::catalog::{ArchiveClient, Catalog};
-use auditsink::clock::{Clock, Now, SystemClock, Window};
-use auditsink::completeness::{Completeness, Question, Scope};
-use auditsink::coverage::{Coverage, CoverageOptions};
-use auditsink::format::keys::{Role, Signer, TrustedKeys};
+use auditsink::agent::{Agent, AgentConfig, AgentError, TICK};
+use auditsink::clock::Clock;
+use auditsink::format::keys::{Role, Signer};
 use auditsink::policy::{Approved, Schema, Settings};
 use auditsink::spool::{MaxObjectBytes, Spool};
+use auditsink::store::StoreError;
 use auditsink::tail::{Discovery, Progress};
-use auditsink::verify::Verification;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use tempfile::TempDir;
 
 use super::disk::Disk;
 use super::logs::Container;
-use super::store::Memory;
-use super::{GAPS, REFUNDS, SHOP, block_on, numbers, texts};
+use super::store::MemoryStore;
+use super::{GAPS, REFUNDS, SHOP, TestClock, numbers, texts};
 
+/// The key with which every node signs.
 pub static WRITER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Writer));
+/// The key with which every archive is looked after.
 pub static MAINTAINER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Maintainer));
 
-pub struct TestClock(Mutex<Now>);
+/// The path of the followed file, as the shop's policy spells it.
+const FOLLOWED_FILE: &str = "till/till.log";
 
-impl TestClock {
-    pub fn at(wall: Timestamp) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Now {
-            wall,
-            ..SystemClock.now()
-        })))
-    }
-
-    pub fn advance(&self, by: Duration) {
-        let mut now = self.0.lock().unwrap();
-        (now.wall, now.steady) = (now.wall + by, now.steady + by);
-    }
-
-    /// Sets the wall clock alone, as a wrong clock or its correction does.
-    pub fn set(&self, wall: Timestamp) {
-        self.0.lock().unwrap().wall = wall;
-    }
-
-    /// No two frames have the same time.
-    pub fn tick(&self) -> Timestamp {
-        self.advance(Duration::from_micros(10));
-        self.now().wall
-    }
-}
-
-impl Clock for TestClock {
-    fn now(&self) -> Now {
-        *self.0.lock().unwrap()
-    }
-}
-
-struct Process {
+/// What an agent holds in memory, and so loses when it ends.
+struct RunningAgent {
     agent: Agent,
     discovery: Discovery,
     delivery: ArchiveDelivery,
     spool: Arc<Spool>,
 }
 
+/// A node on which an agent may run, and the archive that it writes.
 pub struct Node {
+    /// Holds the logs and the signing key.
     pub folder: TempDir,
     pub clock: Arc<TestClock>,
+    /// Holds the spool.
     pub disk: Disk,
-    pub store: Memory,
+    pub store: MemoryStore,
+    /// What the next start or reload will enforce.
     pub config: AgentConfig,
-    process: Option<Process>,
+    running: Option<RunningAgent>,
 }
 
 impl Node {
+    /// `node-1` at noon on 1 January 2027, with no logs, no state and an empty archive.
     pub fn new() -> Self {
-        let (folder, disk) = (TempDir::new().unwrap(), Disk::default());
+        let folder = TempDir::new().unwrap();
         let pod_logs = folder.path().join("pods");
         std::fs::create_dir(&pod_logs).unwrap();
         WRITER.write(folder.path()).unwrap();
-        let files = [(
-            "till/till.log".to_owned(),
-            folder.path().join("till/till.log"),
-        )]
-        .into();
-        let settings = Settings {
-            pod_logs,
-            files,
-            node: "node-1".into(),
-            threads: 1,
-            ..Settings::default()
-        };
+
+        let followed_file = folder.path().join(FOLLOWED_FILE);
         let config = AgentConfig {
             approved: Approved {
                 policy: SHOP.policy.clone(),
                 approval: None,
             },
-            settings,
+            settings: Settings {
+                pod_logs,
+                files: [(FOLLOWED_FILE.to_owned(), followed_file)].into(),
+                node: "node-1".into(),
+                threads: 1,
+                ..Settings::default()
+            },
             pseudonyms: None,
         };
-        let store = Memory {
+
+        let disk = Disk::default();
+        let store = MemoryStore {
             fuse: disk.fuse.clone(),
-            ..Memory::default()
+            ..MemoryStore::default()
         };
         Self {
             folder,
@@ -112,7 +89,7 @@ impl Node {
             disk,
             store,
             config,
-            process: None,
+            running: None,
         }
     }
 
@@ -127,10 +104,19 @@ impl Node {
 
     /// Signs with a key that readers don't trust.
     pub fn use_unknown_key(&self) {
-        std::fs::remove_file(self.folder.path().join("signing.key")).unwrap();
-        Signer::generate(Role::Writer)
-            .write(self.folder.path())
-            .unwrap();
+        std::fs::remove_file(self.signing_key()).unwrap();
+        let unknown = Signer::generate(Role::Writer);
+        unknown.write(self.folder.path()).unwrap();
+    }
+
+    /// The file of the key with which its agent signs.
+    pub fn signing_key(&self) -> PathBuf {
+        self.folder.path().join("signing.key")
+    }
+
+    /// The file of that key's public half.
+    pub fn public_key(&self) -> PathBuf {
+        self.folder.path().join("signing.pub")
     }
 
     /// A schema of the policy that the next start or reload will enforce.
@@ -138,51 +124,53 @@ impl Node {
         self.config.approved.policy.schemas.get_mut(name).unwrap()
     }
 
+    /// The time on its wall clock.
     pub fn now(&self) -> Timestamp {
         self.clock.now().wall
     }
 
+    /// Moves the clock on, with no work by the agent.
+    pub fn seconds_pass(&self, seconds: u64) {
+        self.clock.advance(Duration::from_secs(seconds));
+    }
+
+    /// Moves the clock on, with no work by the agent.
+    pub fn days_pass(&self, days: u64) {
+        self.seconds_pass(days * 86_400);
+    }
+
     /// The path that the policy follows.
-    pub fn followed_file(&self) -> std::path::PathBuf {
-        self.folder.path().join("till/till.log")
+    pub fn followed_file(&self) -> PathBuf {
+        self.folder.path().join(FOLLOWED_FILE)
     }
 
-    /// A container that the policy binds.
+    /// Starts a container that the policy binds.
     pub fn container(&self, pod: &str) -> Container {
-        Container::new(
-            &self.config.settings.pod_logs,
-            ("shop", pod, "api"),
-            self.clock.clone(),
-        )
+        let root = &self.config.settings.pod_logs;
+        Container::new(root, ("shop", pod, "api"), self.clock.clone())
     }
 
+    /// Whether an agent has started, and has not been stopped or killed since.
     pub fn is_running(&self) -> bool {
-        self.process.is_some()
+        self.running.is_some()
     }
 
-    fn process(&mut self) -> &mut Process {
-        self.process.as_mut().expect("the agent is running")
+    /// Whether the agent has stopped reading because its spool is full.
+    pub fn is_paused(&mut self) -> bool {
+        self.running().agent.is_paused()
     }
 
+    fn running(&mut self) -> &mut RunningAgent {
+        self.running.as_mut().expect("the agent is running")
+    }
+
+    /// Starts an agent on the node's state. It finds the logs, and reads none yet.
     pub fn try_start(&mut self) -> Result<(), AgentError> {
         self.clock.tick();
-        let (spool, now) = (Arc::new(Spool::open(self.disk.clone())?), self.clock.now());
-        let writer = Writer {
-            node: &self.config.settings.node,
-            owner: "test",
-            home: "memory",
-            is_relayed: false,
-            resends: false,
-        };
-        let chain = choose_chain(&spool, writer)?.chain;
-        let key = KeyFile::read(self.folder.path().join("signing.key"))?;
-        let delivery = ArchiveDelivery::new(
-            Arc::new(self.store.clone()),
-            chain,
-            key,
-            self.clock.clone(),
-            0,
-        );
+        let now = self.clock.now();
+        let spool = Arc::new(Spool::open(self.disk.clone())?);
+        let delivery = self.open_delivery(&spool)?;
+
         let mut agent = Agent::new(
             self.config.clone(),
             spool.clone(),
@@ -193,7 +181,8 @@ impl Node {
         let mut discovery = Discovery::new(agent.bindings(), true);
         agent.see(discovery.survey(), now);
         agent.start(false, now)?;
-        self.process = Some(Process {
+
+        self.running = Some(RunningAgent {
             agent,
             discovery,
             delivery,
@@ -202,31 +191,44 @@ impl Node {
         Ok(())
     }
 
+    fn open_delivery(&self, spool: &Spool) -> Result<ArchiveDelivery, AgentError> {
+        let writer = Writer {
+            node: &self.config.settings.node,
+            owner: "test",
+            home: "memory",
+            is_relayed: false,
+            resends: false,
+        };
+        let chain = choose_chain(spool, writer)?.chain;
+        let key = KeyFile::read(self.signing_key())?;
+        let store = Arc::new(self.store.clone());
+        let clock = self.clock.clone();
+        Ok(ArchiveDelivery::new(store, chain, key, clock, 0))
+    }
+
+    /// See [`Self::try_start`].
     pub fn start(&mut self) {
         self.try_start().unwrap();
     }
 
+    /// Tells the agent what has changed among the logs since it last looked.
     pub fn discover(&mut self) {
         let now = self.clock.now();
-        let Process {
-            agent, discovery, ..
-        } = self.process();
-        agent.see(discovery.changes(), now);
+        let running = self.running();
+        running.agent.see(running.discovery.changes(), now);
     }
 
+    /// Lets one tick pass, and runs one step of the agent.
     pub fn try_step(&mut self) -> Result<Progress, AgentError> {
-        self.clock.advance(auditsink::agent::TICK);
+        self.clock.advance(TICK);
         let now = self.clock.now();
-        Ok(self.process().agent.step(now)?)
+        Ok(self.running().agent.step(now)?)
     }
 
+    /// Lets the agent look at the logs, and run one step.
     pub fn step(&mut self) -> Progress {
         self.discover();
         self.try_step().unwrap()
-    }
-
-    pub fn is_paused(&mut self) -> bool {
-        self.process().agent.is_paused()
     }
 
     /// Reads until there is nothing left, and commits that.
@@ -237,80 +239,24 @@ impl Node {
                 self.try_upload()?;
             }
         }
-        self.clock.advance(Duration::from_secs(2));
-        self.try_step().map(drop)
+
+        self.seconds_pass(2);
+        self.try_step()?;
+        Ok(())
     }
 
+    /// See [`Self::try_settle`].
     pub fn settle(&mut self) {
         self.try_settle().unwrap();
     }
 
-    /// One attempt at the oldest sealed batch. False if there is none.
+    /// Makes one attempt at the oldest sealed batch. Returns whether there was one.
     pub fn try_upload(&mut self) -> Result<bool, AgentError> {
-        let Process {
-            delivery, spool, ..
-        } = self.process();
-        deliver(delivery, spool)
+        let running = self.running();
+        deliver_oldest(&mut running.delivery, &running.spool)
     }
 
-    /// As on SIGTERM.
-    pub fn try_stop(&mut self) -> Result<(), AgentError> {
-        self.discover();
-        self.process().agent.drain();
-        while self.try_step()? != Progress::CaughtUp {
-            self.try_upload()?;
-        }
-        let Process {
-            agent,
-            mut delivery,
-            spool,
-            ..
-        } = self.process.take().unwrap();
-        agent.stop(self.clock.now())?;
-        while deliver(&mut delivery, &spool)? {}
-        Ok(())
-    }
-
-    pub fn stop(&mut self) {
-        self.try_stop().unwrap();
-    }
-
-    pub fn once(&mut self) {
-        self.start();
-        self.stop();
-    }
-
-    /// As `kill -9`: the spool gets no chance to close.
-    pub fn kill(&mut self) {
-        self.disk.fuse.blow_at(self.disk.fuse.steps() + 1);
-        self.disk.fuse.step();
-        self.process = None;
-        self.disk.fuse.blow_at(0);
-    }
-
-    pub fn lose_state(&mut self) {
-        self.kill();
-        self.disk = Disk::default();
-    }
-
-    /// Approves the node's `config`, as a changed ConfigMap would.
-    pub fn try_reload(&mut self) -> Result<(), AgentError> {
-        self.discover();
-        let (config, now) = (self.config.clone(), self.clock.now());
-        let Process {
-            agent, discovery, ..
-        } = self.process();
-        agent.change(config, now)?;
-        discovery.rebind(agent.bindings());
-        agent.see(discovery.survey(), now);
-        Ok(())
-    }
-
-    pub fn reload(&mut self) {
-        self.try_reload().unwrap();
-    }
-
-    /// Stores every sealed batch that has been sealed.
+    /// Stores every sealed batch.
     pub fn upload(&mut self) {
         while self.try_upload().unwrap() {}
     }
@@ -324,144 +270,98 @@ impl Node {
         }
     }
 
-    /// As a reader finds it at the node's time.
-    pub fn archive(&self) -> ArchiveClient {
-        let mut keys = TrustedKeys::default();
-        [&*WRITER, &*MAINTAINER]
-            .into_iter()
-            .for_each(|signer| keys.add(signer));
-        let skew =
-            self.clock.now().wall.duration_since(Timestamp::now()) + SignedDuration::from_secs(1);
-        ArchiveClient {
-            store: Arc::new(Memory {
-                skew,
-                ..self.store.clone()
-            }),
-            keys: Arc::new(keys),
-            heads: Arc::default(),
+    /// Reads what is left, stores everything and ends the agent, as SIGTERM does.
+    pub fn try_stop(&mut self) -> Result<(), AgentError> {
+        self.discover();
+        self.running().agent.drain();
+        while self.try_step()? != Progress::CaughtUp {
+            self.try_upload()?;
         }
+
+        let RunningAgent {
+            agent,
+            mut delivery,
+            spool,
+            ..
+        } = self.running.take().unwrap();
+        agent.stop(self.clock.now())?;
+        while deliver_oldest(&mut delivery, &spool)? {}
+        Ok(())
     }
 
-    pub fn maintainer(&self) -> auditsink::maintain::Maintainer {
-        block_on(auditsink::maintain::Maintainer::open(
-            self.archive(),
-            MAINTAINER.clone(),
-        ))
-        .unwrap()
+    /// See [`Self::try_stop`].
+    pub fn stop(&mut self) {
+        self.try_stop().unwrap();
     }
 
-    pub fn days_pass(&self, days: u64) {
-        self.clock.advance(Duration::from_secs(days * 86_400));
+    /// Starts and stops an agent, as `run --once` does.
+    pub fn once(&mut self) {
+        self.start();
+        self.stop();
     }
 
-    /// How many days it compacted.
-    pub fn compact(&self) -> usize {
-        block_on(self.maintainer().compact(None, &unwatched()))
-            .unwrap()
-            .len()
+    /// Ends the agent as `kill -9` does.
+    pub fn kill(&mut self) {
+        // The fuse is blown while the spool is dropped, so that it gets no chance to close.
+        let fuse = &self.disk.fuse;
+        fuse.blow_at(fuse.steps() + 1);
+        fuse.step();
+        self.running = None;
+        fuse.blow_at(0);
     }
 
-    #[cfg(feature = "query")]
-    pub fn session(&self) -> auditsink::query::Session {
-        let options = auditsink::query::Options {
-            verifies: true,
-            cites: true,
-            memory: 256 << 20,
-            pseudonyms: None,
-        };
-        auditsink::query::Session::new(self.catalog(), options).unwrap()
+    /// Kills the agent, and leaves the next one an empty disk.
+    pub fn lose_state(&mut self) {
+        self.kill();
+        self.disk = Disk::default();
     }
 
-    #[cfg(feature = "query")]
-    pub fn answer(&self, sql: &str) -> (serde_json::Value, Completeness) {
-        self.answer_in(&self.session(), sql)
+    /// Has the running agent enforce the node's `config`, as a changed ConfigMap would.
+    pub fn try_reload(&mut self) -> Result<(), AgentError> {
+        self.discover();
+        let config = self.config.clone();
+        let now = self.clock.now();
+
+        let running = self.running();
+        running.agent.change(config, now)?;
+        running.discovery.rebind(running.agent.bindings());
+        running.agent.see(running.discovery.survey(), now);
+        Ok(())
     }
 
-    /// The rows, as one array for each, and what qualifies them.
-    #[cfg(feature = "query")]
-    pub fn answer_in(
-        &self,
-        session: &auditsink::query::Session,
-        sql: &str,
-    ) -> (serde_json::Value, Completeness) {
-        let batches: Vec<_> = block_on(async {
-            let rows =
-                auditsink::query::execute(session.plan(sql, &Default::default()).await.unwrap().0)
-                    .await
-                    .unwrap();
-            futures::TryStreamExt::try_collect(rows).await.unwrap()
-        });
-        let rows = batches
-            .iter()
-            .flat_map(auditsink::display::to_json)
-            .map(|row| row.into_values().collect::<Vec<_>>());
-        (rows.collect(), session.completeness(session.scopes()))
+    /// See [`Self::try_reload`].
+    pub fn reload(&mut self) {
+        self.try_reload().unwrap();
     }
 
-    /// The rows of a query that must exit 0.
-    #[cfg(feature = "query")]
-    #[track_caller]
-    pub fn query(&self, sql: &str) -> serde_json::Value {
-        let (rows, completeness) = self.answer(sql);
-        assert_eq!(completeness.findings, []);
-        assert!(
-            !completeness.leaves_signed_rows_out(),
-            "{:?} {:?}",
-            completeness.untrusted,
-            completeness.gaps
-        );
-        rows
+    /// The numbers of the refunds in the writers' objects, sorted.
+    pub fn stored_refunds(&self) -> Vec<u64> {
+        numbers(&self.store.rows(REFUNDS), "n")
     }
 
-    pub fn verify(&self) -> Verification {
-        block_on(Verification::run(self.archive(), None, &unwatched())).unwrap()
-    }
-
-    pub fn catalog(&self) -> Catalog {
-        block_on(Catalog::read(self.archive(), &[])).unwrap()
-    }
-
-    pub fn coverage(&self) -> Coverage {
-        Coverage::of(&self.catalog(), &CoverageOptions::default())
-    }
-
-    /// As a bundle that reads this table in this window has it.
-    pub fn completeness(
-        &self,
-        table: &str,
-        from: Option<Timestamp>,
-        to: Option<Timestamp>,
-    ) -> Completeness {
-        let scope = Scope {
-            table: Some(table.to_owned()),
-            window: Window { from, to },
-        };
-        Completeness::of(&self.catalog(), &Question::about(vec![scope]))
-    }
-
-    /// Stops the agent if it runs. The archive must then verify, and hold exactly these refunds and gaps.
+    /// Stops the agent if it runs. The archive must then verify, and hold exactly these refunds and
+    /// gaps with exactly these reasons.
     #[track_caller]
     pub fn expect(&mut self, refunds: impl IntoIterator<Item = u64>, gaps: &[&str]) {
         if self.is_running() {
             self.settle();
             self.stop();
         }
-        assert_eq!(
-            numbers(&self.store.rows(REFUNDS), "n"),
-            Vec::from_iter(refunds)
-        );
+
+        assert_eq!(self.stored_refunds(), Vec::from_iter(refunds));
         assert_eq!(texts(&self.store.rows(GAPS), "reason"), gaps);
-        assert_eq!(self.verify().outcome.findings, []);
+        assert_eq!(self.findings(), []);
     }
 }
 
-/// A fault of the store is no error, since the uploader would try again.
-fn deliver(delivery: &mut ArchiveDelivery, spool: &Spool) -> Result<bool, AgentError> {
-    let Some((id, sealed_batch, link)) = spool.next_sealed_batch()? else {
+/// Makes one attempt at the oldest sealed batch, and returns whether there was one. A fault of the
+/// store is no error, since the uploader would try again.
+fn deliver_oldest(delivery: &mut ArchiveDelivery, spool: &Spool) -> Result<bool, AgentError> {
+    let Some((id, sealed_batch, manifest)) = spool.next_sealed_batch()? else {
         return Ok(false);
     };
-    match futures::executor::block_on(delivery.deliver(spool, id, sealed_batch, link)) {
-        Ok(()) | Err(AgentError::Store(auditsink::store::StoreError::Unavailable(_))) => Ok(true),
+    match futures::executor::block_on(delivery.deliver(spool, id, sealed_batch, manifest)) {
+        Ok(()) | Err(AgentError::Store(StoreError::Unavailable(_))) => Ok(true),
         Err(error) => Err(error),
     }
 }

@@ -1,12 +1,12 @@
 //! What maintainers do to a [`Node`]'s archive, honestly or not.
 
-use auditsink::catalog::{Ledger, Problem};
+use auditsink::catalog::{ArchiveClient, Ledger};
 use auditsink::digest::Digest;
 use auditsink::format::ids::Sequence;
-use auditsink::format::layout;
-use auditsink::format::ledger_entry::{Action, Hold, LedgerEntry};
+use auditsink::format::ledger_entry::{Action, CompactionPlan, Expiry, Hold, LedgerEntry};
 use auditsink::format::manifest::{Manifest, Object};
-use auditsink::format::signed;
+use auditsink::format::{layout, signed};
+use auditsink::maintain::Maintainer;
 use auditsink::maintain::expire::Expired;
 use auditsink::progress::unwatched;
 use bytes::Bytes;
@@ -14,142 +14,180 @@ use jiff::Timestamp;
 
 use super::{MAINTAINER, Node, WRITER, block_on};
 
+/// A maintainer of this archive, with the [`MAINTAINER`] key.
+pub fn maintainer_of(archive: ArchiveClient) -> Maintainer {
+    block_on(Maintainer::open(archive, MAINTAINER.clone())).unwrap()
+}
+
+/// A hold that has not been placed. With no `tables`, all are held.
+pub fn hold(name: &str, from: Timestamp, to: Timestamp, tables: &[&str]) -> Hold {
+    Hold {
+        name: name.into(),
+        from,
+        to,
+        tables: tables.iter().map(|table| (*table).to_owned()).collect(),
+        reason: "A claim".into(),
+    }
+}
+
+/// An expiry that names no chain and no table, for a forgery to start from.
+pub fn empty_expiry() -> Expiry {
+    Expiry {
+        except: Vec::new(),
+        chains: Default::default(),
+        proof: None,
+        tables: Default::default(),
+        reports: None,
+    }
+}
+
+/// The plan with which a ledger starts if its first action was a compaction.
+pub fn first_plan(entries: &mut [LedgerEntry]) -> &mut CompactionPlan {
+    let Action::Plan(plan) = &mut entries[0].action else {
+        panic!("a compaction starts with its plan")
+    };
+    plan
+}
+
+/// The first rollup of the latest plan that has any.
+fn latest_rollup(entries: &mut [LedgerEntry]) -> Option<&mut Object> {
+    for entry in entries.iter_mut().rev() {
+        if let Action::Plan(plan) = &mut entry.action
+            && let Some(rollup) = plan.rollups.first_mut()
+        {
+            return Some(rollup);
+        }
+    }
+    None
+}
+
+/// What an honest maintainer does.
 impl Node {
-    pub fn expire(&self, deletes: bool) -> Expired {
-        block_on(self.maintainer().expire(deletes, &unwatched())).unwrap()
+    /// A maintainer of the node's archive, at the node's time.
+    pub fn maintainer(&self) -> Maintainer {
+        maintainer_of(self.archive())
     }
 
-    /// With no `tables`, all are held.
+    /// Compacts the days that are due, and returns how many there were.
+    pub fn compact(&self) -> usize {
+        let days = block_on(self.maintainer().compact(None, &unwatched())).unwrap();
+        days.len()
+    }
+
+    /// Runs `expire --delete`.
+    pub fn expire(&self) -> Expired {
+        block_on(self.maintainer().expire(true, &unwatched())).unwrap()
+    }
+
+    /// Runs `expire`, which only says what is due.
+    pub fn preview_expiry(&self) -> Expired {
+        block_on(self.maintainer().expire(false, &unwatched())).unwrap()
+    }
+
+    /// Places a hold. With no `tables`, all are held.
     pub fn hold(&self, name: &str, from: Timestamp, to: Timestamp, tables: &[&str]) {
-        let tables = tables.iter().map(|table| (*table).to_owned()).collect();
-        let hold = Hold {
-            name: name.into(),
-            from,
-            to,
-            tables,
-            reason: "A claim".into(),
-        };
+        let hold = hold(name, from, to, tables);
         block_on(self.maintainer().place(hold, &unwatched())).unwrap();
     }
 
+    /// Releases a hold.
     pub fn release(&self, name: &str) {
         block_on(self.maintainer().release(name, &unwatched())).unwrap();
     }
 
-    /// What `verify` finds, with a run of one kind given once.
-    pub fn problems(&self) -> Vec<Problem> {
-        let mut problems: Vec<_> = self
-            .verify()
-            .outcome
-            .findings
-            .iter()
-            .map(|finding| finding.problem)
-            .collect();
-        problems.dedup();
-        problems
+    /// Acknowledges the findings at these paths.
+    pub fn acknowledge(&self, paths: &[String]) {
+        let maintainer = self.maintainer();
+        block_on(maintainer.acknowledge(paths, "Known", None, &unwatched())).unwrap();
     }
 
+    /// Acknowledges whatever `verify` finds.
     pub fn acknowledge_everything(&self) {
-        let paths: Vec<_> = self
-            .verify()
-            .outcome
-            .findings
-            .into_iter()
-            .map(|finding| finding.path)
-            .collect();
+        let findings = self.findings();
+        let paths: Vec<_> = findings.into_iter().map(|finding| finding.path).collect();
         if !paths.is_empty() {
-            block_on(
-                self.maintainer()
-                    .acknowledge(&paths, "Known", None, &unwatched()),
-            )
-            .unwrap();
+            self.acknowledge(&paths);
         }
     }
 
-    pub fn records(&self) -> Vec<LedgerEntry> {
+    /// The ledger, oldest entry first.
+    pub fn ledger_entries(&self) -> Vec<LedgerEntry> {
         let ledger = block_on(Ledger::read(&self.archive())).unwrap();
-        ledger
-            .entries
-            .into_iter()
-            .map(|record| record.body)
-            .collect()
+        ledger.entries.into_iter().map(|entry| entry.body).collect()
     }
 
-    /// Signs these as the maintainers' chain, over what is there.
-    pub fn forge_records(&self, records: Vec<LedgerEntry>) {
+    /// A manifest's body, with no check of its signature.
+    pub fn manifest(&self, path: &str) -> Manifest {
+        let file: serde_json::Value = serde_json::from_slice(&self.store.file(path)).unwrap();
+        serde_json::from_value(file["manifest"].clone()).unwrap()
+    }
+}
+
+/// What someone does who has a key and can overwrite the archive.
+impl Node {
+    /// Signs these entries as the ledger, over what is there.
+    pub fn forge_ledger(&self, entries: Vec<LedgerEntry>) {
         let mut previous = None;
-        for record in records {
-            let path = layout::ledger_entry(record.sequence);
-            let file = signed::sign(
-                &path,
-                &serde_json::to_vec(&LedgerEntry { previous, ..record }).unwrap(),
-                &MAINTAINER,
-            );
+        for entry in entries {
+            let path = layout::ledger_entry(entry.sequence);
+            let body = serde_json::to_vec(&LedgerEntry { previous, ..entry }).unwrap();
+            let file = signed::sign(&path, &body, &MAINTAINER);
+
             previous = Some(Digest::of(&file));
-            self.store.objects().insert(path, file.into());
+            self.store.overwrite(&path, file);
         }
     }
 
-    pub fn forge_record(&self, action: Action, written: Timestamp) {
-        let mut records = self.records();
-        records.push(LedgerEntry {
+    /// Adds an entry to the ledger, with none of the checks that a maintainer makes.
+    pub fn forge_ledger_entry(&self, action: Action, written: Timestamp) {
+        let mut entries = self.ledger_entries();
+        entries.push(LedgerEntry {
             format: 1,
-            sequence: Sequence(records.len() as u64),
+            sequence: Sequence(entries.len() as u64),
             previous: None,
             written,
             action,
         });
-        self.forge_records(records);
-    }
-
-    pub fn manifest(&self, path: &str) -> Manifest {
-        let file: serde_json::Value = serde_json::from_slice(&self.store.objects()[path]).unwrap();
-        serde_json::from_value(file["manifest"].clone()).unwrap()
+        self.forge_ledger(entries);
     }
 
     /// The file that whoever stole the writer's key would make.
     pub fn forged_manifest(&self, path: &str, manifest: &Manifest) -> Bytes {
-        signed::sign(path, &serde_json::to_vec(manifest).unwrap(), &WRITER).into()
+        let body = serde_json::to_vec(manifest).unwrap();
+        signed::sign(path, &body, &WRITER).into()
     }
 
-    /// Stores a file, and describes it as a record would.
+    /// Stores a file, and describes it as a ledger entry would.
     pub fn put(&self, path: &str, file: Bytes) -> Object {
-        let (size, sha256) = (file.len() as u64, Digest::of(&file));
-        self.store.objects().insert(path.to_owned(), file);
-        Object {
+        let object = Object {
             path: path.to_owned(),
-            size,
-            sha256,
+            size: file.len() as u64,
+            sha256: Digest::of(&file),
             expires: Timestamp::MAX,
             rows: None,
-        }
+        };
+        self.store.overwrite(path, file);
+        object
     }
 
-    /// Has the latest plan's first rollup hold other bytes, under a name of its own. False if there is none.
+    /// Has the latest plan's first rollup hold other bytes, under a name of its own. Returns
+    /// whether there was a rollup.
     pub fn forge_rollup(&self, file: Bytes) -> bool {
-        let mut records = self.records();
-        let plans = records
-            .iter_mut()
-            .rev()
-            .filter_map(|record| match &mut record.action {
-                Action::Plan(plan) => Some(plan),
-                _ => None,
-            });
-        let Some(rollup) = plans.flat_map(|plan| &mut plan.rollups).next() else {
+        let mut entries = self.ledger_entries();
+        let Some(rollup) = latest_rollup(&mut entries) else {
             return false;
         };
-        self.store.objects().remove(&rollup.path);
-        let folder = rollup.path.rsplit_once('/').unwrap().0;
-        let stored = self.put(
-            &format!("{folder}/{}.parquet", Digest::of(&file).short()),
-            file,
-        );
+
+        self.store.remove(&rollup.path);
+        let (folder, _) = rollup.path.rsplit_once('/').unwrap();
+        let path = format!("{folder}/{}.parquet", Digest::of(&file).short());
         *rollup = Object {
             expires: rollup.expires,
             rows: rollup.rows.clone(),
-            ..stored
+            ..self.put(&path, file)
         };
-        self.forge_records(records);
+
+        self.forge_ledger(entries);
         true
     }
 }

@@ -1,4 +1,7 @@
-//! The model's own account of what each source printed, and of which lines the agent may have had no chance to keep.
+//! The model's own account of what each source printed, and of which lines the agent may have had
+//! no chance to keep.
+//!
+//! The agent is "at rest" when it has read and committed everything that there is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,18 +10,22 @@ use jiff::Timestamp;
 /// The source that is a followed file. Every other is named after its pod.
 pub const FILE: &str = "file";
 
+/// What the agent should make of a line.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum LineKind {
     /// A refund. Its number is the line's place in the account.
     Record,
+    /// A record that is not valid JSON, and so a rejection.
     Malformed,
     Noise,
 }
 
+/// How sure it is that the agent could keep a line.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum LineSafety {
     /// Its last chunk has not been printed.
     Unfinished,
+    /// It is whole, in a file that is still there.
     Printed,
     /// Its file may be gone, and only the running agent holds it open.
     AtRisk,
@@ -28,110 +35,131 @@ pub enum Fate {
     Committed,
 }
 
-pub struct Line {
+/// A line that a source has begun to print.
+pub struct PrintedLine {
     pub source: String,
-    pub kind: Kind,
-    /// Of its first and last chunk.
-    pub times: (Timestamp, Timestamp),
-    pub fate: Fate,
+    pub kind: LineKind,
+    /// No later than its first chunk.
+    pub began: Timestamp,
+    /// The time of its last chunk, once it has one.
+    pub ended: Timestamp,
+    pub safety: LineSafety,
+    /// A deletion changes `safety` even in the middle of a line, so this is kept apart from it.
     is_finished: bool,
 }
 
+/// Everything that the oracle knows beside the archive.
 #[derive(Default)]
 pub struct Account {
-    pub lines: Vec<Line>,
-    /// By source, the last time at which the agent had reason to think that it may have missed something.
+    /// Every line, by its number.
+    pub lines: Vec<PrintedLine>,
+    /// By source, the last time at which the agent had reason to think that it may have missed
+    /// something.
     pub doubts: BTreeMap<String, Timestamp>,
     /// The same, for what becomes a reason if the agent ends before it is next at rest.
     pending_doubts: BTreeMap<String, Timestamp>,
-    /// Pods that may have come and gone with no agent to see them, while another pod's folder came or went too. The
-    /// node is then just as it would be without them.
+    /// Pods that may have come and gone with no agent to see them, while another pod's folder came
+    /// or went too. The node is then just as it would be without them.
     pub traceless_pods: BTreeSet<String>,
-    /// The pods whose folders were made, and those whose folders were deleted, since the agent was last at rest.
+    /// The pods whose folders were made since the agent was last at rest.
     pub made_pods: BTreeSet<String>,
+    /// The pods whose folders were deleted since the agent was last at rest.
     pub deleted_pods: BTreeSet<String>,
     has_exited_since_rest: bool,
 }
 
 impl Account {
-    /// Returns the line's number.
-    pub fn begin(&mut self, source: &str, kind: Kind, time: Timestamp) -> usize {
-        let line = Line {
+    /// How many of the lines are records.
+    pub fn records(&self) -> usize {
+        let is_record = |line: &&PrintedLine| line.kind == LineKind::Record;
+        self.lines.iter().filter(is_record).count()
+    }
+
+    /// Notes that a source begins a line, and returns the line's number.
+    pub fn begin(&mut self, source: &str, kind: LineKind, time: Timestamp) -> usize {
+        self.lines.push(PrintedLine {
             source: source.to_owned(),
             kind,
-            times: (time, time),
-            fate: Fate::Unfinished,
+            began: time,
+            ended: time,
+            safety: LineSafety::Unfinished,
             is_finished: false,
-        };
-        self.lines.push(line);
+        });
         self.lines.len() - 1
     }
 
+    /// Notes that a line's last chunk has been printed.
     pub fn finish(&mut self, number: usize, time: Timestamp) {
         let line = &mut self.lines[number];
-        line.times.1 = time;
+        line.ended = time;
         line.is_finished = true;
-        if line.fate == Fate::Unfinished {
-            line.fate = Fate::Printed;
+        if line.safety == LineSafety::Unfinished {
+            line.safety = LineSafety::Printed;
         }
     }
 
-    /// A file of the source is deleted. `is_held` says whether a running agent has all of its files open.
+    /// Notes that a file of the source is deleted. `is_held` says whether a running agent has all
+    /// of its files open.
     pub fn note_deletion(&mut self, source: &str, is_held: bool, time: Timestamp) {
-        for line in self.lines.iter_mut().filter(|line| line.source == source) {
-            if !matches!(line.fate, Fate::Committed | Fate::Exposed) {
-                line.fate = if is_held { Fate::AtRisk } else { Fate::Exposed };
+        let safety = if is_held {
+            LineSafety::AtRisk
+        } else {
+            LineSafety::Exposed
+        };
+        for line in &mut self.lines {
+            let is_decided = matches!(line.safety, LineSafety::Committed | LineSafety::Exposed);
+            if line.source == source && !is_decided {
+                line.safety = safety;
             }
         }
+
         self.note_doubt(source, is_held, time);
     }
 
-    /// Nothing is deleted, but the agent may be unable to tell.
+    /// Notes that the agent may be unable to tell whether a file of the source was deleted.
     pub fn note_doubt(&mut self, source: &str, is_held: bool, time: Timestamp) {
-        let doubts = if is_held {
-            &mut self.pending_doubts
+        if is_held {
+            self.pending_doubts.insert(source.to_owned(), time);
         } else {
-            &mut self.doubts
-        };
-        doubts.insert(source.to_owned(), time);
+            self.doubts.insert(source.to_owned(), time);
+        }
     }
 
-    /// The agent has read and committed everything. The start of an unfinished line is kept only as a position.
-    pub fn note_rest(&mut self, is_bound: impl Fn(&str) -> bool) {
-        for line in self
-            .lines
-            .iter_mut()
-            .filter(|line| line.is_finished && is_bound(&line.source))
-        {
-            if line.fate != Fate::Exposed {
-                line.fate = Fate::Committed;
+    /// Notes that the agent is at rest. The start of an unfinished line is kept only as a position,
+    /// so that line is no safer than it was.
+    pub fn note_rest(&mut self, is_file_bound: bool) {
+        for line in &mut self.lines {
+            let is_bound = line.source != FILE || is_file_bound;
+            if line.is_finished && is_bound && line.safety != LineSafety::Exposed {
+                line.safety = LineSafety::Committed;
             }
         }
+
         let made = std::mem::take(&mut self.made_pods);
         let deleted = std::mem::take(&mut self.deleted_pods);
-        if std::mem::take(&mut self.has_exited_since_rest) && made.union(&deleted).count() > 1 {
-            self.traceless_pods
-                .extend(made.intersection(&deleted).cloned());
+        let have_several_changed = made.union(&deleted).count() > 1;
+        if self.has_exited_since_rest && have_several_changed {
+            let came_and_went = made.intersection(&deleted).cloned();
+            self.traceless_pods.extend(came_and_went);
         }
+        self.has_exited_since_rest = false;
 
-        let lines = &self.lines;
         self.pending_doubts.retain(|source, _| {
-            lines
-                .iter()
-                .any(|line| line.source == *source && line.fate == Fate::AtRisk)
+            let mut lines = self.lines.iter();
+            lines.any(|line| line.source == *source && line.safety == LineSafety::AtRisk)
         });
     }
 
-    /// The agent's descriptors are closed.
+    /// Notes that the agent has ended, which closes its descriptors.
     pub fn note_exit(&mut self) {
         self.has_exited_since_rest = true;
-        for line in self
-            .lines
-            .iter_mut()
-            .filter(|line| line.fate == Fate::AtRisk)
-        {
-            line.fate = Fate::Exposed;
+
+        for line in &mut self.lines {
+            if line.safety == LineSafety::AtRisk {
+                line.safety = LineSafety::Exposed;
+            }
         }
+
         for (source, time) in std::mem::take(&mut self.pending_doubts) {
             let last = self.doubts.entry(source).or_insert(time);
             *last = time.max(*last);

@@ -8,14 +8,18 @@ use auditsink::coverage::{Coverage, CoverageOptions};
 use auditsink::display::Row;
 use auditsink::provenance::{Origin, Tally};
 use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
-use super::account::{FILE, Fate, Kind, Line};
-use super::model::World;
-use crate::rig::{GAPS, REFUNDS, REJECTIONS, holds_secret, numbers, parquet_rows};
+use super::account::{FILE, LineKind, LineSafety, PrintedLine};
+use super::world::World;
+use crate::rig::{
+    GAPS, REFUNDS, REJECTIONS, holds_secret, numbers, parquet_rows, rows_hold_secret,
+};
 
-/// The promise that was broken.
+/// The error says which promise was broken.
 type Checked<T = ()> = Result<T, String>;
 
+/// Like `assert!`, but returns the message as an error.
 macro_rules! require {
     ($holds:expr, $($broken:tt)*) => {
         if !$holds {
@@ -24,115 +28,118 @@ macro_rules! require {
     };
 }
 
+/// Checks every promise. Returns how many records were lost, each of them in a hole.
+pub fn check(world: &World) -> Checked<usize> {
+    let oracle = Oracle::new(world);
+
+    oracle.no_content_escaped()?;
+    let stored = oracle.each_record_is_stored_once()?;
+    oracle.the_archive_verifies()?;
+    oracle.readers_find_every_row()?;
+    let lost = oracle.each_loss_shows(&stored)?;
+    oracle.each_gap_has_a_cause()?;
+    oracle.the_counts_reconcile()?;
+    Ok(lost)
+}
+
+/// A time of a gap, if it has that end. `None` compares as earlier than any time.
 fn time(row: &Row, column: &str) -> Option<Timestamp> {
     row[column].as_str().map(|time| time.parse().unwrap())
 }
 
+/// The account's name for the source of a row.
 fn source_of(row: &Row) -> &str {
     row["sink_pod"].as_str().unwrap_or(FILE)
 }
 
+/// A finished run, and what its archive holds.
 struct Oracle<'a> {
     world: &'a World,
-    rows: Vec<Row>,
+    refunds: Vec<Row>,
     gaps: Vec<Row>,
     rejections: Vec<Row>,
     catalog: Catalog,
     coverage: Coverage,
 }
 
-/// Returns how many records were lost, each of them in a hole.
-pub fn check(world: &World) -> Checked<usize> {
-    let node = &world.node;
-    let [rows, gaps, rejections] = [REFUNDS, GAPS, REJECTIONS].map(|table| node.store.rows(table));
-    let catalog = node.catalog();
-    let coverage = Coverage::of(&catalog, &CoverageOptions::default());
-    let oracle = Oracle {
-        world,
-        rows,
-        gaps,
-        rejections,
-        catalog,
-        coverage,
-    };
-
-    oracle.no_content_escaped()?;
-    let stored = oracle.each_record_is_stored_once()?;
-    oracle.the_archive_verifies_and_readers_find_every_row()?;
-    let mut lost = 0;
-    for (number, line) in world.account.lines.iter().enumerate() {
-        if line.kind == Kind::Record && !stored.contains(&number) {
-            oracle
-                .a_loss_shows(line)
-                .map_err(|broken| format!("record {number} of {} {broken}", line.source))?;
-            lost += 1;
+impl<'a> Oracle<'a> {
+    fn new(world: &'a World) -> Self {
+        let node = &world.node;
+        let catalog = node.catalog();
+        Self {
+            world,
+            refunds: node.store.rows(REFUNDS),
+            gaps: node.store.rows(GAPS),
+            rejections: node.store.rows(REJECTIONS),
+            coverage: Coverage::of(&catalog, &CoverageOptions::default()),
+            catalog,
         }
     }
-    oracle.each_gap_has_a_cause()?;
-    oracle.the_counts_reconcile()?;
-    Ok(lost)
-}
 
-impl Oracle<'_> {
     fn no_content_escaped(&self) -> Checked {
+        for rows in [&self.refunds, &self.gaps, &self.rejections] {
+            require!(!rows_hold_secret(rows), "content escaped into a row");
+        }
+
         let node = &self.world.node;
-        let decoded = serde_json::to_vec(&[&self.rows, &self.gaps, &self.rejections]).unwrap();
-        let is_in_archive = node.store.objects().values().any(|file| holds_secret(file));
-        require!(
-            !holds_secret(&decoded) && !holds_secret(&node.disk.bytes()) && !is_in_archive,
-            "content escaped"
-        );
+        let spool = node.disk.bytes();
+        require!(!holds_secret(&spool), "content escaped into the spool");
+
+        for (path, file) in node.store.objects().iter() {
+            require!(!holds_secret(file), "content escaped into {path}");
+        }
         Ok(())
     }
 
-    /// Returns their numbers.
+    /// Returns the numbers of the stored records.
     fn each_record_is_stored_once(&self) -> Checked<BTreeSet<usize>> {
-        let mut stored = BTreeMap::new();
-        for row in &self.rows {
+        let mut files = BTreeMap::new();
+        for row in &self.refunds {
             let n = row["n"].as_u64().unwrap() as usize;
             let line = self.world.account.lines.get(n);
-            let is_printed =
-                line.is_some_and(|line| line.kind == Kind::Record && line.source == source_of(row));
-            require!(
-                is_printed && (row["cents"].is_null() || row["cents"] == n * 100),
-                "record {n} was invented"
-            );
-            let twin = stored.insert(n, &row["sink_file"]);
-            require!(
-                twin.is_none(),
-                "record {n} is stored twice, from {twin:?} and {}",
-                row["sink_file"]
-            );
+            let was_printed = line
+                .is_some_and(|line| line.kind == LineKind::Record && line.source == source_of(row));
+            let has_its_amount = row["cents"].is_null() || row["cents"] == n * 100;
+            require!(was_printed && has_its_amount, "record {n} was invented");
+
+            let file = &row["sink_file"];
+            if let Some(twin) = files.insert(n, file) {
+                return Err(format!(
+                    "record {n} is stored twice, from {twin} and {file}"
+                ));
+            }
         }
-        Ok(stored.into_keys().collect())
+        Ok(files.into_keys().collect())
     }
 
-    fn the_archive_verifies_and_readers_find_every_row(&self) -> Checked {
-        let node = &self.world.node;
-        let outcome = node.verify().outcome;
+    fn the_archive_verifies(&self) -> Checked {
+        let outcome = self.world.node.verify().outcome;
         require!(
             outcome.ok && outcome.unfinished.is_empty(),
             "verify fails: {:?} {:?}",
             outcome.findings,
             outcome.unfinished
         );
-        require!(
-            self.catalog.findings.is_empty(),
-            "readers find {:?}",
-            self.catalog.findings
-        );
+        Ok(())
+    }
 
-        let objects = self.catalog.entries.iter().map(|entry| &entry.object);
-        let refunds = objects.filter(|object| {
-            object
-                .rows
-                .as_ref()
-                .is_some_and(|rows| rows.table == REFUNDS)
-        });
-        let read: Vec<_> = refunds
-            .flat_map(|object| parquet_rows(node.store.objects()[&object.path].clone()))
-            .collect();
-        let (read, signed) = (numbers(&read, "n"), numbers(&self.rows, "n"));
+    /// Readers take rollups in place of the writers' objects, and must find the same rows there.
+    fn readers_find_every_row(&self) -> Checked {
+        let findings = &self.catalog.findings;
+        require!(findings.is_empty(), "readers find {findings:?}");
+
+        let mut rows = Vec::new();
+        for entry in &self.catalog.entries {
+            let object = &entry.object;
+            if let Some(described) = &object.rows
+                && described.table == REFUNDS
+            {
+                rows.extend(parquet_rows(self.world.node.store.file(&object.path)));
+            }
+        }
+
+        let read = numbers(&rows, "n");
+        let signed = numbers(&self.refunds, "n");
         require!(
             read == signed,
             "readers find the rows {read:?}, and {signed:?} were signed"
@@ -140,41 +147,39 @@ impl Oracle<'_> {
         Ok(())
     }
 
-    fn tally_of(&self, source: &str) -> Option<&Tally> {
-        let mut tallies = self.coverage.nodes[0]
-            .sources
-            .iter()
-            .map(|source| &source.tally);
-        tallies.find(|tally| match &tally.origin {
-            Origin::Pod { pod, container, .. } => pod == source && container.is_some(),
-            Origin::File { .. } => source == FILE,
-            _ => false,
-        })
+    /// Returns how many records are not among the `stored`.
+    fn each_loss_shows(&self, stored: &BTreeSet<usize>) -> Checked<usize> {
+        let mut lost = 0;
+        for (number, line) in self.world.account.lines.iter().enumerate() {
+            if line.kind != LineKind::Record || stored.contains(&number) {
+                continue;
+            }
+            if let Err(broken) = self.the_loss_shows(line) {
+                return Err(format!("record {number} of {} {broken}", line.source));
+            }
+            lost += 1;
+        }
+        Ok(lost)
     }
 
-    fn a_loss_shows(&self, line: &Line) -> Checked {
+    fn the_loss_shows(&self, line: &PrintedLine) -> Checked {
+        let could_be_lost = line.safety == LineSafety::Exposed && !self.world.is_calm;
+        require!(could_be_lost, "was lost without cause");
+
+        // A pod that came and went while no agent ran has no name on the node. Only a silence can
+        // show it.
+        let has_gaps = self.gaps.iter().any(|gap| source_of(gap) == line.source);
+        let was_never_seen = self.tally_of(&line.source).is_none() && !has_gaps;
         require!(
-            line.fate == Fate::Exposed && !self.world.is_calm,
-            "was lost without cause"
-        );
-        let (first, last) = line.times;
-        let is_in_gap = self.gaps.iter().any(|gap| {
-            source_of(gap) == line.source
-                && time(gap, "from_time") <= Some(last)
-                && time(gap, "to_time") >= Some(first)
-        });
-        // A pod that came and went while no agent ran has no name on the node. Only a silence can show it.
-        let was_never_seen = self.tally_of(&line.source).is_none()
-            && self.gaps.iter().all(|gap| source_of(gap) != line.source);
-        require!(
-            is_in_gap || was_never_seen,
-            "at {first} was lost in silence"
+            self.is_in_a_gap(line) || was_never_seen,
+            "at {} was lost in silence",
+            line.began
         );
 
         let mut options = CoverageOptions {
             window: Window {
-                from: Some(first),
-                to: Some(last),
+                from: Some(line.began),
+                to: Some(line.ended),
             },
             tables: vec![REFUNDS.to_owned()],
             ..CoverageOptions::default()
@@ -182,78 +187,114 @@ impl Oracle<'_> {
         if was_never_seen && self.world.account.traceless_pods.contains(&line.source) {
             options.tolerate = SignedDuration::ZERO;
         }
-        // Not for some other reason, such as a rejection at the same time.
         let coverage = Coverage::of(&self.catalog, &options);
-        let has_hole = !coverage.completeness.gaps.is_empty()
-            || coverage.completeness.failing_silences().next().is_some();
+
+        // Coverage must not fail only for some other reason, such as a rejection at the same time.
+        let has_gap = !coverage.completeness.gaps.is_empty();
+        let has_silence = coverage.completeness.failing_silences().next().is_some();
         require!(
-            !coverage.ok && has_hole,
-            "at {first} was lost, and its table is covered then"
+            !coverage.ok && (has_gap || has_silence),
+            "at {} was lost, and its table is covered then",
+            line.began
         );
         Ok(())
+    }
+
+    fn is_in_a_gap(&self, line: &PrintedLine) -> bool {
+        self.gaps.iter().any(|gap| {
+            source_of(gap) == line.source
+                && time(gap, "from_time") <= Some(line.ended)
+                && time(gap, "to_time") >= Some(line.began)
+        })
     }
 
     fn each_gap_has_a_cause(&self) -> Checked {
         for gap in &self.gaps {
             let doubt = self.world.account.doubts.get(source_of(gap)).copied();
-            let has_cause = doubt.is_some()
-                && (time(gap, "from_time") <= doubt || gap["reason"] == "truncated");
-            require!(has_cause, "a gap has no cause: {}", serde_json::json!(gap));
+            let starts_before_doubt = time(gap, "from_time") <= doubt;
+            let is_truncation = gap["reason"] == "truncated";
+            let has_cause = doubt.is_some() && (starts_before_doubt || is_truncation);
+            require!(has_cause, "a gap has no cause: {}", json!(gap));
         }
-        let signed = self.coverage.completeness.gaps.len();
+
+        let in_manifests = self.coverage.completeness.gaps.len();
+        let in_table = self.gaps.len();
         require!(
-            signed == self.gaps.len(),
-            "the manifests have {signed} gaps, and the table {}",
-            self.gaps.len()
+            in_manifests == in_table,
+            "the manifests have {in_manifests} gaps, and the table {in_table}"
         );
         Ok(())
     }
 
     fn the_counts_reconcile(&self) -> Checked {
         let lines = &self.world.account.lines;
-        for source in lines
-            .iter()
-            .map(|line| line.source.as_str())
-            .collect::<BTreeSet<_>>()
-        {
-            let is_its = |row: &&Row| source_of(row) == source;
-            let admitted = self.rows.iter().filter(is_its).count() as u64;
-            let rejected: u64 = self
-                .rejections
-                .iter()
-                .filter(is_its)
-                .map(|row| row["count"].as_u64().unwrap())
-                .sum();
-            let blank = Tally::new(Origin::Node, Vec::new());
-            let tally = self.tally_of(source).unwrap_or(&blank);
-            let is_as_stored =
-                tally.admitted.values().sum::<u64>() == admitted && tally.rejected == rejected;
-            require!(
-                is_as_stored && tally.lines == tally.noise + admitted + rejected,
-                "the counts of {source} do not reconcile"
-            );
+        let sources: BTreeSet<_> = lines.iter().map(|line| line.source.as_str()).collect();
+        let blank = Tally::new(Origin::Node, Vec::new());
 
-            let count = |test: fn(&Line) -> bool| {
-                lines
-                    .iter()
-                    .filter(|line| line.source == source && test(line))
-                    .count() as u64
-            };
-            let printed = count(|_| true);
-            let exposed = count(|line| line.fate == Fate::Exposed);
-            require!(
-                (printed - exposed..=printed).contains(&tally.lines),
-                "{source} printed {printed} lines, and {} were counted",
-                tally.lines
-            );
-            // What is left of a line whose start was lost may be rejected too.
-            let malformed =
-                count(|line| line.kind == Kind::Malformed && line.fate != Fate::Exposed);
-            require!(
-                (malformed..=malformed + exposed).contains(&rejected),
-                "{source} has {rejected} rejections"
-            );
+        for source in sources {
+            let tally = self.tally_of(source).unwrap_or(&blank);
+            self.the_tally_agrees_with_the_tables(source, tally)?;
+            self.the_tally_agrees_with_the_account(source, tally)?;
         }
         Ok(())
+    }
+
+    fn the_tally_agrees_with_the_tables(&self, source: &str, tally: &Tally) -> Checked {
+        let is_its = |row: &&Row| source_of(row) == source;
+        let admitted = self.refunds.iter().filter(is_its).count() as u64;
+        let mut rejected = 0;
+        for row in self.rejections.iter().filter(is_its) {
+            rejected += row["count"].as_u64().unwrap();
+        }
+
+        require!(
+            tally.admitted.values().sum::<u64>() == admitted
+                && tally.rejected == rejected
+                && tally.lines == tally.noise + admitted + rejected,
+            "the counts of {source} do not reconcile"
+        );
+        Ok(())
+    }
+
+    fn the_tally_agrees_with_the_account(&self, source: &str, tally: &Tally) -> Checked {
+        let mut printed = 0;
+        let mut exposed = 0;
+        // This counts only those that can't have been lost.
+        let mut malformed = 0;
+        for line in &self.world.account.lines {
+            if line.source != source {
+                continue;
+            }
+            printed += 1;
+            if line.safety == LineSafety::Exposed {
+                exposed += 1;
+            } else if line.kind == LineKind::Malformed {
+                malformed += 1;
+            }
+        }
+
+        require!(
+            (printed - exposed..=printed).contains(&tally.lines),
+            "{source} printed {printed} lines, and {} were counted",
+            tally.lines
+        );
+        // What is left of a line whose start was lost may be rejected too.
+        require!(
+            (malformed..=malformed + exposed).contains(&tally.rejected),
+            "{source} has {} rejections",
+            tally.rejected
+        );
+        Ok(())
+    }
+
+    /// What the manifests count for a source, if an agent ever read it.
+    fn tally_of(&self, source: &str) -> Option<&Tally> {
+        let sources = &self.coverage.nodes[0].sources;
+        let mut tallies = sources.iter().map(|source| &source.tally);
+        tallies.find(|tally| match &tally.origin {
+            Origin::Pod { pod, container, .. } => pod == source && container.is_some(),
+            Origin::File { .. } => source == FILE,
+            _ => false,
+        })
     }
 }
