@@ -181,12 +181,8 @@ def test_polling_takes_over_from_inotify(site: Site, node: Node, namespace: Name
 def test_running_out_of_descriptors_is_named_and_loses_nothing(site: Site, node: Node) -> None:
     events = [event for _ in range(100) for event in node.container().delegate(2)]
     site.wrapper.append("--nofile=64")
-    done = node.once(status=None)
-    if done.returncode == 0:
-        site.assert_once(events)
-    else:
-        assert done.returncode == 2
-        assert os.strerror(errno.EMFILE) in done.stderr
+    # Each container's log stays open, so 100 of them can't fit.
+    assert os.strerror(errno.EMFILE) in node.once(status=2).stderr
     site.wrapper.pop()
     node.once()
     site.assert_complete(events)
