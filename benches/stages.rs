@@ -1,4 +1,5 @@
-//! The agent's hot stages, each on its own: `cargo bench`. `benches/run` measures the whole program.
+//! The agent's hot stages, each on its own: `cargo bench`. `benches/run` measures the whole
+//! program.
 
 use std::hint::black_box;
 use std::sync::Arc;

@@ -1,6 +1,7 @@
 //! auditsink keeps approved audit records from pod logs in a locked, signed Parquet archive.
 //!
-//! docs/architecture.md says how the modules fit. The command line is the stable interface; this library is not.
+//! docs/architecture.md says how the modules fit. The command line is the stable interface, and
+//! this library is not. A module is public only if the tests or the benchmarks need it.
 
 pub mod admit;
 pub mod agent;
@@ -11,16 +12,16 @@ pub mod completeness;
 pub mod coverage;
 pub mod digest;
 pub mod display;
-pub mod doctor;
+mod doctor;
 #[cfg(feature = "query")]
-pub mod evidence;
+mod evidence;
 #[cfg(feature = "kafka")]
 pub mod fleet;
 pub mod format;
-pub mod framing;
+mod framing;
 pub mod maintain;
 pub mod metrics;
-pub mod pages;
+mod pages;
 mod parallel;
 pub mod policy;
 pub mod progress;

@@ -2,7 +2,8 @@
 //!
 //! A caller asks the [`Prefilter`] whether a line is worth parsing, and then calls
 //! [`Admitter::admit`]. The [`Judge`] gives the verdict. A record goes to its schema's
-//! [`RowBuffer`], and a rejection to [`OwnRows`]. The rows wait there until [`Admitter::take`].
+//! [`RowBuffer`], and a rejection to [`OwnRows`]. The rows wait there until
+//! [`Admitter::take_rows`].
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -84,7 +85,8 @@ impl Admitter {
     }
 
     /// Fills [`Violations::unknown_names`], which is content. Only a dry run may call this, and
-    /// only when its operator asks. It affects the gates that are made after it.
+    /// only when its operator asks. Nothing here enforces that, so check every caller. It affects
+    /// the gates that are made after it.
     pub fn reveal_unknown_keys(&mut self) {
         self.judge.reveal_unknown_keys();
     }
@@ -122,7 +124,7 @@ impl Admitter {
         self.prefilter.may_be_record_in(gate, scan, buffer, line)
     }
 
-    /// As [`Self::may_matter`], for a line that is in no buffer with others.
+    /// As [`Self::may_be_record_in`], for a line that is in no buffer with others.
     pub fn may_be_whole_record(&self, gate: GateId, line: RawLine<'_>) -> bool {
         self.prefilter.may_be_record(gate, line, Quoting::AsPrinted)
     }

@@ -51,7 +51,8 @@ static ANY_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the shapes are valid")
 });
 
-/// Whether any part of `text` is shaped like a credential.
+/// Whether `text` holds a known shape of credential. One that lies inside a run of exactly
+/// [`RANDOM_ID_LEN`] base64url characters is ignored, even if it is real.
 pub(super) fn is_in(text: &[u8]) -> bool {
     if !STARTS.may_match(text) {
         return false;

@@ -18,7 +18,7 @@ pub(super) struct FieldCheck {
     list: Option<List>,
     /// Present if `kind` is a string type.
     text: Option<TextCheck>,
-    /// Present if the field is stored as a pseudonym.
+    /// Present if the field is stored as a pseudonym. A schema can ask for that only on a string.
     pseudonym_key: Option<PseudonymKey>,
     is_required: bool,
     is_decisive: bool,
@@ -97,9 +97,19 @@ impl FieldCheck {
             return Err(Fault::TooManyItems);
         }
 
-        match &list.separator {
-            Some(separator) if list.keep_joined => Ok(vec![join(&items, separator)]),
-            _ => Ok(items),
+        let (Some(separator), Some(check)) = (&list.separator, &self.text) else {
+            return Ok(items);
+        };
+        if items.len() < 2 && !list.keep_joined {
+            return Ok(items);
+        }
+        let joined = join(&items, separator);
+        check.pass_joined(joined.as_bytes())?;
+
+        if list.keep_joined {
+            Ok(vec![PassedItem::Text(joined.into())])
+        } else {
+            Ok(items)
         }
     }
 
@@ -150,14 +160,14 @@ impl FieldCheck {
 }
 
 /// Joins strings that have passed, with the policy's separator between them.
-fn join(items: &[PassedItem<'_>], separator: &str) -> PassedItem<'static> {
+fn join(items: &[PassedItem<'_>], separator: &str) -> String {
     let mut texts: Vec<&str> = Vec::new();
     for item in items {
         if let PassedItem::Text(text) = item {
             texts.push(text);
         }
     }
-    PassedItem::Text(texts.join(separator).into())
+    texts.join(separator)
 }
 
 #[cfg(test)]
@@ -186,6 +196,22 @@ mod tests {
         assert!(stored(&field, r#""""#).unwrap().is_empty());
         assert_eq!(stored(&field, r#""a,b,c""#), Err(Fault::TooManyItems));
         assert_eq!(stored(&field, r#"["a",1]"#), Err(Fault::WrongType));
+    }
+
+    #[test]
+    fn a_credential_that_spans_the_separator_is_withheld() {
+        let mut field = list_of(word_field(), 3, Some("."));
+        field.kind = FieldType::Pattern {
+            pattern: "[A-Za-z0-9_-]+".into(),
+            max_len: 64,
+        };
+        let token = format!(r#""eyJ{0}.eyJ{0}.{0}""#, "a1B2".repeat(5));
+
+        for keep_joined in [false, true] {
+            field.list.as_mut().unwrap().keep_joined = keep_joined;
+            assert_eq!(stored(&field, &token), Err(Fault::Credential));
+            assert!(stored(&field, r#""a.b.c""#).is_ok());
+        }
     }
 
     #[test]

@@ -33,7 +33,7 @@ pub(super) enum Judgement<'a> {
     Accepted(AcceptedRecord<'a>),
 }
 
-/// A record that will give a row. Only the judge makes one, and only after each value of a
+/// A record that will give a row. The judge returns one only after each value of a
 /// [decisive](super::field_check::FieldCheck::is_decisive) field has passed.
 pub(super) struct AcceptedRecord<'a> {
     pub schema: &'a CompiledSchema,

@@ -24,7 +24,7 @@ pub(super) struct KeyIndex {
     /// Counts from 1, once for each pass. It saves clearing `entries` for every line.
     line_number: u64,
     /// Indexed by [`KeyId`].
-    entries: Vec<KeyEntry>,
+    entries: Vec<IndexedKey>,
     /// The known keys that the line has, each once, in the order in which they were met.
     present: Vec<KeyId>,
     /// Each occurrence of a key after its first.
@@ -38,7 +38,7 @@ pub(super) struct KeyIndex {
 
 /// The first occurrence of a known key.
 #[derive(Clone, Copy, Default)]
-struct KeyEntry {
+struct IndexedKey {
     /// The last line that had the key. The other fields are stale unless it is the current one.
     line_number: u64,
     /// This is an empty null until the whole value has been read.
@@ -84,7 +84,7 @@ impl KeyIndex {
     pub fn new(tree: KeyTree, max_depth: usize) -> Self {
         Self {
             predictions: KeyPredictions::new(tree.key_count()),
-            entries: vec![KeyEntry::default(); tree.key_count()],
+            entries: vec![IndexedKey::default(); tree.key_count()],
             tree,
             max_depth,
             line_number: 0,
@@ -258,9 +258,9 @@ impl KeyIndex {
 
     #[inline]
     fn note_present(&mut self, key: KeyId) {
-        self.entries[key] = KeyEntry {
+        self.entries[key] = IndexedKey {
             line_number: self.line_number,
-            ..KeyEntry::default()
+            ..IndexedKey::default()
         };
         self.present.push(key);
     }
@@ -298,7 +298,7 @@ impl KeyIndex {
 
     /// The key's entry, if the current line has the key.
     #[inline(always)]
-    fn entry(&self, key: KeyId) -> Option<&KeyEntry> {
+    fn entry(&self, key: KeyId) -> Option<&IndexedKey> {
         let entry = &self.entries[key];
         (entry.line_number == self.line_number).then_some(entry)
     }

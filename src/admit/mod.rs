@@ -1,5 +1,7 @@
 //! Turns lines into rows. This is the only way from what a pod printed to anything that is stored
-//! or shown, so this folder alone keeps the promise that no content leaves the node.
+//! or shown, so this folder keeps the promise that no content leaves the node. It relies on three
+//! things outside it: `policy::PatternDfa` matches whole strings, the approved patterns are narrow,
+//! and callers put no content in a line's `Place` or the node's name.
 //!
 //! # What to read
 //!
@@ -7,7 +9,7 @@
 //! here does I/O or logs. To believe that no content gets out, follow a line through these six
 //! files:
 //!
-//! 1. `admitter.rs` takes the line and hands it to the other parts. It shows all that comes back.
+//! 1. `admitter.rs` takes the line and hands it to the other parts. It shows what comes back.
 //! 2. `judge.rs` decides whether the line is noise, a rejection or a record of one schema. Noise
 //!    and rejections go no further.
 //! 3. `row_buffer.rs` makes the record's row. It goes through the fields that the schema declares,
@@ -16,20 +18,24 @@
 //!    `ColumnBuilder::push` is the only function that stores a value from a line.
 //! 5. `field_check.rs` applies a field to a value: its type, its list bounds and its pseudonym.
 //! 6. `value.rs` says what passes each type. A string must match the approved pattern from end to
-//!    end. Any other value is reduced to 64 bits.
+//!    end. A number or a time is stored as its value, so only its bounds keep a card number out.
 //!
 //! # What comes out
 //!
 //! - [`AdmittedRows`] hold values that passed, names from the policy, and where each line was read.
+//!   Two offsets show how long the lines between them were.
+//! - An import adds a digest of its rows. Its errors hold line numbers and names from the policy.
 //! - A [`LineVerdict`] holds only numbers and enums.
 //! - [`Violations`] hold only counts. The one exception is a dry run whose operator asks for the
 //!   names of unknown keys, through [`Admitter::reveal_unknown_keys`].
 //!
 //! # The other files
 //!
-//! These choose which value is offered to which field, or add what auditsink itself knows. They
-//! have no way to store a value that has not passed its field's type. One of them, `fast/strings`,
-//! holds the bytes of a string column, and calls the check that `column.rs` gives it.
+//! These choose which value is offered to which field, or add what auditsink itself knows. None of
+//! them stores a value from a line that has not passed its field's type. The compiler does not
+//! enforce that, so check each caller of `push_own_*` and `StringColumn::push`. One of them,
+//! `fast/strings`, holds the bytes of a string column, and calls the check that `column.rs` gives
+//! it.
 //!
 //! | Job | Files |
 //! |-|-|

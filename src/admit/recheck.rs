@@ -1,7 +1,8 @@
 //! Holds rows that another process admitted to the same policy, before an archiver signs for them.
 //!
 //! The lines are gone by then, so this checks what was stored: each string against its field's
-//! pattern, and each integer against its bounds.
+//! pattern, and each integer against its bounds. It checks only the declared fields. The provenance
+//! columns and the lengths of lists are taken on the word of the agent's key.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -69,7 +70,7 @@ impl Recheck {
     }
 
     /// Whether every field's column passes. `rows` must have [`Self::columns`].
-    pub fn passes(&self, rows: &RecordBatch) -> bool {
+    pub fn declared_fields_pass(&self, rows: &RecordBatch) -> bool {
         let mut columns = self.fields.iter().zip(rows.columns());
         columns.all(|(field, column)| self.column_passes(field, column))
     }

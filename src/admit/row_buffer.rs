@@ -54,7 +54,8 @@ impl RowBuffer {
 
         let columns = rows.columns.iter_mut().zip(&schema.checks);
         for (field, ((column, check), key)) in columns.zip(record.field_keys()).enumerate() {
-            // The judge would have rejected the record if a decisive field's value had failed.
+            // `Judge::failed_decisive_field` has already checked these same bytes, and would have
+            // rejected the record.
             let has_passed = check.is_decisive();
             if let Err(fault) = column.push(check, line.field_value(*key), has_passed) {
                 withhold(field, fault);

@@ -65,6 +65,15 @@ impl TextCheck {
         Ok(())
     }
 
+    /// Checks the text that joins a list's items. A credential can span a separator, as a JWT does.
+    pub fn pass_joined(&self, text: &[u8]) -> Result<(), Fault> {
+        let is_open_ended = self.pattern().is_some_and(|pattern| pattern.is_open_ended);
+        if is_open_ended && credential::is_in(text) {
+            return Err(Fault::Credential);
+        }
+        Ok(())
+    }
+
     /// As [`Self::pass`], for a string that is already stored. It doesn't search for credentials,
     /// because their shapes may differ from one release to the next.
     pub fn fits(&self, text: &str) -> bool {

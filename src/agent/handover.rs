@@ -15,7 +15,7 @@ use crate::store::StoreError;
 
 /// Where and as whom an agent writes.
 #[derive(Clone, Copy)]
-pub struct Writer<'a> {
+pub struct ChainOwner<'a> {
     /// The node's name.
     pub node: &'a str,
     /// It tells this state directory from a copy of it.
@@ -38,7 +38,7 @@ pub struct ChosenChain {
 }
 
 /// Goes on with the spool's chain if it is this writer's, and otherwise starts a new one.
-pub fn choose_chain(spool: &Spool, writer: Writer<'_>) -> Result<ChosenChain, AgentError> {
+pub fn choose_chain(spool: &Spool, writer: ChainOwner<'_>) -> Result<ChosenChain, AgentError> {
     let destination = writer.home;
     let fresh = Chain::new(writer.node, destination, writer.owner);
     let Some(mut old) = spool.chain()? else {
@@ -103,7 +103,7 @@ fn is_half_delivered(spool: &Spool, old: &Chain) -> Result<bool, AgentError> {
 
 /// Whether the old chain's rows and the new one's can end up in one archive. Two archives are
 /// apart, but an archiver may store into the very archive that the agent wrote to, or will.
-fn may_share_an_archive(old: &Chain, writer: Writer<'_>) -> bool {
+fn may_share_an_archive(old: &Chain, writer: ChainOwner<'_>) -> bool {
     let was_relayed = old.route.is_some();
     old.destination == writer.home || was_relayed || writer.is_relayed
 }
@@ -184,7 +184,7 @@ mod tests {
 
     #[test]
     fn only_two_different_archives_are_known_to_be_apart() {
-        let writer = |home, is_relayed| Writer {
+        let writer = |home, is_relayed| ChainOwner {
             node: "n",
             owner: "owner",
             home,

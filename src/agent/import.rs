@@ -127,7 +127,7 @@ impl<'a> Importer<'a> {
         Import {
             id,
             schema: self.schema_name,
-            home: &self.process.destination,
+            destination: &self.process.destination,
         }
     }
 

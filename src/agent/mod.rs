@@ -1,9 +1,9 @@
 //! Joins tail, admit and spool.
 //!
 //! In each [`Agent::step`], the tail reads a round of lines and hands them to the admitters, which
-//! turn records into rows. The `schedule` then says whether to commit those rows to the spool, or to
-//! seal them for the archive. Rows are always committed together with the positions that they were
-//! read from, which is why each record is stored once.
+//! turn records into rows. The `schedule` then says whether to commit those rows to the spool, or
+//! to seal them for the archive. Rows are always committed together with the positions that they
+//! were read from, which is why each record is stored once.
 //!
 //! An [`Agent`] is told the time and leaves no thread running, so that a simulation can drive it.
 //! [`run`] gives it a clock, a thread for discovery, and an uploader that empties the spool.

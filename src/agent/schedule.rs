@@ -11,7 +11,8 @@ use crate::tail::Progress;
 /// How long lines gather between two steps. Unless a backlog is being read, it is also the longest
 /// that a row waits for its commit.
 pub const TICK: Duration = Duration::from_millis(250);
-/// Positions with no rows behind them can wait this long, since losing them costs only some reading.
+/// Positions with no rows behind them can wait this long, since losing them costs only some
+/// reading.
 const IDLE_COMMIT: Duration = Duration::from_secs(2);
 /// The agent steps at least this often.
 const LONGEST_REST: Duration = Duration::from_secs(4);

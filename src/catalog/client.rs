@@ -20,7 +20,9 @@ use crate::format::layout;
 use crate::format::manifest::Object;
 use crate::policy::{LockMode, Policy};
 use crate::retry;
-use crate::store::{Created, Keep, Result, Retention, Store, StoreError, Version, VersionKind};
+use crate::store::{
+    Created, Result, Retention, Store, StoreError, Version, VersionFilter, VersionKind,
+};
 
 /// Tasks on a bucket mostly wait for the network, so their number does not depend on the cores.
 const REMOTE_TASKS: usize = 32;
@@ -105,7 +107,7 @@ impl ArchiveClient {
 
     /// Lists the versions under `prefix` that `keep` picks. A retry starts the listing over, so
     /// `keep` may be asked twice about one version.
-    pub async fn list_where(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
+    pub async fn list_where(&self, prefix: &str, keep: VersionFilter) -> Result<Vec<Version>> {
         with_retries(|| self.store.list(prefix, keep.clone())).await
     }
 

@@ -187,7 +187,7 @@ impl Contents {
             }
             // An untrusted manifest gets a finding of its own once the index has been given up.
             if !untrusted_writers.contains(&head.writer) {
-                let detail = "it covers a manifest that is not there";
+                let detail = "it summarises a manifest that is not there";
                 let finding = Finding::new(Problem::WrongIndex, &head.plan.index.path, detail);
                 self.findings.push(finding);
             }

@@ -236,7 +236,7 @@ impl Day {
             let draft = drafts.remove(sequence).unwrap_or_default();
             if draft.finish(index.pending.clone()) != *index {
                 let path = &self.inventory.plan(*sequence).index.path;
-                let detail = "it differs from the manifests that it covers";
+                let detail = "it differs from the manifests that it summarises";
                 let finding = Finding::new(Problem::WrongIndex, path, detail);
                 self.findings.push(finding);
             }

@@ -77,7 +77,8 @@ async fn times_of_undecided_objects(
     let objects: Vec<_> = wanted.iter().map(|(object, _)| *object).collect();
     let mut files = archive.fetch_all(objects, &inventory.listing);
     for (object, columns) in &wanted {
-        // An object that can't be read fails verification, and so it is not deleted.
+        // An object that can't be read fails verification, and stays until that is acknowledged.
+        // After that, only its `sink_time` can bring it under a hold.
         if let Some(file) = files.try_next().await?.flatten()
             && let Ok(batches) = decode(file)
         {

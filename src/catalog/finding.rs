@@ -101,7 +101,7 @@ impl Finding {
     }
 
     /// A break that starts at `sequence` and ends at `segment`. The finding holds both ends, so
-    /// that its acknowledgement does not excuse a longer break.
+    /// that its acknowledgement does not explain a longer break.
     pub(super) fn break_before(
         segment: &ChainSegment,
         sequence: Sequence,
@@ -121,8 +121,8 @@ impl Finding {
         self.problem == Problem::Untrusted
     }
 
-    /// What an acknowledgement stores: `PROBLEM VERSION PATH`. It has all three, so that it excuses
-    /// no other problem of the same path.
+    /// What an acknowledgement stores: `PROBLEM VERSION PATH`. It has all three, so that it
+    /// explains no other problem of the same path.
     pub fn id(&self) -> String {
         let version = self.version.as_deref().unwrap_or(NO_VERSION);
         format!("{} {version} {}", self.problem, self.path)

@@ -1,6 +1,6 @@
 //! Reads the writers' own word that the start of a chain had expired.
 //!
-//! A maintainer's key alone must not be able to excuse an early removal. So each expiry keeps a
+//! A maintainer's key alone must not be able to explain an early removal. So each expiry keeps a
 //! proof: a copy of the last manifest that it removes from each chain. That manifest says when it
 //! expires, and no manifest before it in its chain expires later.
 
@@ -13,7 +13,7 @@ use super::ledger::Ledger;
 use crate::format::ids::{Sequence, WriterId};
 use crate::format::keys::Role;
 use crate::format::layout::ManifestPath;
-use crate::format::ledger_entry::{Expiry, Proof};
+use crate::format::ledger_entry::{Expiry, ExpiryProof};
 use crate::format::manifest::Manifest;
 use crate::format::signed::Signed;
 use crate::store::Result;
@@ -51,7 +51,7 @@ pub(crate) async fn read_expired_ends(
         let Some(file) = files.try_next().await?.flatten() else {
             continue;
         };
-        let proof: Proof = serde_json::from_slice(&file).unwrap_or_default();
+        let proof: ExpiryProof = serde_json::from_slice(&file).unwrap_or_default();
         let shortened_chains = &ledger.expiries[expiry_position].expiry.chains;
 
         for (path, text) in proof {

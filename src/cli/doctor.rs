@@ -38,7 +38,7 @@ impl DoctorCommand {
         let checks = runtime()?.block_on(doctor::examine(&config, replicas));
         let ok = checks
             .iter()
-            .all(|check| check.status != doctor::Status::Problem);
+            .all(|check| check.status != doctor::CheckStatus::Problem);
 
         let json = serde_json::json!({"ok": ok, "checks": checks});
         self.output
@@ -57,7 +57,7 @@ impl DoctorCommand {
 }
 
 /// One line for the check, and one for its fix, which starts under the detail.
-fn describe_check(check: &doctor::Check) -> String {
+fn describe_check(check: &doctor::DoctorCheck) -> String {
     let detail = printable(&check.detail);
     let mut text = format!("{:8} {:13} {detail}\n", check.status, check.name);
     if let Some(fix) = check.fix {

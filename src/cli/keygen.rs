@@ -14,23 +14,23 @@ pub struct KeygenCommand {
     dir: PathBuf,
     /// What the key may sign
     #[arg(long, value_enum, default_value = "writer")]
-    role: KeyRole,
+    role: RoleName,
 }
 
 /// A [`Role`] as a flag's value, so that the library needs no clap.
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum KeyRole {
+enum RoleName {
     /// Appends records. Nodes hold these.
     Writer,
     /// Compacts, expires, holds and acknowledges.
     Maintainer,
 }
 
-impl From<KeyRole> for Role {
-    fn from(role: KeyRole) -> Self {
+impl From<RoleName> for Role {
+    fn from(role: RoleName) -> Self {
         match role {
-            KeyRole::Writer => Self::Writer,
-            KeyRole::Maintainer => Self::Maintainer,
+            RoleName::Writer => Self::Writer,
+            RoleName::Maintainer => Self::Maintainer,
         }
     }
 }

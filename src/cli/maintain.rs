@@ -18,8 +18,8 @@ use crate::display::table;
 use crate::format::keys::{Role, Signer};
 use crate::format::ledger_entry;
 use crate::maintain::Maintainer;
-use crate::maintain::compact::Compacted;
-use crate::maintain::expire::Expired;
+use crate::maintain::compact::CompactedDay;
+use crate::maintain::expire::ExpiryReport;
 use crate::policy::table_name;
 
 /// The options of every command that signs a ledger entry.
@@ -68,7 +68,7 @@ impl Compact {
     }
 }
 
-fn describe_compacted(days: &[Compacted]) -> String {
+fn describe_compacted(days: &[CompactedDay]) -> String {
     if days.is_empty() {
         return "Nothing to compact.".to_owned();
     }
@@ -116,7 +116,7 @@ impl Expire {
     }
 }
 
-fn describe_expired(expired: &Expired) -> String {
+fn describe_expired(expired: &ExpiryReport) -> String {
     let files = count(expired.paths.len(), "file");
     let held = count(expired.held, "object");
     let summary = if !expired.deleted {
@@ -140,7 +140,7 @@ fn describe_expired(expired: &Expired) -> String {
 
 /// The subcommands of `hold`.
 #[derive(clap::Subcommand)]
-pub enum Hold {
+pub enum HoldCommand {
     /// Keep the rows of a time range past their retention
     #[command(
         after_help = "Example:\n  auditsink hold place case-41 --from 2026-09-01 --to 2026-10-01 \
@@ -195,7 +195,7 @@ fn end_of_hold(text: &str) -> Result<Timestamp, String> {
     end_of_day.or_else(|_| clock::parse(text))
 }
 
-impl Hold {
+impl HoldCommand {
     /// Places, lists or releases holds.
     pub async fn run(self) -> Outcome {
         match self {
@@ -235,7 +235,7 @@ async fn place_hold(hold: ledger_entry::Hold, options: &MaintainerOptions) -> Ou
 
     let json = json!({"hold": hold, "files": files});
     let files = count(files, "file");
-    let text = || format!("Placed {}. It covers {files} so far.", hold.name);
+    let text = || format!("Placed {}. It keeps {files} so far.", hold.name);
     options.output.show(&json, text)?;
     Ok(Status::Done)
 }

@@ -100,7 +100,7 @@ enum Command {
         after_help = "Example:\n  \
             auditsink schema diff shop.yaml && auditsink schema approve shop.yaml"
     )]
-    Schema(schema::Schema),
+    Schema(schema::SchemaCommand),
     /// Check every byte of an archive against its signatures
     #[command(after_help = "Example:\n  \
             auditsink verify --archive s3://audit/prod --key signing.pub --heads heads.json \
@@ -110,7 +110,7 @@ enum Command {
     #[command(after_help = "Example:\n  \
             auditsink coverage --archive s3://audit/prod --key signing.pub --from 7d \
             --format html > coverage.html")]
-    Coverage(audit::Coverage),
+    Coverage(audit::CoverageCommand),
     /// Run read-only SQL over an archive, or list its tables
     #[cfg(feature = "query")]
     #[command(after_help = "Example:\n  \
@@ -123,7 +123,7 @@ enum Command {
     #[command(after_help = "Example:\n  \
             auditsink evidence shop.yaml refund \"$ID\" --archive s3://audit/prod \
             --key signing.pub --format html")]
-    Evidence(query::Evidence),
+    Evidence(query::EvidenceCommand),
     /// Print an archive's table definitions for another SQL engine
     #[command(after_help = "Example:\n  \
             auditsink tables --engine athena --archive s3://audit/prod --key signing.pub")]
@@ -146,7 +146,7 @@ enum Command {
             --reason 'Notice of claim' \\\n    \
             --archive s3://audit/prod --key signing.pub --signing-key maintainer.key"
     )]
-    Hold(maintain::Hold),
+    Hold(maintain::HoldCommand),
     /// Sign that a finding of `verify` is known, so that it is listed but no longer fails
     #[command(after_help = "Example:\n  \
             auditsink acknowledge tables/stray.csv --reason 'Copied in by mistake' \\\n    \

@@ -249,7 +249,7 @@ fn warn_of_holes<'a>(meaning: &str, holes: impl IntoIterator<Item = &'a Hole>) {
 
 /// The arguments of `auditsink evidence`.
 #[derive(clap::Args)]
-pub struct Evidence {
+pub struct EvidenceCommand {
     pipeline: PathBuf,
     /// One of the recipes beside the pipeline. Without it, they are listed
     recipe: Option<String>,
@@ -263,7 +263,7 @@ pub struct Evidence {
     session: SessionOptions,
 }
 
-impl Evidence {
+impl EvidenceCommand {
     /// Prints the recipe's bundle, or the list of recipes if none is named.
     pub async fn run(self) -> Outcome {
         let pipeline = Pipeline::load(&self.pipeline)?;
@@ -375,7 +375,7 @@ pub async fn tour(
     }
 
     print(format_args!("\n== Evidence: {}", recipe.join(" ")))?;
-    let evidence = Evidence {
+    let evidence = EvidenceCommand {
         pipeline: pipeline.to_owned(),
         recipe: recipe.first().cloned(),
         arguments: recipe[1..].to_vec(),

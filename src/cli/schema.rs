@@ -11,14 +11,14 @@ use super::options::{pair, read_input};
 use super::output::{Output, count, lines, print, print_json};
 use super::{Outcome, Status};
 use crate::pages::render;
-use crate::policy::{self, Diagnostic, Effect, Lock, Pipeline, Policy, PolicyChange, signers};
+use crate::policy::{self, Diagnostic, Effect, LockFile, Pipeline, Policy, PolicyChange, signers};
 use crate::review::examples;
 use crate::review::infer::Sample;
 use crate::review::report::PolicyReport;
 
 /// The subcommands of `schema`.
 #[derive(clap::Subcommand)]
-pub enum Schema {
+pub enum SchemaCommand {
     /// Fail a field with no reason, or one that could hold content
     #[command(after_help = "Example:\n  auditsink schema check pipelines/shop.yaml")]
     Check(CheckArgs),
@@ -47,7 +47,7 @@ pub enum Schema {
     ForEditors { kind: PolicyFileKind },
 }
 
-impl Schema {
+impl SchemaCommand {
     /// Runs the subcommand.
     pub fn run(self) -> Outcome {
         match self {
@@ -159,7 +159,7 @@ impl DiffArgs {
     fn run(self) -> Outcome {
         let changes = match &self.new {
             Some(new) => changes_between(&self.old, new)?,
-            None => changes_between(&Lock::path_for(&self.old), &self.old)?,
+            None => changes_between(&LockFile::path_for(&self.old), &self.old)?,
         };
         let widens = changes
             .iter()
@@ -198,8 +198,8 @@ fn read_policy(path: &Path) -> anyhow::Result<Policy> {
     }
 }
 
-fn read_lock(path: &Path) -> anyhow::Result<Lock> {
-    Lock::read(path)?.with_context(|| {
+fn read_lock(path: &Path) -> anyhow::Result<LockFile> {
+    LockFile::read(path)?.with_context(|| {
         let path = path.display();
         format!("{path} does not exist; `auditsink schema approve` writes it")
     })
@@ -264,7 +264,7 @@ impl ApproveArgs {
             lock.add_signature(signature);
         }
 
-        let path = Lock::path_for(&self.pipeline);
+        let path = LockFile::path_for(&self.pipeline);
         lock.write(&path)?;
 
         print(format_args!(

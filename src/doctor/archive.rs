@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::check::{Check, Status};
+use super::check::{CheckStatus, DoctorCheck};
 use crate::agent::AgentConfig;
 use crate::clock::{CLOCK_SLACK, days};
 use crate::digest::Digest;
@@ -19,20 +19,20 @@ const PROBE_PATH: &str = PROBE.0;
 const PROBE_BYTES: &[u8] = PROBE.1;
 
 /// Runs the checks of the store. It stops early if the store can't be reached, or can't lock.
-pub(super) async fn examine(config: &AgentConfig) -> Vec<Check> {
+pub(super) async fn examine(config: &AgentConfig) -> Vec<DoctorCheck> {
     let url = config.settings.archive.as_deref().unwrap_or_default();
     let store = match store::open(url).await {
         Ok(store) => store,
         Err(error) => {
             let fix = "correct --archive, or the endpoint's variables";
-            return vec![Check::problem("archive", error, fix)];
+            return vec![DoctorCheck::problem("archive", error, fix)];
         }
     };
     let store = store.as_ref();
     let policy = &config.approved.policy;
 
     let lock = check_lock(store, policy).await;
-    if lock.status == Status::Problem {
+    if lock.status == CheckStatus::Problem {
         return vec![lock];
     }
 
@@ -47,7 +47,7 @@ pub(super) async fn examine(config: &AgentConfig) -> Vec<Check> {
     checks
 }
 
-async fn check_lock(store: &dyn Store, policy: &Policy) -> Check {
+async fn check_lock(store: &dyn Store, policy: &Policy) -> DoctorCheck {
     const NAME: &str = "lock";
 
     let retention = days(policy.longest_retention_days());
@@ -56,28 +56,28 @@ async fn check_lock(store: &dyn Store, policy: &Policy) -> Check {
             StoreError::CannotLock(_) => "a bucket's locking is best enabled when it is made",
             _ => "the agent must reach the bucket and read its lock settings",
         };
-        return Check::problem(NAME, error, fix);
+        return DoctorCheck::problem(NAME, error, fix);
     }
 
     if !store.is_remote() {
-        return Check::warning(
+        return DoctorCheck::warning(
             NAME,
             "a directory shows tampering, but can't prevent it",
             "use a bucket that can lock",
         );
     }
     if policy.lock != LockMode::Compliance {
-        return Check::warning(
+        return DoctorCheck::warning(
             NAME,
             format!("the lock mode is {}", policy.lock),
             "after the pilot, approve `lock: compliance`",
         );
     }
-    Check::ok(NAME, "the bucket can lock in compliance mode")
+    DoctorCheck::ok(NAME, "the bucket can lock in compliance mode")
 }
 
 /// Creates the probe twice. The first may find it there from an earlier run, and the second must.
-async fn check_create_only(store: &dyn Store, mode: LockMode) -> Check {
+async fn check_create_only(store: &dyn Store, mode: LockMode) -> DoctorCheck {
     const NAME: &str = "create_only";
 
     // A time that has passed gives the shortest lock there is.
@@ -91,13 +91,13 @@ async fn check_create_only(store: &dyn Store, mode: LockMode) -> Check {
     let second = create().await;
 
     match first.and(second) {
-        Ok(Created::Exists) => Check::ok(NAME, "a second create of one name fails"),
-        Ok(Created::New) => Check::problem(
+        Ok(Created::Exists) => DoctorCheck::ok(NAME, "a second create of one name fails"),
+        Ok(Created::New) => DoctorCheck::problem(
             NAME,
             "a second create of one name succeeded",
             "use a store that honours conditional writes",
         ),
-        Err(error) => Check::problem(
+        Err(error) => DoctorCheck::problem(
             NAME,
             error,
             "allow this identity to put objects and their retention",
@@ -106,12 +106,12 @@ async fn check_create_only(store: &dyn Store, mode: LockMode) -> Check {
 }
 
 /// Warns if the store's replies so far have shown the node's clock to be wrong.
-fn check_clock(store: &dyn Store) -> Option<Check> {
+fn check_clock(store: &dyn Store) -> Option<DoctorCheck> {
     let skew = store.skew();
     if skew.abs() <= CLOCK_SLACK {
         return None;
     }
-    Some(Check::warning(
+    Some(DoctorCheck::warning(
         "clock",
         format!("the store's clock is {skew:#} ahead of this node's"),
         "synchronise the node's clock",
@@ -119,7 +119,7 @@ fn check_clock(store: &dyn Store) -> Option<Check> {
 }
 
 /// Tries each request that an agent has no need to be allowed.
-async fn check_rights(store: &dyn Store, url: &str) -> Check {
+async fn check_rights(store: &dyn Store, url: &str) -> DoctorCheck {
     const NAME: &str = "rights";
 
     let probe = Version {
@@ -154,22 +154,22 @@ async fn check_rights(store: &dyn Store, url: &str) -> Check {
     }
 
     if needless.is_empty() {
-        return Check::ok(NAME, "this identity can't list, read or delete");
+        return DoctorCheck::ok(NAME, "this identity can't list, read or delete");
     }
-    Check::warning(
+    DoctorCheck::warning(
         NAME,
         format!("this identity can also {}", needless.join(", ")),
         "an agent needs only to put objects and retention, and read the lock settings",
     )
 }
 
-async fn check_bucket_rules(store: &dyn Store) -> Vec<Check> {
+async fn check_bucket_rules(store: &dyn Store) -> Vec<DoctorCheck> {
     const NAME: &str = "bucket_rules";
 
     let hazards = match store.hazards().await {
         Ok(hazards) => hazards,
         Err(error) => {
-            return vec![Check::warning(
+            return vec![DoctorCheck::warning(
                 NAME,
                 format!("not checked: {error}"),
                 "run doctor once as an identity that can read the bucket's settings",
@@ -179,10 +179,10 @@ async fn check_bucket_rules(store: &dyn Store) -> Vec<Check> {
 
     if hazards.is_empty() {
         let detail = "no rule hides objects or outlasts their expiry";
-        return vec![Check::ok(NAME, detail)];
+        return vec![DoctorCheck::ok(NAME, detail)];
     }
     hazards
         .into_iter()
-        .map(|hazard| Check::problem(NAME, hazard.problem, hazard.fix))
+        .map(|hazard| DoctorCheck::problem(NAME, hazard.problem, hazard.fix))
         .collect()
 }

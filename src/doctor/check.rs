@@ -6,7 +6,7 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Status {
+pub enum CheckStatus {
     /// There is nothing to do.
     Ok,
     /// The agent will run, but less safely than it could.
@@ -17,22 +17,22 @@ pub enum Status {
 
 /// What one check found.
 #[derive(Serialize)]
-pub struct Check {
+pub struct DoctorCheck {
     /// What was checked. Scripts go by this name.
     pub name: &'static str,
     /// How it came out.
-    pub status: Status,
+    pub status: CheckStatus,
     /// What was seen.
     pub detail: String,
     /// What to do about it. Every warning and problem has this.
     pub fix: Option<&'static str>,
 }
 
-impl Check {
+impl DoctorCheck {
     pub(super) fn ok(name: &'static str, detail: impl ToString) -> Self {
         Self {
             name,
-            status: Status::Ok,
+            status: CheckStatus::Ok,
             detail: detail.to_string(),
             fix: None,
         }
@@ -41,7 +41,7 @@ impl Check {
     pub(super) fn warning(name: &'static str, detail: impl ToString, fix: &'static str) -> Self {
         Self {
             name,
-            status: Status::Warning,
+            status: CheckStatus::Warning,
             detail: detail.to_string(),
             fix: Some(fix),
         }
@@ -50,7 +50,7 @@ impl Check {
     pub(super) fn problem(name: &'static str, detail: impl ToString, fix: &'static str) -> Self {
         Self {
             name,
-            status: Status::Problem,
+            status: CheckStatus::Problem,
             detail: detail.to_string(),
             fix: Some(fix),
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::StatFs;
 
-use super::check::Check;
+use super::check::DoctorCheck;
 use crate::agent::AgentConfig;
 use crate::format::keys::{PRIVATE_FILE, Role, Signer};
 use crate::tail::{Discovery, DiscoveryEvent};
@@ -17,10 +17,10 @@ const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
 const LEAST_FREE_MIB: u64 = 256;
 
 /// Runs the checks that need no network.
-pub(super) fn examine(config: &AgentConfig) -> Vec<Check> {
+pub(super) fn examine(config: &AgentConfig) -> Vec<DoctorCheck> {
     let policy = config.approved.policy.digest();
     let mut checks = vec![
-        Check::ok("policy", format!("{policy} is approved")),
+        DoctorCheck::ok("policy", format!("{policy} is approved")),
         check_logs(config),
         check_state(&config.settings.state),
         check_signing_key(config),
@@ -29,12 +29,12 @@ pub(super) fn examine(config: &AgentConfig) -> Vec<Check> {
     // Making an admitter fails only for want of a usable pseudonym key.
     if let Err(error) = config.admitter() {
         let fix = "make a key with `openssl rand -hex 32`";
-        checks.push(Check::problem("pseudonym_key", error, fix));
+        checks.push(DoctorCheck::problem("pseudonym_key", error, fix));
     }
     checks
 }
 
-fn check_logs(config: &AgentConfig) -> Check {
+fn check_logs(config: &AgentConfig) -> DoctorCheck {
     const NAME: &str = "logs";
 
     let watches = false;
@@ -45,7 +45,7 @@ fn check_logs(config: &AgentConfig) -> Check {
         .any(|event| !matches!(event, DiscoveryEvent::Surveyed(_)));
 
     if let Some((path, error)) = discovery.faults.first_key_value() {
-        return Check::problem(
+        return DoctorCheck::problem(
             NAME,
             format!("{}: {error}", path.display()),
             "run with group 0, which can read the kubelet's logs",
@@ -53,23 +53,23 @@ fn check_logs(config: &AgentConfig) -> Check {
     }
     let root = &config.settings.pod_logs;
     if !root.is_dir() {
-        return Check::warning(
+        return DoctorCheck::warning(
             NAME,
             format!("{} does not exist", root.display()),
             "mount the node's pod logs there, or give --pod-logs",
         );
     }
     if !found_a_source {
-        return Check::warning(
+        return DoctorCheck::warning(
             NAME,
             format!("nothing in {} is bound", root.display()),
             "if an emitter runs on this node, compare its names with `sources`",
         );
     }
-    Check::ok(NAME, "every bound source on this node can be read")
+    DoctorCheck::ok(NAME, "every bound source on this node can be read")
 }
 
-fn check_state(folder: &Path) -> Check {
+fn check_state(folder: &Path) -> DoctorCheck {
     const NAME: &str = "state";
 
     // The agent makes its own folder, so the nearest one that exists is what it must write to.
@@ -80,7 +80,7 @@ fn check_state(folder: &Path) -> Check {
     let disk = match try_writing_in(nearest) {
         Ok(disk) => disk,
         Err(error) => {
-            return Check::problem(
+            return DoctorCheck::problem(
                 NAME,
                 format!("{}: {error}", nearest.display()),
                 "let this user write there, or give another --state",
@@ -89,7 +89,7 @@ fn check_state(folder: &Path) -> Check {
     };
 
     if disk.f_type == TMPFS_MAGIC {
-        return Check::warning(
+        return DoctorCheck::warning(
             NAME,
             "it is in memory, so a reboot loses what was not uploaded",
             "put --state on the node's disk",
@@ -97,13 +97,13 @@ fn check_state(folder: &Path) -> Check {
     }
     let free_bytes = disk.f_bavail.saturating_mul(disk.f_bsize as u64);
     if free_bytes < LEAST_FREE_MIB << 20 {
-        return Check::warning(
+        return DoctorCheck::warning(
             NAME,
             format!("its disk has under {LEAST_FREE_MIB} MiB free"),
             "free some space, or move --state",
         );
     }
-    Check::ok(NAME, format!("{} can be written", folder.display()))
+    DoctorCheck::ok(NAME, format!("{} can be written", folder.display()))
 }
 
 /// Makes an unnamed file in `folder`, and describes the file system that it is on.
@@ -112,19 +112,19 @@ fn try_writing_in(folder: &Path) -> io::Result<StatFs> {
     Ok(rustix::fs::fstatfs(&file)?)
 }
 
-fn check_signing_key(config: &AgentConfig) -> Check {
+fn check_signing_key(config: &AgentConfig) -> DoctorCheck {
     const NAME: &str = "signing_key";
 
     let Some(path) = &config.settings.signing_key else {
         let own_key = config.settings.state.join(PRIVATE_FILE);
-        return Check::warning(
+        return DoctorCheck::warning(
             NAME,
             format!("this node signs with its own {}", own_key.display()),
             "give --signing-key, so that auditors need one public key",
         );
     };
     match Signer::read(path, Role::Writer) {
-        Ok(_) => Check::ok(NAME, "it is a writer's key"),
-        Err(error) => Check::problem(NAME, error, "make one with `auditsink keygen DIR`"),
+        Ok(_) => DoctorCheck::ok(NAME, "it is a writer's key"),
+        Err(error) => DoctorCheck::problem(NAME, error, "make one with `auditsink keygen DIR`"),
     }
 }

@@ -14,8 +14,7 @@ mod context;
 mod recipe;
 mod run;
 
-pub use self::arguments::RecipeUsageError;
-pub use self::bundle::{Bundle, CheckResult, CitedObject, Evidence, EvidenceVerdict, Section};
+pub use self::bundle::{Bundle, CheckResult, Evidence, EvidenceVerdict, Section};
 pub use self::recipe::{Recipe, recipes};
 use self::run::RecipeRun;
 use crate::display::Row;

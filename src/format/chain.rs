@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::encode::Sealed;
+use super::encode::SealedObject;
 use super::ids::{Sequence, WriterId};
 use super::keys::Signer;
 use super::layout;
@@ -25,7 +25,7 @@ pub struct SealedBatch {
     /// Its writer is empty, since the chain is chosen only when the batch is delivered.
     pub report: Report,
     /// Their bytes are in the spool, under the same indexes.
-    pub objects: Vec<Sealed>,
+    pub objects: Vec<SealedObject>,
 }
 
 /// A signed manifest. Its bytes are fixed before its first upload, so every attempt stores the
@@ -153,7 +153,7 @@ fn policy_copy(policy: &Policy, written: Timestamp) -> Object {
 
 /// How a manifest names a Parquet file whose rows `policy` admitted.
 pub fn rows_object(
-    sealed: &Sealed,
+    sealed: &SealedObject,
     path: String,
     policy: &Policy,
     retained_from: Timestamp,

@@ -7,10 +7,9 @@
 use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
-use jiff::Timestamp;
 use tokio_util::codec::Decoder;
 
-use super::frame::{Frame, Stream};
+use super::frame::Frame;
 use super::{cri, docker};
 
 /// The format of a log file.
@@ -55,22 +54,10 @@ impl RawText {
     }
 }
 
-/// A frame that owns its text.
-pub struct DecodedFrame {
-    /// The stream that the text was printed to.
-    pub stream: Stream,
-    /// Whether the emitter's line goes on in the stream's next frame.
-    pub is_partial: bool,
-    /// The runtime's time, if the frame has a valid one.
-    pub time: Option<Timestamp>,
-    /// The text, unescaped and without its newline.
-    pub text: RawText,
-}
-
 /// What one line of a log file turned out to be.
 pub enum DecodedLine {
-    /// It is a frame of the expected format.
-    Frame(DecodedFrame),
+    /// It is a frame of the expected format. This is its text, unescaped and without its newline.
+    Frame(RawText),
     /// It is something else, and this is the whole of it.
     Unframed(RawText),
     /// It is longer than the decoder allows, and was discarded.
@@ -105,13 +92,13 @@ impl FrameDecoder {
             return DecodedLine::TooLong;
         }
 
-        match self.frame_of(&line) {
-            Some(frame) => DecodedLine::Frame(frame),
+        match self.text_of(&line) {
+            Some(text) => DecodedLine::Frame(text),
             None => DecodedLine::Unframed(RawText(line)),
         }
     }
 
-    fn frame_of(&self, line: &Bytes) -> Option<DecodedFrame> {
+    fn text_of(&self, line: &Bytes) -> Option<RawText> {
         let frame = self.framing.parse(line)?;
         let text = if frame.is_quoted {
             let mut unescaped = Vec::new();
@@ -121,12 +108,7 @@ impl FrameDecoder {
             line.slice(frame.text.clone())
         };
 
-        Some(DecodedFrame {
-            stream: frame.stream,
-            is_partial: frame.is_partial,
-            time: frame.timestamp(line),
-            text: RawText(text),
-        })
+        Some(RawText(text))
     }
 }
 
@@ -169,7 +151,7 @@ mod tests {
     fn describe(line: DecodedLine) -> String {
         let show = |text: RawText| String::from_utf8_lossy(text.as_bytes()).into_owned();
         match line {
-            DecodedLine::Frame(frame) => format!("{}: {}", frame.stream.name(), show(frame.text)),
+            DecodedLine::Frame(text) => format!("frame: {}", show(text)),
             DecodedLine::Unframed(text) => format!("unframed: {}", show(text)),
             DecodedLine::TooLong => "too long".to_owned(),
         }
@@ -196,7 +178,7 @@ mod tests {
 
     #[test]
     fn a_torn_line_hides_no_frame_after_it() {
-        let expected = ["stdout: a", "unframed: torn", "stderr: b"];
+        let expected = ["frame: a", "unframed: torn", "frame: b"];
         let cri = "2027-01-01T07:18:48Z stdout F a\ntorn\n2027-01-01T07:18:49Z stderr F b";
         assert_decodes(Framing::Cri, 100, cri, &expected);
 
@@ -206,7 +188,7 @@ mod tests {
 
     #[test]
     fn a_line_that_is_too_long_is_one_item() {
-        let expected = ["stdout: 1234", "too long", "stdout: {}", "too long"];
+        let expected = ["frame: 1234", "too long", "frame: {}", "too long"];
         assert_decodes(
             Framing::JsonLines,
             4,

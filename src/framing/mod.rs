@@ -6,7 +6,7 @@
 //!
 //! There are two ways in. [`parse_container_frame`] and [`Frame::bare`] copy nothing and only say
 //! where a frame's parts are, which suits the agent's hot path. [`FrameDecoder`] wraps the same
-//! functions as a tokio-util `Decoder`, for callers that want owned frames.
+//! functions as a tokio-util `Decoder`, for callers that want only the texts.
 //!
 //! A frame's text is content, so no type that holds it has `Debug` or `Display`.
 
@@ -15,7 +15,7 @@ mod decoder;
 mod docker;
 mod frame;
 
-pub use self::decoder::{DecodedFrame, DecodedLine, FrameDecoder, Framing, RawText};
+pub use self::decoder::{DecodedLine, FrameDecoder, Framing};
 pub use self::frame::{Frame, PerStream, Stream, parse_time};
 
 /// Finds the parts of a frame that any container runtime wrote. `line` has no newline.

@@ -30,7 +30,7 @@ const TIME_FOR_LAST_UPLOADS: SignedDuration = SignedDuration::from_hours(1);
 
 /// What `compact` did for one day. Its JSON is a documented format.
 #[derive(Serialize)]
-pub struct Compacted {
+pub struct CompactedDay {
     /// The day on which the manifests were written.
     pub day: Date,
     /// How many manifests the new index covers.
@@ -80,7 +80,7 @@ impl Maintainer {
         &self,
         through: Option<Date>,
         progress: &SharedMeter,
-    ) -> Result<Vec<Compacted>> {
+    ) -> Result<Vec<CompactedDay>> {
         let mut ledger = Ledger::read(&self.archive).await?;
         let first_open_day = day_of(after(self.archive.now(), -TIME_FOR_LAST_UPLOADS));
         require_sound(&ledger)?;
@@ -117,7 +117,7 @@ impl Maintainer {
         day: UnindexedDay,
         ledger: &mut Ledger,
         earlier: &EarlierCompactions,
-    ) -> Result<Option<Compacted>> {
+    ) -> Result<Option<CompactedDay>> {
         let mut manifests = self.read_manifests(day.listing).await?;
 
         // What is left of an expired day stays for a hold, or as the end of a partition's chain.
@@ -163,7 +163,7 @@ impl Maintainer {
         if self.append(ledger, decide).await?.is_none() {
             return Ok(None);
         }
-        Ok(Some(Compacted::new(&plan, manifests)))
+        Ok(Some(CompactedDay::new(&plan, manifests)))
     }
 
     /// Reads the listed manifests, and leaves out those that are not trusted.
@@ -292,7 +292,7 @@ impl ManifestsToIndex {
     }
 }
 
-impl Compacted {
+impl CompactedDay {
     fn new(plan: &CompactionPlan, manifests: ManifestsToIndex) -> Self {
         let rollup_rows = plan.rollups.iter().filter_map(|each| each.rows.as_ref());
         Self {

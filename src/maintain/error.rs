@@ -28,14 +28,15 @@ pub enum MaintainError {
 
     /// What an expiry decided no longer rests on the archive as it is.
     #[error(
-        "another maintainer changed the archive meanwhile; nothing was deleted, so run it again"
+        "another maintainer changed the archive meanwhile; nothing more was deleted, \
+         so run it again"
     )]
     ChangedMeanwhile,
 
     /// A hold names a table that no policy of the archive has.
     #[error(
         "the archive has no table {table}{suggestion}, so no hold was placed; \
-         without --table, a hold covers every table"
+         without --table, a hold keeps every table"
     )]
     UnknownTable {
         /// The name that was given.

@@ -24,7 +24,7 @@ use crate::catalog::{
 };
 use crate::digest::Digest;
 use crate::format::layout;
-use crate::format::ledger_entry::{Action, Expiry, Proof};
+use crate::format::ledger_entry::{Action, Expiry, ExpiryProof};
 use crate::format::manifest::Object;
 use crate::progress::SharedMeter;
 use crate::store::{Version, VersionKind};
@@ -32,12 +32,13 @@ use crate::verify::{CheckedDay, Verification};
 
 /// What `expire` did, or would do. Its JSON is a documented format.
 #[derive(Default, Serialize)]
-pub struct Expired {
+pub struct ExpiryReport {
     /// False if this only says what would be deleted.
     pub deleted: bool,
-    /// How many rows go, by table.
+    /// How many rows were chosen for deletion, by table.
     pub rows: BTreeMap<String, u64>,
-    /// The files that go, each once, in the order of their deletion.
+    /// The files that were chosen for deletion, each once, in order. If `failed` is not empty, some
+    /// of them are still stored.
     pub paths: Vec<String>,
     /// How many objects are due, and stay for a hold.
     pub held: usize,
@@ -50,10 +51,10 @@ pub struct Expired {
 impl Maintainer {
     /// Finds out what is due, and deletes it if `deletes` is set. Otherwise nothing changes.
     /// `progress` counts the bytes that are verified.
-    pub async fn expire(&self, deletes: bool, progress: &SharedMeter) -> Result<Expired> {
-        let mut expired = Expired {
+    pub async fn expire(&self, deletes: bool, progress: &SharedMeter) -> Result<ExpiryReport> {
+        let mut expired = ExpiryReport {
             deleted: deletes,
-            ..Expired::default()
+            ..ExpiryReport::default()
         };
 
         let mut resume_from = None;
@@ -69,11 +70,12 @@ impl Maintainer {
         Ok(expired)
     }
 
-    /// Returns the day at which another pass must go on, if more is due than one can hold.
+    /// Returns the first day whose due rows did not fit in this pass. Manifests and indexes that
+    /// did not fit wait for the next run.
     async fn run_pass(
         &self,
         first_day: Option<Date>,
-        expired: &mut Expired,
+        expired: &mut ExpiryReport,
         progress: &SharedMeter,
     ) -> Result<Option<Date>> {
         let deletes = expired.deleted;
@@ -177,8 +179,8 @@ impl Maintainer {
         &self,
         manifests: &[&ManifestSummary],
         listing: &Listing,
-    ) -> Result<Proof> {
-        let mut proof = Proof::new();
+    ) -> Result<ExpiryProof> {
+        let mut proof = ExpiryProof::new();
         for manifest in manifests {
             for version in &listing[manifest.path()] {
                 if let Some(file) = self.archive.read(version, 0..version.size).await?
@@ -212,7 +214,7 @@ impl Maintainer {
     }
 }
 
-impl Expired {
+impl ExpiryReport {
     /// Adds the rows of one pass. This must come before its paths are added.
     fn count_rows(&mut self, due: &Due<'_>) {
         // If nothing is being deleted, a later pass can find the same objects again.
@@ -241,7 +243,8 @@ fn deletion_stages(due: &Due<'_>) -> Vec<Vec<String>> {
 }
 
 /// The last manifest that goes from each chain. One is left out if an earlier expiry, which was cut
-/// short, has already recorded a later end.
+/// short, has already recorded a later end. An equal end is recorded again, since that expiry may
+/// have stopped before it stored its proof.
 fn new_chain_ends<'a>(due: &Due<'a>, ledger: &Ledger) -> Vec<&'a ManifestSummary> {
     let mut ends = Vec::new();
     for end in due.chain_prefixes.iter().filter_map(|prefix| prefix.last()) {

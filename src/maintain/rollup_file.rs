@@ -15,7 +15,7 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
-use crate::format::encode::{self, Sealed};
+use crate::format::encode::{self, SealedObject};
 use crate::format::rowset::{all_columns, widen};
 
 /// A look-up reads a page of each column, so it wants small pages. A scan pays for each page's
@@ -35,7 +35,7 @@ pub(super) fn encode_rollup(
     table: &str,
     batches: &[RecordBatch],
     key_columns: &[String],
-) -> Result<(Sealed, Bytes), ParquetError> {
+) -> Result<(SealedObject, Bytes), ParquetError> {
     let schema = all_columns(batches);
     let mut widened = Vec::new();
     for batch in batches {

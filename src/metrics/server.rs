@@ -27,7 +27,8 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 /// Starts to listen, and leaves the server running on `runtime`.
 pub fn serve(runtime: &Handle, address: SocketAddr, metrics: Arc<Metrics>) -> std::io::Result<()> {
-    // `increase()` sees nothing in a series that starts at 1, so the first gap would raise no alert.
+    // `increase()` sees nothing in a series that starts at 1, so the first gap would raise no
+    // alert.
     for reason in GapReason::iter() {
         metrics.note_gaps(reason, 0);
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::diff::{Effect, PolicyChange};
 use super::document::Diagnostic;
 use super::load::Pipeline;
-use super::lock::Lock;
+use super::lock::LockFile;
 use super::model::Policy;
 use super::signers::{AllowedSigners, Approval};
 
@@ -69,12 +69,12 @@ fn bullets(items: &[impl std::fmt::Display]) -> String {
 impl Pipeline {
     /// Makes the lock for the policy as it stands, and says how that differs from the last one.
     /// Signatures that still hold stay. The caller writes the lock file.
-    pub fn approve(&self) -> Result<(Lock, Vec<PolicyChange>), ApprovalError> {
+    pub fn approve(&self) -> Result<(LockFile, Vec<PolicyChange>), ApprovalError> {
         self.pass_review()?;
 
-        let path = Lock::path_for(&self.path);
-        let Some(old) = Lock::read(&path)? else {
-            return Ok((Lock::first(&self.policy), Vec::new()));
+        let path = LockFile::path_for(&self.path);
+        let Some(old) = LockFile::read(&path)? else {
+            return Ok((LockFile::first(&self.policy), Vec::new()));
         };
 
         let changes = old.changes_to(&self.policy);
@@ -101,8 +101,8 @@ impl Pipeline {
     /// Gives the policy if the lock file pins it as it stands. If `signers` are given, one of them
     /// must also have signed it.
     pub fn approved(&self, signers: Option<&AllowedSigners>) -> Result<Approved, ApprovalError> {
-        let path = Lock::path_for(&self.path);
-        let lock = match Lock::read(&path)? {
+        let path = LockFile::path_for(&self.path);
+        let lock = match LockFile::read(&path)? {
             Some(lock) if lock.policy == self.policy => lock,
             other => return Err(self.why_not_pinned(other)),
         };
@@ -122,7 +122,7 @@ impl Pipeline {
     }
 
     /// The error for a lock file that is missing, or pins another policy.
-    fn why_not_pinned(&self, lock: Option<Lock>) -> ApprovalError {
+    fn why_not_pinned(&self, lock: Option<LockFile>) -> ApprovalError {
         // A fault in a file is the more useful thing to hear of, since it would stop the approval.
         if let Err(fault) = self.pass_review() {
             return fault;
@@ -132,7 +132,7 @@ impl Pipeline {
         match lock {
             Some(lock) => ApprovalError::Changed {
                 pipeline,
-                lock: Lock::path_for(&self.path),
+                lock: LockFile::path_for(&self.path),
                 changes: lock.changes_to(&self.policy),
             },
             None => ApprovalError::Missing { pipeline },

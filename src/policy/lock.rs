@@ -19,7 +19,7 @@ use crate::digest::Digest;
 /// The contents of a lock file.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Lock {
+pub struct LockFile {
     format: u32,
     /// The digest of `policy`.
     pub digest: Digest,
@@ -32,7 +32,7 @@ pub struct Lock {
     dropped_columns: DroppedColumns,
 }
 
-impl Lock {
+impl LockFile {
     /// An unsigned lock for a pipeline that has had none.
     pub(super) fn first(policy: &Policy) -> Self {
         Self {

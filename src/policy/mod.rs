@@ -5,7 +5,7 @@
 //! 1. [`Pipeline::load`] reads the files as people write them (`pipeline_file`, `schema_file`,
 //!    `field_entry`) and resolves them into a [`Policy`] (`model`, `schema`, `field`).
 //! 2. [`Pipeline::approve`] reviews it for fields that could hold content or secrets (`check`,
-//!    `names`, `prose`), compares it with the last approved one (`diff`), and gives a [`Lock`],
+//!    `names`, `prose`), compares it with the last approved one (`diff`), and gives a [`LockFile`],
 //!    which reviewers may sign ([`signers`]).
 //! 3. [`Pipeline::approved`] gives an agent the policy, but only if the lock file pins exactly that
 //!    policy.
@@ -50,7 +50,7 @@ pub use field::{ColumnType, Field, FieldType, List, Unit};
 pub use globs::{compile_glob, split_folder};
 pub use key_path::KeyPath;
 pub use load::{Pipeline, state_directory_of};
-pub use lock::Lock;
+pub use lock::LockFile;
 pub use model::{Emitter, LockMode, Policy, Source};
 pub use named_types::{PatternsFile, named_patterns};
 pub use names::says_content_or_secret;

@@ -84,10 +84,10 @@ impl Sample {
 
         while let Ok(Some(line)) = decoder.decode_eof(&mut buffer) {
             match line {
-                DecodedLine::Frame(frame) if framing == Framing::Docker => {
-                    self.add_json(frame.text.as_bytes());
+                DecodedLine::Frame(text) if framing == Framing::Docker => {
+                    self.add_json(text.as_bytes());
                 }
-                DecodedLine::Frame(frame) => self.add_json_after_prefix(frame.text.as_bytes()),
+                DecodedLine::Frame(text) => self.add_json_after_prefix(text.as_bytes()),
                 DecodedLine::Unframed(line) => self.add_json_after_prefix(line.as_bytes()),
                 DecodedLine::TooLong => {}
             }

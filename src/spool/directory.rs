@@ -1,8 +1,8 @@
 //! The folder that holds a node's state.
 //!
-//! One process at a time holds a lock on the folder. A spool that is damaged, or has vanished, is set
-//! aside and replaced with a new one. Two marker files make sure that the loss is recorded as a gap,
-//! even if the process dies before it has done so.
+//! One process at a time holds a lock on the folder. A spool that is damaged, or has vanished, is
+//! set aside and replaced with a new one. Two marker files make sure that the loss is recorded as a
+//! gap, even if the process dies before it has done so.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};

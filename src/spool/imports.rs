@@ -26,7 +26,7 @@ pub struct Import<'a> {
     pub id: &'a str,
     pub schema: &'a str,
     /// The archive or topic.
-    pub home: &'a str,
+    pub destination: &'a str,
 }
 
 /// The last import of a snapshot. It is still the archive's latest if its table has no more objects
@@ -51,13 +51,13 @@ fn destination_in(key: &str) -> Option<&str> {
 }
 
 fn latest_key(import: Import<'_>) -> String {
-    format!("snapshot/{}@{}", import.schema, import.home)
+    format!("snapshot/{}@{}", import.schema, import.destination)
 }
 
 impl Spool {
     /// Whether the same rows were stored there before, and have not expired.
     pub fn has_stored(&self, import: Import<'_>, now: Timestamp) -> Result<bool> {
-        let expires: Option<Timestamp> = self.fact(&expiry_key(import.id, import.home))?;
+        let expires: Option<Timestamp> = self.fact(&expiry_key(import.id, import.destination))?;
         Ok(expires > Some(now))
     }
 
@@ -81,7 +81,7 @@ impl Transaction<'_> {
             .open_table(FACTS)?
             .retain_in(IMPORT_KEYS, is_kept)?;
 
-        self.set_fact(&expiry_key(import.id, import.home), &expires)
+        self.set_fact(&expiry_key(import.id, import.destination), &expires)
     }
 
     /// Remembers the import as its schema's latest. `latest` is `None` if the archive could not be

@@ -33,7 +33,7 @@ pub use self::tables::{LastGood, OpenReport};
 pub use self::transaction::{MaxObjectBytes, Transaction};
 use crate::digest::Digest;
 use crate::format::chain::{Chain, SealedBatch, SignedManifest};
-use crate::format::encode::Sealed;
+use crate::format::encode::SealedObject;
 use crate::policy::Policy;
 use crate::provenance::Position;
 
@@ -180,7 +180,7 @@ impl Spool {
     }
 
     /// The bytes of `sealed`, which is the object at `index` in the batch with that number.
-    pub fn object(&self, batch_number: u64, index: usize, sealed: &Sealed) -> Result<Bytes> {
+    pub fn object(&self, batch_number: u64, index: usize, sealed: &SealedObject) -> Result<Bytes> {
         let blobs = self.database.begin_read()?.open_table(BLOBS)?;
         let first_chunk = (batch_number, index as u32, 0);
         let last_chunk = (batch_number, index as u32, u32::MAX);

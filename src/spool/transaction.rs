@@ -19,7 +19,7 @@ use super::tables::{
 };
 use crate::admit::AdmittedRows;
 use crate::format::chain::{Chain, SealedBatch, SignedManifest};
-use crate::format::encode::{self, Sealed};
+use crate::format::encode::{self, SealedObject};
 use crate::format::manifest::Report;
 use crate::policy::Policy;
 use crate::provenance::Position;
@@ -56,7 +56,8 @@ impl<'a> Transaction<'a> {
     }
 
     pub(super) fn commit(self) -> Result<()> {
-        // This is counted first, since the uploader may subtract a batch as soon as it is committed.
+        // This is counted first, since the uploader may subtract a batch as soon as it is
+        // committed.
         self.spool
             .outbox_bytes
             .fetch_add(self.added_outbox_bytes, Ordering::Relaxed);
@@ -188,7 +189,7 @@ impl<'a> Transaction<'a> {
         batch_number: u64,
         groups: RowGroups,
         max_object_bytes: MaxObjectBytes,
-    ) -> Result<Vec<Sealed>> {
+    ) -> Result<Vec<SealedObject>> {
         let max_bytes = max_object_bytes.0.unwrap_or(u64::MAX);
         let mut blobs = self.writes.open_table(BLOBS)?;
         let mut objects = Vec::new();

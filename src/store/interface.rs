@@ -39,7 +39,7 @@ pub enum StoreError {
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 /// Picks versions as they are listed, so that a listing of a whole archive need not be held.
-pub type Keep = Arc<dyn Fn(&Version) -> bool + Send + Sync>;
+pub type VersionFilter = Arc<dyn Fn(&Version) -> bool + Send + Sync>;
 
 /// One version of a file, or a delete marker.
 #[derive(Clone, Debug, PartialEq)]
@@ -126,7 +126,7 @@ pub trait Store: Send + Sync {
     /// prefix that is empty or ends in `/` is a folder.
     ///
     /// Among the objects at one path, the newest comes first.
-    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>>;
+    async fn list(&self, prefix: &str, keep: VersionFilter) -> Result<Vec<Version>>;
 
     /// The names of the folders that are directly in `folder`.
     async fn folders(&self, folder: &str) -> Result<Vec<String>>;

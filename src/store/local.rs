@@ -18,7 +18,9 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 use walkdir::{DirEntry, WalkDir};
 
-use super::interface::{Created, Keep, Result, Retention, Store, StoreError, Version, VersionKind};
+use super::interface::{
+    Created, Result, Retention, Store, StoreError, Version, VersionFilter, VersionKind,
+};
 use crate::digest::Digest;
 use crate::policy::LockMode;
 
@@ -64,7 +66,7 @@ impl Store for LocalStore {
             .await
     }
 
-    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
+    async fn list(&self, prefix: &str, keep: VersionFilter) -> Result<Vec<Version>> {
         let folder = prefix.rsplit_once('/').map_or("", |(folder, _)| folder);
         let root = self.root.clone();
         let prefix = prefix.to_owned();
@@ -166,7 +168,12 @@ fn fill(mut file: &File, bytes: &[u8]) -> io::Result<()> {
 }
 
 /// Walks `folder` for the files whose path from `root` starts with `prefix`.
-fn list_files(root: &Path, folder: &Path, prefix: &str, keep: &Keep) -> io::Result<Vec<Version>> {
+fn list_files(
+    root: &Path,
+    folder: &Path,
+    prefix: &str,
+    keep: &VersionFilter,
+) -> io::Result<Vec<Version>> {
     let is_wanted =
         |entry: &DirEntry| entry.depth() == 0 || path_from(root, entry).starts_with(prefix);
 

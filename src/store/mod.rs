@@ -17,7 +17,7 @@ use std::sync::Arc;
 use self::bucket::Bucket;
 use self::gcs::GcsStore;
 pub use self::interface::{
-    Created, Hazard, Keep, Result, Retention, Store, StoreError, Version, VersionKind,
+    Created, Hazard, Result, Retention, Store, StoreError, Version, VersionFilter, VersionKind,
 };
 use self::local::LocalStore;
 use self::s3::S3Store;

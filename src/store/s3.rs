@@ -29,7 +29,7 @@ use super::bucket::{
     ATTEMPT_TIMEOUT, Bucket, CONNECT_TIMEOUT, LIFECYCLE_FIX, range_header, variable, with_causes,
 };
 use super::interface::{
-    Created, Hazard, Keep, Result, Retention, Store, StoreError, Version, VersionKind,
+    Created, Hazard, Result, Retention, Store, StoreError, Version, VersionFilter, VersionKind,
 };
 use super::skew::Skew;
 use crate::digest::Digest;
@@ -242,7 +242,7 @@ impl Store for S3Store {
         }
     }
 
-    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
+    async fn list(&self, prefix: &str, keep: VersionFilter) -> Result<Vec<Version>> {
         let kept_versions = |page: &ListObjectVersionsOutput| {
             let mut versions = self.versions_in(page);
             versions.retain(&*keep);

@@ -22,13 +22,16 @@ pub(super) struct Checkpoint {
     /// From `SourceState::Remembered`.
     pub idle_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub live: Option<Inode>,
+    #[serde(rename = "live")]
+    pub live_file: Option<Inode>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub emptied: Option<SystemTime>,
+    #[serde(rename = "emptied")]
+    pub emptied_at: Option<SystemTime>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<KnownCopy>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub past: Vec<LogCheckpoint>,
+    #[serde(rename = "past")]
+    pub vanished: Vec<LogCheckpoint>,
     /// Whether the state is `SourceState::Ended`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_ended: bool,
@@ -41,17 +44,20 @@ pub(super) struct LogCheckpoint {
     pub restart: u32,
     pub stamp: Option<String>,
     pub inode: Inode,
-    pub mark: Fingerprint,
+    #[serde(rename = "mark")]
+    pub fingerprint: Fingerprint,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_read: Option<LastRead>,
     pub offset: u64,
     pub is_skipping: bool,
-    pub is_settled: bool,
+    #[serde(rename = "is_settled")]
+    pub is_safe_to_lose: bool,
     pub is_done: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_live: bool,
     /// For stdout, then for stderr.
-    pub runs: [Option<PartialLineCheckpoint>; 2],
+    #[serde(rename = "runs")]
+    pub partial_lines: [Option<PartialLineCheckpoint>; 2],
 }
 
 /// What is stored of a line whose last frame has not been read. Its text is content, so only its

@@ -2,7 +2,8 @@
 //!
 //! Two generations may hold the same lines, and those are different events. So equal text alone
 //! never makes a file a copy. Its name or its times must show it too, or it must have been seen
-//! beside the file that it was copied from.
+//! beside the file that it was copied from. A gzip file has no times of its own until it is
+//! finished, so `may_be_copy_of` judges that one by its text alone.
 
 use std::time::SystemTime;
 

@@ -93,20 +93,15 @@ impl FilePrefix {
     /// Whether `file`, whose prefix this is, could be a copy of `source`, whole or still being
     /// made.
     pub fn may_be_copy_of(&self, file: &OpenFile, source: &OpenFile) -> bool {
-        if !self.is_also_in(source) {
-            return false;
-        }
-        if !source.name.is_live {
-            return true;
-        }
         // An earlier generation that was renamed is older than the live file. A copy is younger.
-        if !file.name.is_gz && file.inode.is_older_than(&source.inode) {
+        if source.name.is_live && !file.name.is_gz && file.inode.is_older_than(&source.inode) {
             return false;
         }
         self.is_start_of(file, source)
     }
 
-    /// Whether `other` starts with all the text of `file`, whose prefix this is.
+    /// Whether `other` starts with the text of `file`, whose prefix this is. Only the first
+    /// [`COPY_BYTES`] are compared.
     pub fn is_start_of(&self, file: &OpenFile, other: &OpenFile) -> bool {
         if self.is_empty() || !self.is_also_in(other) {
             return false;

@@ -7,8 +7,8 @@
 //! | The agent starts                         | a checkpoint       | `Remembered`  |
 //! | Its files are opened                     | any                | `Following`   |
 //! | It can't be listed or opened             | any but `Ended`    | `Unreadable`  |
-//! | Its folder is found empty                | any                | `AwaitingLog` |
-//! | It is deleted                            | any active state   | `Gone`        |
+//! | Its folder is empty, and never had a log | any                | `AwaitingLog` |
+//! | It is deleted, or its folder is emptied  | any active state   | `Gone`        |
 //! | Its open files have been read            | `Gone`             | `Ended`       |
 //! | No log comes in time, or one was missed  | `AwaitingLog`      | `Ended`       |
 //! | A new policy doesn't bind it             | any active state   | `Remembered`  |
@@ -240,7 +240,8 @@ impl Follower {
         sink: &mut impl LineSink,
         now: Now,
     ) {
-        let predates_binding = absence == Absence::None && !self.state.is_awaiting_log();
+        let predates_binding =
+            absence == Absence::WatchedOrUnbound && !self.state.is_awaiting_log();
         let lingers = match folder {
             EmptyFolder::Untouched => UNTOUCHED_FOLDER_LINGERS,
             EmptyFolder::Emptied | EmptyFolder::Unknown => FOLDER_LINGERS,
@@ -311,17 +312,28 @@ impl Follower {
                     self.close_unseen(was_deleted, sink, now);
                 }
                 if !may_exist {
-                    self.idle(idle_since.unwrap_or(now.wall), now);
+                    self.forget_after_a_day(idle_since.unwrap_or(now.wall), now);
                 }
             }
             SourceState::Gone { .. } => {}
             SourceState::Following | SourceState::Unreadable | SourceState::AwaitingLog { .. } => {
-                // It went while the bindings changed, and its files are still open.
                 if self.listed_at.is_none() && self.is_container() {
-                    self.on_gone(sink, now);
+                    self.on_unlisted(bindings, sink, now);
                 }
             }
         }
+    }
+
+    /// Accounts for a container that has not been reported since the bindings changed. Either it
+    /// was deleted meanwhile, or a folder above it can't be listed.
+    fn on_unlisted(&mut self, bindings: &Bindings, sink: &mut impl LineSink, now: Now) {
+        if !bindings.may_exist(&self.tally.origin) {
+            self.on_gone(sink, now);
+            return;
+        }
+        self.on_unreadable(now);
+        // Discovery doesn't know of it, and so won't report its end. Each survey must ask again.
+        self.listed_at = None;
     }
 
     /// Closes a source that was open when it was last followed.
@@ -337,9 +349,9 @@ impl Follower {
         self.close_tally();
     }
 
-    /// Keeps the position of a container that is off the disk for a day. A followed path is
-    /// remembered for good, since a policy may bind it again at any time.
-    fn idle(&mut self, since: Timestamp, now: Now) {
+    /// Forgets a container's position once its logs have been off the disk for a day. A followed
+    /// path is remembered for good, since a policy may bind it again at any time.
+    fn forget_after_a_day(&mut self, since: Timestamp, now: Now) {
         if !self.is_container() || self.known.logs.is_empty() {
             return;
         }

@@ -53,11 +53,11 @@ impl KnownLogs {
             logs: checkpoint.logs.into_iter().map(Log::restore).collect(),
             unidentified: Vec::new(),
             last_restart: checkpoint.last_restart,
-            live_file: checkpoint.live,
-            emptied_at: checkpoint.emptied,
+            live_file: checkpoint.live_file,
+            emptied_at: checkpoint.emptied_at,
             kept_its_live_file: false,
             copies: checkpoint.copies,
-            vanished: checkpoint.past.into_iter().map(Log::restore).collect(),
+            vanished: checkpoint.vanished.into_iter().map(Log::restore).collect(),
         }
     }
 
@@ -66,10 +66,10 @@ impl KnownLogs {
         Checkpoint {
             logs: self.logs.iter().map(Log::checkpoint).collect(),
             last_restart: self.last_restart,
-            live: self.live_file,
-            emptied: self.emptied_at,
+            live_file: self.live_file,
+            emptied_at: self.emptied_at,
             copies: self.copies.clone(),
-            past: self.vanished.iter().map(Log::checkpoint).collect(),
+            vanished: self.vanished.iter().map(Log::checkpoint).collect(),
             ..Checkpoint::default()
         }
     }

@@ -87,14 +87,18 @@ impl Log {
             restart: checkpoint.restart,
             stamp: checkpoint.stamp,
             inode: checkpoint.inode,
-            fingerprint: checkpoint.mark,
+            fingerprint: checkpoint.fingerprint,
             last_read: checkpoint.last_read,
             offset: checkpoint.offset,
             is_skipping: checkpoint.is_skipping,
-            is_safe_to_lose: checkpoint.is_settled,
+            is_safe_to_lose: checkpoint.is_safe_to_lose,
             is_done: checkpoint.is_done,
             was_live: checkpoint.was_live,
-            partial_lines: PerStream(checkpoint.runs.map(|line| line.map(PartialLine::restore))),
+            partial_lines: PerStream(
+                checkpoint
+                    .partial_lines
+                    .map(|line| line.map(PartialLine::restore)),
+            ),
             ..Self::default()
         }
     }
@@ -107,14 +111,14 @@ impl Log {
             restart: self.restart,
             stamp: self.stamp.clone(),
             inode: self.inode,
-            mark: self.fingerprint,
+            fingerprint: self.fingerprint,
             last_read: self.last_read,
             offset: self.offset,
             is_skipping: self.is_skipping,
-            is_settled: self.is_safe_to_lose,
+            is_safe_to_lose: self.is_safe_to_lose,
             is_done: self.is_done,
             was_live: self.was_live,
-            runs: Stream::ALL.map(partial_line),
+            partial_lines: Stream::ALL.map(partial_line),
         }
     }
 
@@ -162,7 +166,7 @@ impl Log {
 
     /// Returns false if its open, uncompressed file no longer holds what has been read. Otherwise
     /// its fingerprint grows with the file.
-    pub fn check_intact(&mut self) -> bool {
+    pub fn verify_and_extend_fingerprint(&mut self) -> bool {
         let Some(file) = &self.file else {
             return true;
         };

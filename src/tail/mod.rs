@@ -300,7 +300,7 @@ impl Tail {
                 follower.state(),
                 SourceState::Following | SourceState::Gone { .. }
             ) {
-                return Absence::None;
+                return Absence::WatchedOrUnbound;
             }
         }
         if self.is_surveyed {
@@ -309,7 +309,7 @@ impl Tail {
 
         match &self.earlier_bindings {
             Some(earlier) if earlier.binds(origin) => Absence::Long { max_files },
-            _ => Absence::None,
+            _ => Absence::WatchedOrUnbound,
         }
     }
 }

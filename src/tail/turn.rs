@@ -155,7 +155,7 @@ impl<S: LineSink> Turn<'_, S> {
             let may_grow = name.is_live && !self.has_writer_ended(name.restart);
 
             if is_ready {
-                self.matcher().place(file);
+                self.matcher().identify_file(file);
             } else if metadata.nlink() > 0 || may_grow {
                 self.known.unidentified.push(file);
             }
@@ -277,14 +277,16 @@ impl<S: LineSink> Turn<'_, S> {
         // A followed file can be truncated, and grow to the same size again.
         let may_be_rewritten = !is_container(&self.tally.origin) && log.is_live();
         let has_same_size = log.read_size == Some(metadata.len());
-        if has_same_size && !is_final && (!may_be_rewritten || log.check_intact()) {
+        if has_same_size && !is_final && (!may_be_rewritten || log.verify_and_extend_fingerprint())
+        {
             return Some(LogProgress::AtPresentEnd);
         }
-        if log.check_intact() {
+        if log.verify_and_extend_fingerprint() {
             return None;
         }
 
-        // A copy that is shorter than what was read has nothing new, and its gap is on record.
+        // A rotated file no longer holds what was read. It was read to its end or has its gap, so
+        // no gap is recorded.
         if log.is_safe_to_lose && !log.is_live() {
             return Some(LogProgress::at_end(is_final));
         }
@@ -322,7 +324,8 @@ impl<S: LineSink> Turn<'_, S> {
         match stop {
             Ok(ReadStop::AtEnd) => log.read_size = Some(size),
             Ok(ReadStop::BeforeEnd) => return LogProgress::Stopped(Progress::Behind),
-            Err(_) if log.has_failed => {}
+            // The first failure's gap ends at that time. The last one's takes in what came later.
+            Err(_) if log.has_failed && !is_final => {}
             Err(error) => {
                 log.has_failed = true;
                 tracing::error!(

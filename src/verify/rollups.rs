@@ -67,7 +67,7 @@ impl Verifier {
         }
     }
 
-    /// An expiry must not excuse a rollup while any of its sources is still kept.
+    /// An expiry must not explain a rollup while any of its sources is still kept.
     fn check_no_rollup_went_early(
         &mut self,
         group: &RollupGroup<'_>,

@@ -122,7 +122,8 @@ fn manifest(bytes: &[u8]) {
 
 /// As a message, and as one whose signature holds.
 fn envelope(bytes: &[u8]) {
-    static KNOWN: LazyLock<BatchValidator> = LazyLock::new(|| BatchValidator::new(SHOP.policy.clone()));
+    static KNOWN: LazyLock<BatchValidator> =
+        LazyLock::new(|| BatchValidator::new(SHOP.policy.clone()));
     assert!(envelope::open(("auditsink", 0), bytes, &KEYS.1).is_err());
     let batch = envelope::Envelope::decode(bytes)
         .and_then(|envelope| envelope::Batch::decode(envelope.batch))

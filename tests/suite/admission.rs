@@ -46,7 +46,7 @@ fn admitted_row(policy: &Policy, key: Option<&PseudonymKey>, line: &str) -> Row 
     };
 
     admitter.admit(gate, RawLine::new(line.as_bytes()), place);
-    to_json(admitter.take()[0].rows()).remove(0)
+    to_json(admitter.take_rows()[0].rows()).remove(0)
 }
 
 /// A refund with arrays nested this deep under a key that is ignored.

@@ -105,6 +105,28 @@ fn what_cannot_be_read_is_not_covered_until_it_is_read_and_is_a_gap_if_it_goes()
     });
 }
 
+#[test]
+fn a_reload_while_a_pods_folder_cannot_be_listed_stores_nothing_again() {
+    let site = Site::new();
+    let mut pod = site.container("a");
+    pod.refunds(0..2);
+    let agent = follow_unprivileged(&site);
+    site.wait_for(|| site.rows(REFUNDS).len() == 2);
+
+    let folder = site.path("pods/shop_a_uid-a");
+    set_mode(&folder, 0);
+    site.edit("shop.yaml", "90", "91");
+    site.approve();
+    site.wait_for(|| site.run("coverage").out.contains("unreadable_source"));
+    // A container that is taken for deleted is forgotten within a few steps.
+    std::thread::sleep(4 * auditsink::agent::TICK);
+
+    set_mode(&folder, 0o700);
+    pod.refunds(2..3);
+    assert_eq!(agent.stop(), Some(0));
+    assert_eq!(numbers(&site.rows(REFUNDS), "n"), [0, 1, 2]);
+}
+
 /// Prints refunds that are far too large for a 2 MiB disk, even compressed.
 fn print_incompressible_refunds(site: &Site, count: u64) {
     let with_digest = "fields:\n  digest: {type: sha256, why: It does not compress.}";
@@ -276,7 +298,7 @@ fn an_uploader_that_dies_ends_the_agent() {
         || {},
     );
 
-    uploader.ring();
+    uploader.notify();
 
     wait_for(|| uploader.check(None).is_err());
 }

@@ -251,7 +251,7 @@ fn prose_in_any_field_of_any_shipped_schema_is_found_nowhere() {
         }
 
         let mut rows = Vec::new();
-        for batch in admitter.take() {
+        for batch in admitter.take_rows() {
             rows.extend(to_json(batch.rows()));
         }
         assert!(!rows.is_empty(), "{name}");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::runtime::Runtime;
 
 use crate::agent::AgentError;
-use crate::agent::handover::{ChosenChain, Handover, Writer, choose_chain};
+use crate::agent::handover::{ChainOwner, ChosenChain, Handover, choose_chain};
 use crate::agent::upload::{ArchiveDelivery, Delivery, KeyFile};
 use crate::clock::SystemClock;
 use crate::format::chain::Chain;
@@ -60,7 +60,7 @@ impl Destination {
         runtime: &Runtime,
     ) -> Result<Box<dyn Delivery>, AgentError> {
         let name = self.name();
-        let writer = Writer {
+        let writer = ChainOwner {
             node: &settings.node,
             owner,
             home: &name,

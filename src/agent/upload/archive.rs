@@ -26,7 +26,7 @@ use crate::agent::AgentError;
 use crate::clock::{Clock, days};
 use crate::digest::Digest;
 use crate::format::chain::{Chain, SealedBatch, SignedManifest};
-use crate::format::encode::Sealed;
+use crate::format::encode::SealedObject;
 use crate::format::manifest::{Object, Report};
 use crate::policy::{LockMode, Policy};
 use crate::spool::Spool;
@@ -129,7 +129,7 @@ impl ArchiveDelivery {
         &self,
         spool: &Spool,
         id: u64,
-        sealed: &[Sealed],
+        sealed: &[SealedObject],
         named: &[Object],
         mode: LockMode,
     ) -> Result<(), AgentError> {

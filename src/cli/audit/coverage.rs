@@ -17,7 +17,7 @@ use crate::{display, pages};
 
 /// The arguments of `coverage`.
 #[derive(clap::Args)]
-pub struct Coverage {
+pub struct CoverageCommand {
     /// A time, a day, or an age such as 7d [default: the archive's start]
     #[arg(long, value_name = "TIME", value_parser = clock::parse)]
     from: Option<Timestamp>,
@@ -44,7 +44,7 @@ pub struct Coverage {
     archive: ArchiveOptions,
 }
 
-impl Coverage {
+impl CoverageCommand {
     /// Judges the period, and prints the result.
     pub async fn run(self) -> Outcome {
         let Self { from, to, .. } = self;

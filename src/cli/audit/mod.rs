@@ -9,6 +9,6 @@ mod verify;
 
 #[cfg(feature = "query")]
 pub use self::catalog::read_catalog;
-pub use self::coverage::Coverage;
+pub use self::coverage::CoverageCommand;
 pub use self::tables::Tables;
 pub use self::verify::{Verify, describe_verified};

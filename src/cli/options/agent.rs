@@ -15,7 +15,7 @@ use super::setting_flags::SettingFlags;
 use crate::agent::AgentConfig;
 use crate::agent::run::{Destination, Loaded};
 use crate::policy::signers::{AllowedSigners, Approval};
-use crate::policy::{Approved, Lock, Pipeline, Policy, Settings, state_directory_of};
+use crate::policy::{Approved, LockFile, Pipeline, Policy, Settings, state_directory_of};
 use crate::spool::StateDirectory;
 
 /// The flags that override a pipeline's settings.
@@ -62,7 +62,7 @@ impl AgentOptions {
         let config = self.configure(approved, pipeline.settings)?;
 
         let mut inputs = pipeline.inputs;
-        inputs.push(Lock::path_for(path));
+        inputs.push(LockFile::path_for(path));
         inputs.extend(self.flags.allowed_signers.clone());
         inputs.extend(config.settings.pseudonym_key.clone());
         Ok((config, inputs))

@@ -21,7 +21,7 @@ use crate::admit::Reason;
 use crate::agent::AgentConfig;
 use crate::digest::Digest;
 use crate::fleet::envelope::Batch;
-use crate::format::encode::{self, Sealed};
+use crate::format::encode::{self, SealedObject};
 use crate::format::ids::WriterId;
 use crate::format::manifest::{HighWater, Partition, Report};
 use crate::provenance::GapReason;
@@ -82,7 +82,7 @@ pub(super) struct SealedRange {
 
 /// A Parquet file that has no path yet.
 pub(super) struct RangeObject {
-    pub sealed: Sealed,
+    pub sealed: SealedObject,
     pub file: Bytes,
     /// The policy that admitted its rows, and sets their retention.
     pub policy: Digest,

@@ -69,7 +69,7 @@ impl BatchValidator {
         for batch in file.with_batch_size(ROWS_PER_READ).build().ok()? {
             let batch = batch.ok()?;
             let day = only_day(&batch)?;
-            if !check.passes(&batch) {
+            if !check.declared_fields_pass(&batch) {
                 return None;
             }
             decoded.push((day, batch));

@@ -16,7 +16,7 @@ use crate::policy::{Policy, Schema};
 
 /// A Parquet file whose bytes are fixed, before a manifest gives it a name. The spool stores this.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sealed {
+pub struct SealedObject {
     /// Its rows. Their `events` depend on the policy, and are left to [`Self::rows_under`].
     pub rows: Rows,
     /// The file's length in bytes.
@@ -28,7 +28,7 @@ pub struct Sealed {
     times: BTreeMap<String, TimeRange>,
 }
 
-impl Sealed {
+impl SealedObject {
     /// Its rows as a manifest describes them, given the policy that admitted them and the time at
     /// which they were sealed.
     pub fn rows_under(&self, policy: &Policy, sealed: Timestamp) -> Rows {
@@ -60,7 +60,7 @@ impl Sealed {
 }
 
 /// Describes the file `bytes`, which holds the rows of `batches`, and hands the file back.
-pub fn describe(table: &str, batches: &[RecordBatch], bytes: Bytes) -> (Sealed, Bytes) {
+pub fn describe(table: &str, batches: &[RecordBatch], bytes: Bytes) -> (SealedObject, Bytes) {
     let times = column_times(batches);
     let unknown = TimeRange::at(Timestamp::UNIX_EPOCH);
     let TimeRange(first, last) = times.get("sink_time").copied().unwrap_or(unknown);
@@ -73,7 +73,7 @@ pub fn describe(table: &str, batches: &[RecordBatch], bytes: Bytes) -> (Sealed, 
         last,
         events: None,
     };
-    let sealed = Sealed {
+    let sealed = SealedObject {
         rows,
         size: bytes.len() as u64,
         sha256: Digest::of(&bytes),

@@ -96,11 +96,12 @@ pub fn group_of(object: &Object) -> Option<Group> {
 /// Says that whatever had expired when its entry was written, and was not held, may be gone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Expiry {
-    /// The paths whose absence it does not excuse, since they failed verification.
+    /// The paths whose absence it does not explain, since they failed verification.
     pub except: Vec<String>,
     /// For each chain that it shortens, the last sequence that it removes.
     pub chains: BTreeMap<WriterId, Sequence>,
-    /// The file that holds the [`Proof`] for those chains. There is none if it shortens no chain.
+    /// The file that holds the [`ExpiryProof`] for those chains. There is none if it shortens no
+    /// chain.
     pub proof: Option<Object>,
     /// For each table, the latest `sink_time` that it removes.
     pub tables: BTreeMap<String, Timestamp>,
@@ -110,7 +111,7 @@ pub struct Expiry {
 
 /// By path, the signed text of the last manifest that an expiry removes from each chain. It is
 /// their writers' own word that they had expired.
-pub type Proof = BTreeMap<String, String>;
+pub type ExpiryProof = BTreeMap<String, String>;
 
 /// An order to keep a period's rows past their retention.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -18,7 +18,11 @@
 //!    on using it.
 //! 7. **A policy stays while a manifest that stays names it**, since rows can't be read without it.
 //!    If only manifests that go name a policy that is not due, they stay too, since nothing would
-//!    name it otherwise.
+//!    name it otherwise. What an untrusted manifest names is not known, so it keeps every policy of
+//!    its day.
+//!
+//! Rules 2 and 6 need the plan's index. If that is gone or changed, readers use the sources, and
+//! each file goes by its own time.
 
 #[cfg(test)]
 mod tests;
@@ -29,6 +33,7 @@ use jiff::Timestamp;
 
 use crate::catalog::{Chains, Finding, Inventory, ManifestSummary};
 use crate::format::ids::{Sequence, WriterId};
+use crate::format::layout::{self, ManifestPath};
 use crate::format::ledger_entry::{Hold, Index};
 use crate::format::manifest::Object;
 
@@ -124,7 +129,7 @@ impl OtherDays {
     }
 
     /// Whether those days have a manifest of the same chain that is no later than this one.
-    fn precede(&self, manifest: &ManifestSummary) -> bool {
+    fn have_manifest_at_or_before(&self, manifest: &ManifestSummary) -> bool {
         let first = self.first_sequences.get(manifest.writer());
         first.is_some_and(|first| *first <= manifest.sequence())
     }
@@ -137,6 +142,8 @@ struct ExpiryRules<'a> {
     failed_paths: HashSet<&'a str>,
     /// The chains that failed verification.
     failed_chains: HashSet<&'a WriterId>,
+    /// The days that have a manifest which is not trusted.
+    untrusted_days: BTreeSet<String>,
     /// The files that holds keep, manifests included.
     held_paths: BTreeSet<&'a str>,
     /// The objects with rows that stay, by rule 1 or 2 or because they are not due.
@@ -149,6 +156,7 @@ impl<'a> ExpiryRules<'a> {
             inputs,
             failed_paths: HashSet::new(),
             failed_chains: HashSet::new(),
+            untrusted_days: BTreeSet::new(),
             held_paths: inputs.inventory.paths_needed_by_holds(inputs.holds),
             staying_rows: HashSet::new(),
         };
@@ -156,6 +164,11 @@ impl<'a> ExpiryRules<'a> {
             rules.failed_paths.insert(&finding.path);
             if let Some(writer) = &finding.chain {
                 rules.failed_chains.insert(writer);
+            }
+            if finding.is_untrusted()
+                && let Some(manifest) = ManifestPath::parse(&finding.path)
+            {
+                rules.untrusted_days.insert(manifest.day);
             }
         }
 
@@ -169,10 +182,17 @@ impl<'a> ExpiryRules<'a> {
         object.expires > self.inputs.now
             || self.inputs.holds.iter().any(|hold| hold.covers(object))
             || self.failed_paths.contains(object.path.as_str())
+            || self.is_policy_of_untrusted_day(object)
+    }
+
+    /// Rule 7: whether an untrusted manifest may name this object as its policy.
+    fn is_policy_of_untrusted_day(&self, object: &Object) -> bool {
+        let mut days = self.untrusted_days.iter();
+        object.is_policy() && days.any(|day| object.path == layout::policy(day, object.sha256))
     }
 
     /// Rules 1, 3 and 4: whether a manifest could go, if all before it in the inventory went.
-    fn could_go(&self, manifest: &ManifestSummary) -> bool {
+    fn could_go_after_its_predecessors(&self, manifest: &ManifestSummary) -> bool {
         let is_due = manifest.body().expires <= self.inputs.now;
         let is_held = self.held_paths.contains(manifest.path());
         let has_failed = self.failed_paths.contains(manifest.path())
@@ -181,9 +201,9 @@ impl<'a> ExpiryRules<'a> {
         let mut objects = manifest.body().objects.iter();
         let names_staying_rows =
             objects.any(|object| self.staying_rows.contains(object.path.as_str()));
-        let follows_one_that_stays = self.inputs.other_days.precede(manifest);
+        let follows_other_days = self.inputs.other_days.have_manifest_at_or_before(manifest);
 
-        is_due && !is_held && !has_failed && !names_staying_rows && !follows_one_that_stays
+        is_due && !is_held && !has_failed && !names_staying_rows && !follows_other_days
     }
 
     /// Rule 5: whether it is the manifest from which an archiver resumes its partition.
@@ -193,7 +213,9 @@ impl<'a> ExpiryRules<'a> {
 
     /// Rule 4: each chain up to the first of its manifests that stays.
     fn longest_prefixes(&self) -> ExpiringPrefixes<'a> {
-        let stays = |manifest| !self.could_go(manifest) || self.is_archivers_last(manifest);
+        let stays = |manifest| {
+            !self.could_go_after_its_predecessors(manifest) || self.is_archivers_last(manifest)
+        };
 
         let mut by_writer = BTreeMap::new();
         for chain in self.inputs.inventory.chains() {
@@ -245,8 +267,9 @@ impl<'a> ExpiryRules<'a> {
         inventory.indexed_by(index).all(|manifest| {
             // A manifest that stays only by rule 5 does not count. Otherwise one idle partition
             // would keep its index for good, and that would keep every later one.
-            let stays_only_to_resume = self.is_archivers_last(manifest) && self.could_go(manifest);
-            prefixes.contains(manifest) || stays_only_to_resume
+            let is_otherwise_due_head =
+                self.is_archivers_last(manifest) && self.could_go_after_its_predecessors(manifest);
+            prefixes.contains(manifest) || is_otherwise_due_head
         })
     }
 

@@ -297,3 +297,22 @@ fn a_manifest_that_stays_for_one_policy_keeps_its_other_policies() {
 
     assert_eq!(ExpiryCase::new([manifest]).deleted(), NOTHING);
 }
+
+#[test]
+fn an_untrusted_manifest_keeps_the_policies_of_its_day_and_no_rows() {
+    let mut policy = file("policy", PAST);
+    policy.path = layout::policy("2027-01-01", policy.sha256);
+    let mut manifest = with_rows("a", 0, 0, PAST);
+    manifest.body.policies.push(policy.clone());
+    let mut case = ExpiryCase::new([manifest]);
+    let untrusted_on = |day: &str| {
+        let path = layout::archiver_manifest(day, &"b_1".into(), Sequence::FIRST);
+        vec![Finding::new(Problem::Untrusted, &path, "")]
+    };
+
+    case.findings = untrusted_on("2027-01-02");
+    assert_eq!(case.deleted(), ["a0.rows", &policy.path, "a0"]);
+
+    case.findings = untrusted_on("2027-01-01");
+    assert_eq!(case.deleted(), ["a0.rows"]);
+}

@@ -20,7 +20,9 @@ use serde_json::{Value, json};
 use self::client::GcsClient;
 use self::replies::{BucketSettings, ListingPage};
 use super::bucket::{Bucket, range_header};
-use super::interface::{Created, Hazard, Keep, Result, Retention, Store, StoreError, Version};
+use super::interface::{
+    Created, Hazard, Result, Retention, Store, StoreError, Version, VersionFilter,
+};
 use crate::digest::Digest;
 use crate::policy::LockMode;
 
@@ -162,7 +164,7 @@ impl Store for GcsStore {
         }
     }
 
-    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
+    async fn list(&self, prefix: &str, keep: VersionFilter) -> Result<Vec<Version>> {
         let kept_versions = |page: ListingPage| {
             page.items
                 .into_iter()

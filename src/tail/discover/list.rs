@@ -120,9 +120,25 @@ impl Discovery {
             PathRead::Absent => self.forget_pod(&target, whole_pod),
             PathRead::Failed => {
                 self.set_obstacle(&target, whole_pod, &folder, Some(Obstacle::Unreadable));
-                self.histories.entry(target).or_default();
+                // Each known container is tried too, so that it is reported as unreadable itself.
+                let containers = self.known_containers(&target);
+                self.list_containers(pod, &folder, &containers);
             }
         }
+    }
+
+    fn known_containers(&self, pod: &WatchTarget) -> Vec<String> {
+        let mut names = Vec::new();
+        for origin in self.histories.get(pod).into_iter().flat_map(BTreeMap::keys) {
+            if let Origin::Pod {
+                container: Some(name),
+                ..
+            } = origin
+            {
+                names.push(name.clone());
+            }
+        }
+        names
     }
 
     fn bound_pod_origin(&self, pod: &str, container: Option<&str>) -> Option<Origin> {

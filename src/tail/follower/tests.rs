@@ -21,7 +21,7 @@ fn find_empty(folder: EmptyFolder, absence: Absence) -> TestSource {
 fn a_deleted_container_is_read_to_its_end_before_it_ends() {
     let mut source = container();
     source.folder.write("0.log", &cri_line(1, "one"));
-    source.list_and_read(Absence::None);
+    source.list_and_read(Absence::WatchedOrUnbound);
     assert_eq!(source.follower.state(), SourceState::Following);
 
     source
@@ -72,14 +72,14 @@ fn an_emptied_folder_is_a_gap_unless_it_predates_the_binding() {
     assert_eq!(bound.follower.state(), SourceState::Ended);
     assert_eq!(bound.sink.gaps, [GapReason::DeletedUnread]);
 
-    let newly_bound = find_empty(EmptyFolder::Emptied, Absence::None);
+    let newly_bound = find_empty(EmptyFolder::Emptied, Absence::WatchedOrUnbound);
     assert_eq!(newly_bound.follower.state(), SourceState::Ended);
     assert_eq!(newly_bound.sink.gaps, []);
 }
 
 #[test]
 fn only_an_ending_survives_a_restart() {
-    let mut ended = find_empty(EmptyFolder::Emptied, Absence::None);
+    let mut ended = find_empty(EmptyFolder::Emptied, Absence::WatchedOrUnbound);
     ended.restart();
     assert_eq!(ended.follower.state(), SourceState::Ended);
 
@@ -94,7 +94,7 @@ fn only_an_ending_survives_a_restart() {
 fn a_position_is_given_only_when_it_has_changed() {
     let mut source = container();
     source.folder.write("0.log", &cri_line(1, "one"));
-    source.list_and_read(Absence::None);
+    source.list_and_read(Absence::WatchedOrUnbound);
     assert!(source.follower.take_position().is_some());
 
     source.read_after(1);
@@ -130,4 +130,21 @@ fn a_stored_checkpoint_is_written_back_byte_for_byte() {
         let checkpoint = Follower::restore(position).unwrap().checkpoint();
         assert_eq!(serde_json::to_string(&checkpoint).unwrap(), stored);
     }
+}
+
+#[test]
+fn files_that_were_rotated_away_while_a_known_log_was_held_open_are_a_gap() {
+    let mut source = container();
+    source.folder.write("0.log", &cri_line(1, "one"));
+    source.list_and_read(Absence::WatchedOrUnbound);
+
+    source.folder.remove("0.log");
+    for second in 3..7 {
+        let name = format!("0.log.20270101-00000{second}");
+        source.folder.write(&name, &cri_line(second, "later"));
+    }
+    source.folder.write("0.log", &cri_line(7, "last"));
+    source.list_and_read(AGENT_WAS_DOWN);
+
+    assert_eq!(source.sink.gaps, [GapReason::RotatedAway]);
 }

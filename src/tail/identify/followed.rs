@@ -20,7 +20,7 @@ impl<S: LineSink> LogMatcher<'_, S> {
         }
         for index in 0..self.known.logs.len() {
             let log = &mut self.known.logs[index];
-            if log.is_live() && !log.check_intact() {
+            if log.is_live() && !log.verify_and_extend_fingerprint() {
                 self.note_truncation(index);
             }
         }

@@ -1,8 +1,9 @@
 //! Decides whether a listing shows that files came and went without being read.
 //!
-//! A known log that goes is simply missed. A file that was never seen leaves only signs: a restart
-//! count that skips a number, a full set of rotated files, or a live file that is no longer there.
-//! [`LossEvidence`] gathers those before the files are matched to logs, and weighs them afterwards.
+//! The loss of a known log is noticed directly. A file that was never seen leaves only signs: a
+//! restart count that skips a number, a full set of rotated files, or a live file that is no longer
+//! there. [`LossEvidence`] gathers those before the files are matched to logs, and weighs them
+//! afterwards.
 
 use jiff::Timestamp;
 
@@ -14,8 +15,8 @@ use crate::tail::open_file::OpenFile;
 /// For how long a source was bound and not watched before a listing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::tail) enum Absence {
-    /// It was being watched, or was not bound. Nothing can have been missed.
-    None,
+    /// It was being watched, so discovery has reported any loss. Or it was not bound.
+    WatchedOrUnbound,
     /// It has appeared under a running agent. `max_files` is how many the kubelet keeps.
     Brief { max_files: usize },
     /// The agent was down, or could not read it.
@@ -29,7 +30,7 @@ impl Absence {
         // The kubelet deletes the oldest file first and renames the live one last, so in the middle
         // of a rotation it has two too few. It may also keep more files than the agent was told.
         match self {
-            Self::None => false,
+            Self::WatchedOrUnbound => false,
             Self::Brief { max_files } => rotated > 0 && rotated + 2 >= max_files,
             Self::Long { max_files } => rotated + 2 >= max_files,
         }
@@ -39,8 +40,10 @@ impl Absence {
 /// What a listing shows before its files are matched to logs.
 pub(super) struct LossEvidence {
     absence: Absence,
-    /// What the restart counts and the numbers of files show.
+    /// What the restart counts show.
     restart_loss: Option<GapReason>,
+    /// The restarts that have so many rotated files that the kubelet may have deleted an older one.
+    full_restarts: Vec<u32>,
     /// `None` for a container.
     followed: Option<FollowedEvidence>,
 }
@@ -62,7 +65,7 @@ enum EarlierLiveFile {
     Listed,
     /// It has gone, but it is open or is a known log.
     Held,
-    /// It has gone without a trace. It was empty and so no log, and nothing else would miss it.
+    /// It has gone without a trace. It was empty and so no log, and nothing else would notice.
     Lost,
 }
 
@@ -73,10 +76,10 @@ impl LossEvidence {
         files: &[OpenFile],
         absence: Absence,
     ) -> Self {
-        let rotation_loss = check_rotations(known, files, absence);
         Self {
             absence,
-            restart_loss: note_restarts(known, files, absence).or(rotation_loss),
+            restart_loss: note_restarts(known, files, absence),
+            full_restarts: find_full_restarts(files, absence),
             followed: None,
         }
     }
@@ -87,7 +90,7 @@ impl LossEvidence {
         files: &[OpenFile],
         absence: Absence,
     ) -> Self {
-        let is_first_listing = known.last_restart.is_none() && absence == Absence::None;
+        let is_first_listing = known.last_restart.is_none() && absence == Absence::WatchedOrUnbound;
         let restart_loss = note_restarts(known, files, absence);
         let earlier_live_file = find_earlier_live_file(known, files);
         let was_emptied_unseen = note_live_file(known, files);
@@ -95,6 +98,7 @@ impl LossEvidence {
         Self {
             absence,
             restart_loss,
+            full_restarts: Vec::new(),
             followed: Some(FollowedEvidence {
                 is_first_listing,
                 earlier_live_file,
@@ -109,6 +113,18 @@ impl LossEvidence {
         if self.restart_loss.is_some() {
             return self.restart_loss;
         }
+
+        // Only a known log that is still listed shows that no file is missing after it.
+        for restart in &self.full_restarts {
+            let mut earlier_logs = known
+                .logs
+                .iter()
+                .filter(|log| earlier_ids.contains(&log.id));
+            if !earlier_logs.any(|log| log.restart == *restart && log.is_listed) {
+                return Some(GapReason::RotatedAway);
+            }
+        }
+
         let followed = self.followed.as_ref()?;
 
         let mut has_earlier_log = false;
@@ -131,7 +147,9 @@ impl LossEvidence {
             }
             return None;
         }
-        if followed.earlier_live_file == EarlierLiveFile::Lost && self.absence != Absence::None {
+        if followed.earlier_live_file == EarlierLiveFile::Lost
+            && self.absence != Absence::WatchedOrUnbound
+        {
             return Some(GapReason::DeletedUnread);
         }
         if followed.was_emptied_unseen {
@@ -163,7 +181,7 @@ pub(super) fn end_of_gap(known: &KnownLogs, earlier_ids: &[String], now: Timesta
 fn note_restarts(known: &mut KnownLogs, files: &[OpenFile], absence: Absence) -> Option<GapReason> {
     let mut has_lost_a_restart = false;
 
-    // A file that was still empty when it was last seen is no log, so nothing else would miss it.
+    // A file that was still empty when it was last seen is no log, so nothing else would notice.
     if let Some(last) = known.last_restart
         && !files.is_empty()
     {
@@ -178,22 +196,20 @@ fn note_restarts(known: &mut KnownLogs, files: &[OpenFile], absence: Absence) ->
         known.last_restart = known.last_restart.max(Some(file.name.restart));
     }
 
-    if has_lost_a_restart && absence != Absence::None {
+    if has_lost_a_restart && absence != Absence::WatchedOrUnbound {
         return Some(GapReason::DeletedUnread);
     }
     None
 }
 
-/// Tells whether a restart that has no known log may have had its first files rotated away.
-fn check_rotations(known: &KnownLogs, files: &[OpenFile], absence: Absence) -> Option<GapReason> {
+fn find_full_restarts(files: &[OpenFile], absence: Absence) -> Vec<u32> {
+    let mut restarts = Vec::new();
     for of_one_restart in files.chunk_by(|a, b| a.name.restart == b.name.restart) {
-        let restart = of_one_restart[0].name.restart;
-        let has_known_log = known.logs.iter().any(|log| log.restart == restart);
-        if !has_known_log && absence.may_hide_a_rotation(count_rotated(of_one_restart)) {
-            return Some(GapReason::RotatedAway);
+        if absence.may_hide_a_rotation(count_rotated(of_one_restart)) {
+            restarts.push(of_one_restart[0].name.restart);
         }
     }
-    None
+    restarts
 }
 
 /// A file and its compressed copy count once.

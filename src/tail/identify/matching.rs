@@ -56,7 +56,7 @@ impl<S: LineSink> LogMatcher<'_, S> {
 
     /// Gives a file to the log that it is a new name or a copy of, or else makes it a new log. One
     /// that has too little in it to tell stays unidentified.
-    pub fn place(&mut self, file: OpenFile) {
+    pub fn identify_file(&mut self, file: OpenFile) {
         if let Some(index) = self.find_log_by_stamp(&file) {
             self.known.logs[index].attach(file, self.now.steady);
             return;

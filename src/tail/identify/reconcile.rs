@@ -32,7 +32,7 @@ impl<S: LineSink> LogMatcher<'_, S> {
     fn place_unlisted_files(&mut self, listed: &[OpenFile]) {
         for file in std::mem::take(&mut self.known.unidentified) {
             if listed.iter().all(|other| other.inode != file.inode) {
-                self.place(file);
+                self.identify_file(file);
             }
         }
     }
@@ -59,7 +59,7 @@ impl<S: LineSink> LogMatcher<'_, S> {
             unknown.sort_by_key(|file| !file.name.is_live);
         }
         for file in unknown {
-            self.place(file);
+            self.identify_file(file);
         }
     }
 

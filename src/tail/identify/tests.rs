@@ -8,7 +8,7 @@ use crate::tail::testing::{AGENT_WAS_DOWN, LogFolder, TestSource, cri_line};
 fn container_after_restart() -> TestSource {
     let mut source = TestSource::new(LogFolder::container());
     source.folder.write("0.log", &cri_line(1, "one"));
-    source.list_and_read(Absence::None);
+    source.list_and_read(Absence::WatchedOrUnbound);
     source.restart();
     source
 }
@@ -17,7 +17,7 @@ fn container_after_restart() -> TestSource {
 fn followed_file() -> TestSource {
     let mut source = TestSource::new(LogFolder::followed());
     source.folder.write("audit.log", "one\n");
-    source.list_and_read(Absence::None);
+    source.list_and_read(Absence::WatchedOrUnbound);
     source
 }
 
@@ -57,7 +57,7 @@ fn a_skipped_restart_count_is_a_gap() {
 #[test]
 fn a_full_set_of_unknown_files_is_a_gap_only_after_an_absence() {
     for (absence, gaps) in [
-        (Absence::None, &[][..]),
+        (Absence::WatchedOrUnbound, &[][..]),
         (AGENT_WAS_DOWN, &[GapReason::RotatedAway]),
     ] {
         let mut source = TestSource::new(LogFolder::container());
@@ -78,7 +78,7 @@ fn a_truncated_log_goes_on_in_its_copy() {
     source.folder.write("audit.log.1", "one\ntwo\n");
     source.folder.write("audit.log", "three\n");
 
-    source.list_and_read(Absence::None);
+    source.list_and_read(Absence::WatchedOrUnbound);
     assert_eq!(source.sink.lines, ["one", "two", "three"]);
     assert_eq!(source.sink.gaps, [GapReason::Truncated]);
 }
@@ -89,7 +89,7 @@ fn a_new_generation_with_the_same_line_is_read_again() {
     source.folder.rename("audit.log", "audit.log.1");
     source.folder.write("audit.log", "one\n");
 
-    source.list_and_read(Absence::None);
+    source.list_and_read(Absence::WatchedOrUnbound);
     assert_eq!(source.sink.lines, ["one", "one"]);
     assert_eq!(source.sink.gaps, []);
 }
@@ -100,7 +100,7 @@ fn a_replaced_file_is_not_read_again_and_a_gap_says_so() {
     source.folder.write("audit.log.new", "one\ntwo\n");
     source.folder.rename("audit.log.new", "audit.log");
 
-    source.list_and_read(Absence::None);
+    source.list_and_read(Absence::WatchedOrUnbound);
     assert_eq!(source.sink.lines, ["one", "two"]);
     assert_eq!(source.sink.gaps, [GapReason::Replaced]);
 }

@@ -120,7 +120,7 @@ impl<S: LineSink> FileRead<'_, S> {
             grow_to(input, filled + READ_BYTES);
             let count = reader.read(&mut input[filled..filled + READ_BYTES])?;
             // These bytes may have been written after a truncation. The next turn deals with that.
-            if may_be_truncated && !self.log.check_intact() {
+            if may_be_truncated && !self.log.verify_and_extend_fingerprint() {
                 return Ok(ReadStop::BeforeEnd);
             }
             filled += count;

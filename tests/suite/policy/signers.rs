@@ -61,6 +61,23 @@ impl ReviewedSite {
 }
 
 #[test]
+fn each_usual_kind_of_ssh_key_can_approve() {
+    let reviewed = ReviewedSite::new();
+    for (kind, bits) in [("rsa", "2048"), ("ecdsa", "256"), ("ecdsa", "384")] {
+        let name = format!("{kind}-{bits}");
+        let mut keygen = std::process::Command::new("ssh-keygen");
+        keygen.args(["-q", "-N", "", "-t", kind, "-b", bits, "-f"]);
+        Ran::of(keygen.arg(reviewed.site.path(&name)), b"").exits(0);
+        let public_key = reviewed.site.read(&format!("{name}.pub"));
+        std::fs::write(reviewed.list(&name), format!("{name} {public_key}")).unwrap();
+
+        reviewed.run_allowing(&name, ONCE).exits(2);
+        reviewed.approve_as(&name);
+        reviewed.run_allowing(&name, ONCE).exits(0);
+    }
+}
+
+#[test]
 fn an_agent_with_allowed_signers_runs_only_on_their_signature() {
     let reviewed = ReviewedSite::new();
     let run = || reviewed.run_allowing("ana", ONCE);

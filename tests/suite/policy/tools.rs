@@ -78,3 +78,12 @@ fn the_report_keeps_a_policys_text_as_text() {
         assert!(!page.contains("src="), "{format}");
     }
 }
+
+#[test]
+fn a_pattern_with_no_bound_is_named_by_the_report_and_compared_by_the_diff() {
+    let site = Site::new();
+    site.edit(super::SCHEMA, "max_len: 16, ", "");
+
+    site.run("schema report shop.yaml").exits(2).says("max_len");
+    site.run("schema diff shop.yaml").exits(1).says("widens");
+}

@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use auditsink::agent::handover::{Writer, choose_chain};
+use auditsink::agent::handover::{ChainOwner, choose_chain};
 use auditsink::agent::upload::{ArchiveDelivery, Delivery, KeyFile};
-use auditsink::agent::{Agent, AgentConfig, AgentError, TICK};
+use auditsink::agent::{Agent, AgentConfig, AgentError, AgentSetup, TICK};
 use auditsink::clock::Clock;
 use auditsink::format::keys::{Role, Signer};
 use auditsink::policy::{Approved, Schema, Settings};
@@ -171,16 +171,14 @@ impl Node {
         let spool = Arc::new(Spool::open(self.disk.clone())?);
         let delivery = self.open_delivery(&spool)?;
 
-        let mut agent = Agent::new(
-            self.config.clone(),
-            spool.clone(),
-            MaxObjectBytes(None),
-            Arc::default(),
-            now,
-        )?;
-        let mut discovery = Discovery::new(agent.bindings(), true);
-        agent.see(discovery.survey(), now);
-        agent.start(false, now)?;
+        let setup = AgentSetup {
+            spool: spool.clone(),
+            limit: MaxObjectBytes(None),
+            metrics: Arc::default(),
+            watches: true,
+            state_was_damaged: false,
+        };
+        let (agent, discovery) = Agent::start(self.config.clone(), setup, now)?;
 
         self.running = Some(RunningAgent {
             agent,
@@ -192,7 +190,7 @@ impl Node {
     }
 
     fn open_delivery(&self, spool: &Spool) -> Result<ArchiveDelivery, AgentError> {
-        let writer = Writer {
+        let writer = ChainOwner {
             node: &self.config.settings.node,
             owner: "test",
             home: "memory",

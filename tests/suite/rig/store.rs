@@ -8,7 +8,9 @@ use async_trait::async_trait;
 use auditsink::digest::Digest;
 use auditsink::display::Row;
 use auditsink::policy::LockMode;
-use auditsink::store::{Created, Keep, Result, Retention, Store, StoreError, Version, VersionKind};
+use auditsink::store::{
+    Created, Result, Retention, Store, StoreError, Version, VersionFilter, VersionKind,
+};
 use bytes::Bytes;
 use jiff::SignedDuration;
 
@@ -173,7 +175,7 @@ impl Store for MemoryStore {
         Ok(created)
     }
 
-    async fn list(&self, prefix: &str, keep: Keep) -> Result<Vec<Version>> {
+    async fn list(&self, prefix: &str, keep: VersionFilter) -> Result<Vec<Version>> {
         let mut versions = Vec::new();
         for (path, bytes) in self.objects().iter() {
             if !path.starts_with(prefix) {

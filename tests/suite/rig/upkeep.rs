@@ -7,7 +7,7 @@ use auditsink::format::ledger_entry::{Action, CompactionPlan, Expiry, Hold, Ledg
 use auditsink::format::manifest::{Manifest, Object};
 use auditsink::format::{layout, signed};
 use auditsink::maintain::Maintainer;
-use auditsink::maintain::expire::Expired;
+use auditsink::maintain::expire::ExpiryReport;
 use auditsink::progress::unwatched;
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -75,12 +75,12 @@ impl Node {
     }
 
     /// Runs `expire --delete`.
-    pub fn expire(&self) -> Expired {
+    pub fn expire(&self) -> ExpiryReport {
         block_on(self.maintainer().expire(true, &unwatched())).unwrap()
     }
 
     /// Runs `expire`, which only says what is due.
-    pub fn preview_expiry(&self) -> Expired {
+    pub fn preview_expiry(&self) -> ExpiryReport {
         block_on(self.maintainer().expire(false, &unwatched())).unwrap()
     }
 

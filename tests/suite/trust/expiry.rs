@@ -5,7 +5,7 @@ use std::sync::Arc;
 use auditsink::catalog::{ArchiveClient, Catalog, Problem};
 use auditsink::format::ids::Sequence;
 use auditsink::format::keys::TrustedKeys;
-use auditsink::format::ledger_entry::{Action, Expiry, Proof};
+use auditsink::format::ledger_entry::{Action, Expiry, ExpiryProof};
 use auditsink::query::{Options, Session, execute};
 use datafusion::physical_plan::collect;
 use jiff::Timestamp;
@@ -65,7 +65,7 @@ fn forge_expiry_of_everything(node: &Node, sequence: u64) {
     manifest.expires = Timestamp::UNIX_EPOCH;
     let path = last.replace("/000000000002-", &format!("/{sequence:012}-"));
     let file = node.forged_manifest(&path, &manifest);
-    let proof = Proof::from([(path, String::from_utf8(file.to_vec()).unwrap())]);
+    let proof = ExpiryProof::from([(path, String::from_utf8(file.to_vec()).unwrap())]);
 
     node.store.objects().clear();
     let proof = serde_json::to_vec(&proof).unwrap();
