@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::catalog::Catalog;
 use crate::clock::Window;
 use crate::completeness::{
-    Completeness, DEFAULT_TOLERANCE, EVERY_NODE, Hole, Question, Scope, Verdict,
+    Completeness, CompletenessVerdict, DEFAULT_TOLERANCE, EVERY_NODE, Hole, Question, Scope,
 };
 use crate::format::manifest::{Report, TimeRange};
 use crate::provenance::{Origin, Tally};
@@ -135,7 +135,7 @@ impl Coverage {
         let nodes = summarise_nodes(&catalog.reports, &completeness, options, period);
         let tables = summarise_tables(catalog, &nodes, window);
         Self {
-            ok: completeness.verdict() == Verdict::Whole,
+            ok: completeness.verdict() == CompletenessVerdict::Whole,
             from: period.start(),
             to: period.end(),
             expired_through,

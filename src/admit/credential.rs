@@ -117,7 +117,10 @@ mod tests {
 
     #[test]
     fn no_random_id_in_a_million_is_a_credential() {
-        let (mut random, mut bytes, mut id) = (fastrand::Rng::with_seed(1), [0; 32], [b'$'; 44]);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut bytes = [0; 32];
+        let mut id = [b'$'; 44];
+
         for _ in 0..1_000_000 {
             random.fill(&mut bytes);
             BASE64_URL_SAFE_NO_PAD

@@ -311,8 +311,8 @@ fn folders_left_out(day: &str, indexes: &[&Index], writers: &[String]) -> Vec<St
 
     // A manifest that was left out may have been its chain's last, so what follows it is read too.
     for path in indexes.iter().flat_map(|index| &index.pending) {
-        if let Some(path) = ManifestPath::parse(path) {
-            folders.push(path.folder());
+        if let Some(folder) = layout::folder_of(path) {
+            folders.push(folder.to_owned());
         }
     }
     folders

@@ -17,10 +17,10 @@ use super::options::{ArchiveOptions, pair, pseudonym_key, read_input};
 use super::output::{PageFormat, complain, count, is_closed_pipe, lines, print, print_json};
 use super::{Outcome, Status};
 use crate::catalog::Finding;
-use crate::completeness::{Completeness, Hole, Verdict};
+use crate::completeness::{Completeness, CompletenessVerdict, Hole};
 use crate::evidence::{self, CheckResult, EvidenceVerdict, Recipe, Section};
 use crate::policy::{Pipeline, suggest};
-use crate::query::{self, Options, Parameter, Parameters, RowFormat, Session};
+use crate::query::{self, Parameter, Parameters, QueryOptions, RowFormat, Session};
 
 /// No more than this many findings, or holes of one kind, are printed.
 const COMPLAINTS_SHOWN: usize = 5;
@@ -58,7 +58,7 @@ impl SessionOptions {
             Some(path) => Some(pseudonym_key(path)?),
             None => None,
         };
-        let options = Options {
+        let options = QueryOptions {
             verifies: !self.no_verify,
             cites,
             memory: self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize),
@@ -227,7 +227,7 @@ fn warn_of_missing_rows(completeness: &Completeness) {
             "warning: rows of {table} through {through:.0} have expired, but for any that are held"
         ));
     }
-    if completeness.verdict() != Verdict::Whole {
+    if completeness.verdict() != CompletenessVerdict::Whole {
         complain(describe_trust(&completeness.trust));
     }
 }

@@ -35,7 +35,7 @@ use crate::format::manifest::TimeRange;
 
 /// How far an answer can be relied on.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum CompletenessVerdict {
     /// There is evidence for all of its tables and times, and no hole but tolerated silences.
     Whole,
     /// Records may be missing.
@@ -133,9 +133,9 @@ impl Completeness {
     }
 
     /// What all of it adds up to.
-    pub fn verdict(&self) -> Verdict {
+    pub fn verdict(&self) -> CompletenessVerdict {
         if !self.findings.is_empty() {
-            return Verdict::Broken;
+            return CompletenessVerdict::Broken;
         }
 
         let may_lack_rows = !self.untrusted.is_empty()
@@ -144,9 +144,9 @@ impl Completeness {
             || !self.expired.is_empty()
             || self.failing_silences().next().is_some();
         if may_lack_rows {
-            Verdict::Incomplete
+            CompletenessVerdict::Incomplete
         } else {
-            Verdict::Whole
+            CompletenessVerdict::Whole
         }
     }
 
@@ -192,10 +192,10 @@ mod tests {
                 tolerated: true,
                 ..hole()
             });
-            assert_eq!(answer.verdict(), Verdict::Whole);
+            assert_eq!(answer.verdict(), CompletenessVerdict::Whole);
 
             qualify(&mut answer);
-            assert_eq!(answer.verdict(), Verdict::Incomplete);
+            assert_eq!(answer.verdict(), CompletenessVerdict::Incomplete);
         }
     }
 }

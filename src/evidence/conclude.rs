@@ -12,7 +12,7 @@ use super::bundle::{
     CheckResult, CitedObject, Evidence, EvidenceVerdict, Section, describe_not_collected,
 };
 use crate::catalog::Catalog;
-use crate::completeness::{Completeness, Verdict};
+use crate::completeness::{Completeness, CompletenessVerdict};
 use crate::policy::Policy;
 use crate::query::Session;
 
@@ -41,7 +41,7 @@ pub(super) fn conclude(
     }
 
     let is_in_doubt = lacks_approved_stream
-        || evidence.completeness.verdict() != Verdict::Whole
+        || evidence.completeness.verdict() != CompletenessVerdict::Whole
         || !evidence.conflicts.is_empty()
         || evidence.checks.iter().any(leaves_doubt);
     evidence.verdict = if evidence.checks.iter().any(has_failed) {

@@ -67,11 +67,6 @@ impl ManifestPath {
         })
     }
 
-    /// The folder that it lies in.
-    pub fn folder(&self) -> String {
-        writer_folder(&self.day, &self.writer)
-    }
-
     /// Its chain, and its place in that.
     pub fn place(&self) -> (&WriterId, Sequence) {
         (&self.writer, self.sequence)
@@ -220,7 +215,7 @@ mod tests {
         for path in paths {
             let parsed = ManifestPath::parse(&path).unwrap();
             assert_eq!(parsed.place(), (&writer, Sequence(7)));
-            assert!(path.starts_with(&parsed.folder()));
+            assert_eq!(folder_of(&path), Some(&*writer_folder(parsed.day, &writer)));
         }
     }
 

@@ -39,7 +39,7 @@ const MIN_REMOTE_PARTITIONS: usize = 16;
 const MIN_LOCAL_PARTITIONS: usize = 2;
 
 /// How a [`Session`] reads the archive.
-pub struct Options {
+pub struct QueryOptions {
     /// Whether each object is checked against its signed digest.
     pub verifies: bool,
     /// Whether each table has the columns `sink_object` and `sink_expires`.
@@ -62,7 +62,7 @@ pub struct Session {
 
 impl Session {
     /// A session with a table for each schema of the catalog's policies.
-    pub fn new(catalog: Catalog, options: Options) -> Result<Self> {
+    pub fn new(catalog: Catalog, options: QueryOptions) -> Result<Self> {
         let runtime = memory::runtime(options.memory)?;
         let engine = SessionContext::new_with_config_rt(engine_config(&catalog), runtime);
         engine.add_analyzer_rule(Arc::new(RefuseOverflow));

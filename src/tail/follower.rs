@@ -327,7 +327,9 @@ impl Follower {
     /// Accounts for a container that has not been reported since the bindings changed. Either it
     /// was deleted meanwhile, or a folder above it can't be listed.
     fn on_unlisted(&mut self, bindings: &Bindings, sink: &mut impl LineSink, now: Now) {
-        if !bindings.may_exist(&self.tally.origin) {
+        // A follower that only stands in for a pod's containers has no position to keep.
+        let has_position = self.known.last_restart.is_some();
+        if !has_position || !bindings.may_exist(&self.tally.origin) {
             self.on_gone(sink, now);
             return;
         }

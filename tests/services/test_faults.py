@@ -307,6 +307,7 @@ def test_absurd_timestamps_cost_no_record_and_break_no_reader(site: Site, node: 
     assert site.queried_events() == sorted(stored)
     assert site.query(f"select max(sink_time) as last from {DELEGATIONS}")
     site.read("verify")
-    assert site.read("coverage", status=None).returncode in (0, 1)
+    # A wild time makes no hole. Only a rejected line does.
+    assert site.read("coverage", status=None).returncode == (1 if site.rejections() else 0)
     site.maintain("compact", env=shifted_clock(timedelta(days=3)))
     assert site.queried_events() == sorted(stored)

@@ -2,7 +2,7 @@
 
 use auditsink::catalog::Problem;
 use auditsink::clock::Window;
-use auditsink::completeness::{Scope, Verdict};
+use auditsink::completeness::{CompletenessVerdict, Scope};
 use auditsink::format::ids::Sequence;
 use auditsink::format::ledger_entry::{Action, LedgerEntry};
 use auditsink::policy::{Field, FieldType, KeyPath, LockMode};
@@ -200,7 +200,7 @@ fn held_rows_are_not_reported_as_expired() {
     node.once();
 
     let held = node.completeness(REFUNDS, Some(held_day), Some(held_day + MOMENT));
-    assert_eq!(held.verdict(), Verdict::Whole);
+    assert_eq!(held.verdict(), CompletenessVerdict::Whole);
     let not_held = node.completeness(REFUNDS, Some(next_day), Some(next_day + MOMENT));
     assert_eq!(not_held.expired.len(), 1);
 

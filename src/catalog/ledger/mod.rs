@@ -142,7 +142,8 @@ impl Ledger {
 
     /// Anyone who can write can fill a place in the ledger, and that must not stop the next hold.
     fn skip_taken_sequences(&mut self, last_replayed: &str) {
-        loop {
+        // The largest sequence is its own next.
+        while self.next_sequence.next() != self.next_sequence {
             let path = layout::ledger_entry(self.next_sequence);
             if !self.seen_paths.contains(&path) || path.as_str() > last_replayed {
                 return;

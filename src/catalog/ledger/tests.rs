@@ -257,3 +257,11 @@ fn an_acknowledgement_excuses_one_problem_of_one_version() {
     assert_eq!(sorted.acknowledged.len(), 1);
     assert_eq!(sorted.acknowledged[0].finding, known);
 }
+
+#[test]
+fn an_entry_with_the_largest_sequence_is_a_break() {
+    let ledger = replayed(vec![trusted(entry(u64::MAX, 0, release("a")))]);
+
+    assert_eq!(ledger.findings.len(), 1);
+    assert_eq!(ledger.findings[0].problem, Problem::BrokenChain);
+}

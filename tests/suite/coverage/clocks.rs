@@ -1,6 +1,6 @@
 //! A wrong time, in a line or on a node, is no evidence for the period that it names.
 
-use auditsink::completeness::Verdict;
+use auditsink::completeness::CompletenessVerdict;
 
 use super::{HOUR, MINUTE, coverage_of, failing};
 use crate::rig::{Node, REFUNDS, TestClock, refund};
@@ -20,7 +20,7 @@ fn a_line_with_a_wild_time_vouches_for_nothing_and_moves_no_gap() {
         node.once();
 
         let earlier = node.completeness(REFUNDS, Some(printed - HOUR * 2), Some(printed - HOUR));
-        assert_eq!(earlier.verdict(), Verdict::Incomplete);
+        assert_eq!(earlier.verdict(), CompletenessVerdict::Incomplete);
         let gap = &node.coverage().completeness.gaps[0];
         assert_eq!(gap.from, Some(printed));
         assert!(gap.to <= node.now(), "{gap}");

@@ -7,7 +7,7 @@ mod silences;
 mod tables;
 
 use auditsink::clock::Window;
-use auditsink::completeness::{Completeness, Verdict};
+use auditsink::completeness::{Completeness, CompletenessVerdict};
 use auditsink::coverage::{Coverage, CoverageOptions};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -35,7 +35,7 @@ fn coverage_of(node: &Node, from: Option<Timestamp>, to: Option<Timestamp>) -> C
 }
 
 /// The verdict on a table at one moment.
-fn verdict_at(node: &Node, table: &str, time: Timestamp) -> Verdict {
+fn verdict_at(node: &Node, table: &str, time: Timestamp) -> CompletenessVerdict {
     node.completeness(table, Some(time), Some(time)).verdict()
 }
 

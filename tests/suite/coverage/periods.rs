@@ -1,6 +1,6 @@
 //! Periods that reach beyond what the manifests vouch for.
 
-use auditsink::completeness::Verdict;
+use auditsink::completeness::CompletenessVerdict;
 use jiff::SignedDuration;
 
 use super::{HOUR, MINUTE, coverage_of, failing};
@@ -72,7 +72,7 @@ fn time_whose_manifests_have_expired_is_not_covered() {
     let since_start = failing(&coverage_of(&node, Some(start), None).completeness);
     assert!(since_start.contains(&"every node: manifests_expired".into()));
     let refunds = node.completeness(REFUNDS, None, None);
-    assert_eq!(refunds.verdict(), Verdict::Incomplete);
+    assert_eq!(refunds.verdict(), CompletenessVerdict::Incomplete);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_period_in_the_future_or_that_ends_before_it_starts_is_never_whole() {
     let future = node.completeness(REFUNDS, Some(node.now() + HOUR), None);
     let backwards = node.completeness(REFUNDS, Some(middle), Some(start));
 
-    assert_eq!(past.verdict(), Verdict::Whole);
+    assert_eq!(past.verdict(), CompletenessVerdict::Whole);
     assert_eq!(failing(&future), ["every node: no_such_period"]);
     assert_eq!(failing(&backwards), ["every node: no_such_period"]);
 }

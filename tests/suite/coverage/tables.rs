@@ -1,6 +1,6 @@
 //! A hole counts against the tables and the times that it may concern, and against no others.
 
-use auditsink::completeness::Verdict;
+use auditsink::completeness::CompletenessVerdict;
 
 use super::{HOUR, failing, verdict_at};
 use crate::rig::store::StoreFault;
@@ -15,9 +15,18 @@ fn a_silence_touches_every_table_that_the_policy_follows_and_no_imported_one() {
     node.seconds_pass(7200);
     node.once();
 
-    assert_eq!(verdict_at(&node, REFUNDS, during), Verdict::Incomplete);
-    assert_eq!(verdict_at(&node, LOGINS, during), Verdict::Incomplete);
-    assert_eq!(verdict_at(&node, ORDERS, during), Verdict::Whole);
+    assert_eq!(
+        verdict_at(&node, REFUNDS, during),
+        CompletenessVerdict::Incomplete
+    );
+    assert_eq!(
+        verdict_at(&node, LOGINS, during),
+        CompletenessVerdict::Incomplete
+    );
+    assert_eq!(
+        verdict_at(&node, ORDERS, during),
+        CompletenessVerdict::Whole
+    );
 }
 
 #[test]
@@ -57,12 +66,21 @@ fn a_rejection_counts_against_the_tables_and_the_time_that_it_may_concern() {
     // The second round reads what the first has compacted.
     for _ in 0..2 {
         let verdict = |table, time| verdict_at(&node, table, time);
-        assert_eq!(verdict(REFUNDS, invalid_refund), Verdict::Incomplete);
-        assert_eq!(verdict(REFUNDS, quiet), Verdict::Whole);
-        assert_eq!(verdict(REFUNDS, unknown_schema), Verdict::Incomplete);
-        assert_eq!(verdict(LOGINS, invalid_refund), Verdict::Whole);
-        assert_eq!(verdict(LOGINS, quiet), Verdict::Whole);
-        assert_eq!(verdict(LOGINS, unknown_schema), Verdict::Incomplete);
+        assert_eq!(
+            verdict(REFUNDS, invalid_refund),
+            CompletenessVerdict::Incomplete
+        );
+        assert_eq!(verdict(REFUNDS, quiet), CompletenessVerdict::Whole);
+        assert_eq!(
+            verdict(REFUNDS, unknown_schema),
+            CompletenessVerdict::Incomplete
+        );
+        assert_eq!(verdict(LOGINS, invalid_refund), CompletenessVerdict::Whole);
+        assert_eq!(verdict(LOGINS, quiet), CompletenessVerdict::Whole);
+        assert_eq!(
+            verdict(LOGINS, unknown_schema),
+            CompletenessVerdict::Incomplete
+        );
 
         node.days_pass(2);
         node.compact();
@@ -86,9 +104,9 @@ fn time_in_which_the_policy_did_not_bind_a_table_is_not_covered_for_it() {
     let logins = node.completeness(LOGINS, None, None);
     assert_eq!(failing(&logins), ["node-1: not_collected"]);
     let later_logins = node.completeness(LOGINS, Some(added), None);
-    assert_eq!(later_logins.verdict(), Verdict::Whole);
+    assert_eq!(later_logins.verdict(), CompletenessVerdict::Whole);
     let refunds = node.completeness(REFUNDS, None, None);
-    assert_eq!(refunds.verdict(), Verdict::Whole);
+    assert_eq!(refunds.verdict(), CompletenessVerdict::Whole);
 }
 
 fn unbind_refunds(node: &mut Node) {

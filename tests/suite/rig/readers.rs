@@ -94,7 +94,7 @@ impl Node {
 mod sql {
     use auditsink::completeness::Completeness;
     use auditsink::display::to_json;
-    use auditsink::query::{Options, Session, execute};
+    use auditsink::query::{QueryOptions, Session, execute};
     use futures::TryStreamExt;
     use serde_json::Value;
 
@@ -110,7 +110,7 @@ mod sql {
     impl Node {
         /// A query session that checks each object's digest.
         pub fn session(&self) -> Session {
-            let options = Options {
+            let options = QueryOptions {
                 verifies: true,
                 cites: true,
                 memory: 256 << 20,

@@ -6,7 +6,7 @@ use auditsink::catalog::{ArchiveClient, Catalog, Problem};
 use auditsink::format::ids::Sequence;
 use auditsink::format::keys::TrustedKeys;
 use auditsink::format::ledger_entry::{Action, Expiry, ExpiryProof};
-use auditsink::query::{Options, Session, execute};
+use auditsink::query::{QueryOptions, Session, execute};
 use datafusion::physical_plan::collect;
 use jiff::Timestamp;
 use serde_json::json;
@@ -119,7 +119,7 @@ fn a_query_that_races_expiry_finds_no_tampering() {
     for has_listed in [false, true] {
         let node = two_nodes();
         node.days_pass(100);
-        let options = Options {
+        let options = QueryOptions {
             verifies: true,
             cites: false,
             memory: 64 << 20,

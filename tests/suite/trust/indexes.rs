@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use auditsink::catalog::{ArchiveClient, Problem};
-use auditsink::completeness::Verdict;
+use auditsink::completeness::CompletenessVerdict;
 use auditsink::format::keys::TrustedKeys;
 use auditsink::progress::unwatched;
 use jiff::SignedDuration;
@@ -112,5 +112,17 @@ fn an_index_that_outlives_the_end_of_its_chain_is_a_finding_for_every_reader() {
 
     assert_eq!(node.problems(), [Problem::WrongIndex]);
     let refunds = node.completeness(REFUNDS, None, None);
-    assert_eq!(refunds.verdict(), Verdict::Broken);
+    assert_eq!(refunds.verdict(), CompletenessVerdict::Broken);
+}
+
+#[test]
+fn compaction_does_not_hide_a_stray_file_among_the_manifests() {
+    let node = two_nodes();
+    node.store
+        .overwrite("manifests/2027-01-01/notes.txt", "stray");
+    assert_eq!(node.catalog().untrusted.len(), 1);
+
+    assert_eq!(node.compact(), 1);
+
+    assert_eq!(node.catalog().untrusted.len(), 1);
 }
