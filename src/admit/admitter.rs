@@ -22,7 +22,7 @@ use super::pseudonym::PseudonymKey;
 use super::raw_line::RawLine;
 use super::row_buffer::RowBuffer;
 use super::schema::{CompiledSchema, NeedsPseudonymKey};
-use super::verdict::{LineVerdict, Reason, Rejection};
+use super::verdict::{LineVerdict, Rejection, RejectionReason};
 use super::violations::Violations;
 use crate::policy::{Policy, Schema, Settings};
 use crate::provenance::{Gap, LogId, Place, Tally};
@@ -172,7 +172,7 @@ impl Admitter {
     }
 
     /// Rejects a line that the caller can't pass whole to [`Self::admit`].
-    pub fn reject(&mut self, reason: Reason, place: Place<'_>) -> LineVerdict {
+    pub fn reject(&mut self, reason: RejectionReason, place: Place<'_>) -> LineVerdict {
         self.add_rejection(Rejection::of_line(reason), place)
     }
 

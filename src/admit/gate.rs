@@ -9,7 +9,7 @@ use super::key_index::{IndexedLine, KeyIndex};
 use super::key_tree::KeyTree;
 use super::rule::Rule;
 use super::schema::CompiledSchema;
-use super::verdict::{Reason, Rejection};
+use super::verdict::{Rejection, RejectionReason};
 
 /// Stands for the schemas that one source admits. It is valid only in the admitter that gave it.
 #[derive(Clone, Copy, PartialEq)]
@@ -73,10 +73,10 @@ impl Gate {
         };
 
         if line.is_too_deep() {
-            return rejected(Reason::TooDeep, matched);
+            return rejected(RejectionReason::TooDeep, matched);
         }
         if rule.has_repeated_declared_key(line) {
-            return rejected(Reason::RepeatedKey, matched);
+            return rejected(RejectionReason::RepeatedKey, matched);
         }
         Selection::Matched(rule)
     }
@@ -87,12 +87,12 @@ impl Gate {
             return Selection::Noise;
         }
         if line.is_too_deep() {
-            return rejected(Reason::TooDeep, None);
+            return rejected(RejectionReason::TooDeep, None);
         }
 
         match self.rules.iter().find(|rule| rule.marker_matches(line)) {
-            Some(rule) => rejected(Reason::Mismatch, Some(rule)),
-            None => rejected(Reason::UnknownSchema, None),
+            Some(rule) => rejected(RejectionReason::Mismatch, Some(rule)),
+            None => rejected(RejectionReason::UnknownSchema, None),
         }
     }
 
@@ -112,9 +112,9 @@ impl Gate {
 
         // The parser gives up on very deep nesting, which makes even a valid line look malformed.
         if depth > self.max_depth {
-            return rejected(Reason::TooDeep, matched);
+            return rejected(RejectionReason::TooDeep, matched);
         }
-        rejected(Reason::Malformed, matched)
+        rejected(RejectionReason::Malformed, matched)
     }
 
     fn is_outer_marker_key(&self, quoted: &[u8]) -> bool {
@@ -126,7 +126,7 @@ impl Gate {
     }
 }
 
-fn rejected(reason: Reason, rule: Option<&Rule>) -> Selection<'static> {
+fn rejected(reason: RejectionReason, rule: Option<&Rule>) -> Selection<'static> {
     Selection::Rejected(match rule {
         Some(rule) => Rejection::of_record(reason, rule.schema),
         None => Rejection::of_line(reason),

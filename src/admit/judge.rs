@@ -11,7 +11,7 @@ use super::key_tree::KeyId;
 use super::raw_line::RawLine;
 use super::rule::Rule;
 use super::schema::CompiledSchema;
-use super::verdict::{Reason, Rejection};
+use super::verdict::{Rejection, RejectionReason};
 use super::violations::Violations;
 use crate::text::bytes_without_bom;
 
@@ -89,7 +89,7 @@ impl Judge {
         violations: &mut Violations,
     ) -> Judgement<'a> {
         if line.bytes().len() > self.max_line {
-            return Judgement::Rejected(Rejection::of_line(Reason::TooLong));
+            return Judgement::Rejected(Rejection::of_line(RejectionReason::TooLong));
         }
 
         let gate = &mut self.gates[gate.0];
@@ -150,8 +150,8 @@ impl AcceptedRecord<'_> {
         for &field in &self.schema.decisive_fields {
             let check = &self.schema.checks[field];
             let reason = match line.field_value(self.rule.field_keys[field]) {
-                None if check.is_required() => Reason::MissingField,
-                Some(value) if check.pass(value).is_err() => Reason::InvalidField,
+                None if check.is_required() => RejectionReason::MissingField,
+                Some(value) if check.pass(value).is_err() => RejectionReason::InvalidField,
                 _ => continue,
             };
             return Some(Rejection::of_field(reason, self.rule.schema, field));
@@ -168,10 +168,14 @@ impl AcceptedRecord<'_> {
         let schema = self.rule.schema;
         if let Some(&forbidden) = self.forbidden_keys.first() {
             let name = self.schema.name_index_of_forbidden(forbidden);
-            return Some(Rejection::of_field(Reason::ForbiddenKey, schema, name));
+            return Some(Rejection::of_field(
+                RejectionReason::ForbiddenKey,
+                schema,
+                name,
+            ));
         }
         if self.undeclared_keys > 0 {
-            return Some(Rejection::of_record(Reason::UnknownKey, schema));
+            return Some(Rejection::of_record(RejectionReason::UnknownKey, schema));
         }
         None
     }

@@ -83,5 +83,5 @@ pub use self::raw_line::RawLine;
 pub use self::recheck::{Recheck, columns_of};
 pub use self::schema::NeedsPseudonymKey;
 pub use self::time::{duration, timestamp};
-pub use self::verdict::{Fault, LineVerdict, Reason, Rejection};
+pub use self::verdict::{Fault, LineVerdict, Rejection, RejectionReason};
 pub use self::violations::Violations;

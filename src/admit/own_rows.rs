@@ -160,7 +160,7 @@ mod tests {
 
     use super::*;
     use crate::admit::testing::policy;
-    use crate::admit::verdict::Reason;
+    use crate::admit::verdict::RejectionReason;
     use crate::provenance::Origin;
 
     /// Rejects this many lines, and returns the `count` of each row.
@@ -175,7 +175,7 @@ mod tests {
                 offset,
                 time: Timestamp::UNIX_EPOCH,
             };
-            own_rows.add_rejection(Rejection::of_line(Reason::TooLong), place);
+            own_rows.add_rejection(Rejection::of_line(RejectionReason::TooLong), place);
         }
 
         let stamp = WriterStamp {

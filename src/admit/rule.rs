@@ -7,7 +7,7 @@
 use super::json::{self, Json, JsonKind};
 use super::key_index::IndexedLine;
 use super::key_tree::{KeyId, KeyTree, ROOT};
-use crate::policy::{KeyPath, Scalar, Schema, Test};
+use crate::policy::{ConditionTest, KeyPath, Scalar, Schema};
 
 /// A schema, in terms of its gate's keys.
 pub(super) struct Rule {
@@ -24,7 +24,7 @@ pub(super) struct Rule {
 
 struct KeyCondition {
     key: KeyId,
-    test: Test,
+    test: ConditionTest,
 }
 
 /// What one of a gate's keys is to one schema.
@@ -186,11 +186,11 @@ impl KeyCondition {
     #[inline]
     fn holds(&self, line: IndexedLine<'_>) -> bool {
         line.values(self.key).any(|value| match &self.test {
-            Test::Present => value.kind != JsonKind::Null,
-            Test::Prefix(prefix) => value
+            ConditionTest::Present => value.kind != JsonKind::Null,
+            ConditionTest::Prefix(prefix) => value
                 .text()
                 .is_some_and(|text| text.starts_with(prefix.as_bytes())),
-            Test::OneOf(allowed) => allowed.iter().any(|scalar| equals(value, scalar)),
+            ConditionTest::OneOf(allowed) => allowed.iter().any(|scalar| equals(value, scalar)),
         })
     }
 }

@@ -27,7 +27,7 @@ pub enum LineVerdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Rejection {
     /// What was wrong.
-    pub reason: Reason,
+    pub reason: RejectionReason,
     /// The schema's index among the policy's, if the line could be tied to one.
     pub schema: Option<usize>,
     /// The field or forbidden key at fault. The index counts through the schema's fields and then
@@ -37,7 +37,7 @@ pub struct Rejection {
 
 impl Rejection {
     /// For a line that can't be tied to a schema.
-    pub(super) fn of_line(reason: Reason) -> Self {
+    pub(super) fn of_line(reason: RejectionReason) -> Self {
         Self {
             reason,
             schema: None,
@@ -46,7 +46,7 @@ impl Rejection {
     }
 
     /// For a record in which no one field or forbidden key is at fault.
-    pub(super) fn of_record(reason: Reason, schema: usize) -> Self {
+    pub(super) fn of_record(reason: RejectionReason, schema: usize) -> Self {
         Self {
             reason,
             schema: Some(schema),
@@ -55,7 +55,7 @@ impl Rejection {
     }
 
     /// For a record in which a field or a forbidden key is at fault.
-    pub(super) fn of_field(reason: Reason, schema: usize, name_index: usize) -> Self {
+    pub(super) fn of_field(reason: RejectionReason, schema: usize, name_index: usize) -> Self {
         Self {
             reason,
             schema: Some(schema),
@@ -68,7 +68,7 @@ impl Rejection {
 /// name in snake case is stored in the rejections table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, strum::EnumIter)]
 #[serde(rename_all = "snake_case")]
-pub enum Reason {
+pub enum RejectionReason {
     UnknownSchema,
     Mismatch,
     Malformed,
@@ -86,7 +86,7 @@ pub enum Reason {
     BadBatch,
 }
 
-impl Reason {
+impl RejectionReason {
     /// A clause that tells an operator what the reason means.
     pub fn explanation(self) -> &'static str {
         match self {
@@ -122,7 +122,7 @@ impl Reason {
     }
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for RejectionReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -163,11 +163,11 @@ mod tests {
     #[test]
     fn a_description_names_the_schema_and_field_if_there_are_any() {
         assert_eq!(
-            Reason::MissingField.describe(Some("shop.refund.v1"), Some("time")),
+            RejectionReason::MissingField.describe(Some("shop.refund.v1"), Some("time")),
             "a shop.refund.v1 line (missing_field: time): a required field is absent or null"
         );
         assert_eq!(
-            Reason::TooLong.describe(None, None),
+            RejectionReason::TooLong.describe(None, None),
             "a line (too_long): it is longer than `max_line`"
         );
     }

@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::admit::{Admitter, GateId, RawLine, Reason, Scan};
+use crate::admit::{Admitter, GateId, RawLine, RejectionReason, Scan};
 use crate::provenance::{Gap, LogId, Place, Tally};
 use crate::tail::{LineDefect, LineSink, NoiseFilter};
 
@@ -58,8 +58,8 @@ impl LineSink for Admitter {
 
     fn push_defect(&mut self, defect: LineDefect, place: Place<'_>, tally: &mut Tally) {
         let reason = match defect {
-            LineDefect::TooLong => Reason::TooLong,
-            LineDefect::Unframed => Reason::Unframed,
+            LineDefect::TooLong => RejectionReason::TooLong,
+            LineDefect::Unframed => RejectionReason::Unframed,
         };
         let verdict = self.reject(reason, place);
         self.count(verdict, place.time, tally);

@@ -90,7 +90,7 @@ impl Contents {
     /// The chains that the indexes and the manifests make up.
     pub fn chains(&self, saved: &Heads) -> Chains {
         let mut chains = Chains::default();
-        for segment in self.indexes.values().flat_map(|index| &index.spans) {
+        for segment in self.indexes.values().flat_map(|index| &index.segments) {
             chains.add(segment.clone(), saved);
         }
         for manifest in self.manifests.values() {
@@ -111,7 +111,7 @@ impl Contents {
 
     fn give_up_indexes_of(&mut self, writers: &BTreeSet<WriterId>) {
         self.indexes.retain(|_, index| {
-            let mut segments = index.spans.iter();
+            let mut segments = index.segments.iter();
             !segments.any(|segment| writers.contains(&segment.writer))
         });
     }
@@ -201,7 +201,7 @@ impl Contents {
     fn indexed_heads<'a>(&self, chains: &Chains, ledger: &'a Ledger) -> Vec<IndexedHead<'a>> {
         let mut heads = Vec::new();
         for (sequence, index) in &self.indexes {
-            for segment in &index.spans {
+            for segment in &index.segments {
                 if chains.is_head((&segment.writer, segment.last)) {
                     heads.push(IndexedHead {
                         writer: segment.writer.clone(),
@@ -282,7 +282,7 @@ fn spans_an_edge(index: &Index, edges: &[Timestamp]) -> bool {
 /// Where a chain has forked, an index stands for only one of two manifests with the same sequence.
 fn may_hide_a_fork(index: &Index, ledger: &Ledger) -> bool {
     let mut breaks = ledger.acknowledged_breaks();
-    breaks.any(|place| index.covers(&place.writer, place.sequence))
+    breaks.any(|place| index.includes(&place.writer, place.sequence))
 }
 
 fn is_indexed(path: &str, indexes_by_day: &BTreeMap<String, Vec<&Index>>) -> bool {
@@ -290,7 +290,7 @@ fn is_indexed(path: &str, indexes_by_day: &BTreeMap<String, Vec<&Index>>) -> boo
         return false;
     };
     let mut indexes = indexes_by_day.get(&path.day).into_iter().flatten();
-    indexes.any(|index| index.covers(&path.writer, path.sequence))
+    indexes.any(|index| index.includes(&path.writer, path.sequence))
 }
 
 /// The folders of an indexed day that must be read all the same. `writers` are the names of all its
@@ -298,7 +298,7 @@ fn is_indexed(path: &str, indexes_by_day: &BTreeMap<String, Vec<&Index>>) -> boo
 fn folders_left_out(day: &str, indexes: &[&Index], writers: &[String]) -> Vec<String> {
     let indexed_writers: BTreeSet<_> = indexes
         .iter()
-        .flat_map(|index| &index.spans)
+        .flat_map(|index| &index.segments)
         .map(|segment| segment.writer.as_str())
         .collect();
 

@@ -196,7 +196,7 @@ impl Day {
         drafts: &mut IndexDrafts,
     ) {
         for (sequence, index) in &self.inventory.indexes {
-            if index.covers(&manifest.body.writer, manifest.body.sequence) {
+            if index.includes(&manifest.body.writer, manifest.body.sequence) {
                 drafts.entry(*sequence).or_default().add(&manifest);
             }
         }

@@ -93,7 +93,7 @@ fn is_undecided(object: &Object, holds: &[Hold]) -> bool {
     let Some(rows) = &object.rows else {
         return false;
     };
-    let might_keep = |hold: &Hold| hold.covers_table(&rows.table) && !hold.covers(object);
+    let might_keep = |hold: &Hold| hold.keeps_table(&rows.table) && !hold.keeps_object(object);
     rows.events.is_none() && holds.iter().any(might_keep)
 }
 

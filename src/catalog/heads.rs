@@ -65,7 +65,7 @@ impl Heads {
     }
 
     /// Whether the manifest or ledger entry at `path` is at or before its chain's head.
-    pub(super) fn covers(&self, path: &str) -> bool {
+    pub(super) fn includes(&self, path: &str) -> bool {
         if let Some(manifest) = ManifestPath::parse(path) {
             let head = self.heads.get(&manifest.writer);
             return head.is_some_and(|head| manifest.sequence <= head.sequence);

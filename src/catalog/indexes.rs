@@ -65,14 +65,14 @@ pub(crate) async fn usable_indexes(
         // Rows that two indexes stood for would be read twice.
         let overlaps_an_earlier = indexed.iter().any(|segment| index.overlaps(segment));
         if overlaps_an_earlier
-            || ledger.has_begun_to_expire(&index.spans)
+            || ledger.has_begun_to_expire(&index.segments)
             || ledger.knows_to_be_false(plan)
             || !has_its_rollups(plan, ledger, listing, now)
         {
             continue;
         }
 
-        indexed.extend_from_slice(&index.spans);
+        indexed.extend_from_slice(&index.segments);
         usable.insert(sequence, index);
     }
     Ok(usable)

@@ -143,7 +143,7 @@ impl Inventory {
 
     /// The manifests that an index covers and that are still there.
     pub fn indexed_by<'a>(&'a self, index: &'a Index) -> impl Iterator<Item = &'a ManifestSummary> {
-        let segments = index.spans.iter();
+        let segments = index.segments.iter();
         segments.flat_map(|segment| self.manifests_in(segment))
     }
 
@@ -174,7 +174,7 @@ impl Inventory {
 
     /// The paths of the objects with rows that `holds` keep.
     pub fn held_rows(&self, holds: &[Hold]) -> HashSet<&str> {
-        self.paths_with_groups(|object| holds.iter().any(|hold| hold.covers(object)))
+        self.paths_with_groups(|object| holds.iter().any(|hold| hold.keeps_object(object)))
     }
 
     /// The paths of the held rows, and of the manifests and policies without which nobody could
@@ -182,7 +182,7 @@ impl Inventory {
     pub fn paths_needed_by_holds(&self, holds: &[Hold]) -> BTreeSet<&str> {
         let mut paths = BTreeSet::from_iter(self.held_rows(holds));
         for manifest in &self.manifests {
-            let keeps_it = |hold: &Hold| hold.keeps(manifest.body(), manifest.window);
+            let keeps_it = |hold: &Hold| hold.keeps_manifest(manifest.body(), manifest.window);
             if holds.iter().any(keeps_it) {
                 let policies = &manifest.body().policies;
                 paths.insert(manifest.path());

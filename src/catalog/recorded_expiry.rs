@@ -51,7 +51,7 @@ impl RecordedExpiry {
     pub(super) fn explains(&self, object: &Object, now: Timestamp) -> bool {
         object.expires <= now.min(self.written)
             && !self.expiry.except.contains(&object.path)
-            && !self.all_holds().any(|hold| hold.covers(object))
+            && !self.all_holds().any(|hold| hold.keeps_object(object))
     }
 
     /// Whether a hold forbade it to remove a chain up to this manifest.
@@ -59,7 +59,7 @@ impl RecordedExpiry {
         let window = last_removed.window();
         if self
             .all_holds()
-            .any(|hold| hold.keeps(last_removed, window))
+            .any(|hold| hold.keeps_manifest(last_removed, window))
         {
             return true;
         }
@@ -74,7 +74,7 @@ impl RecordedExpiry {
     /// window.
     pub(super) fn rows_removed_through(&self, table: &str, window: Window) -> Option<Timestamp> {
         let through = *self.expiry.tables.get(table)?;
-        let holds = self.holds.iter().filter(|hold| hold.covers_table(table));
+        let holds = self.holds.iter().filter(|hold| hold.keeps_table(table));
         self.removal_in(window, through, holds.collect())
     }
 

@@ -60,7 +60,7 @@ impl ArchiveClient {
         role: Role,
     ) -> Result<Signed<T>, SignatureError> {
         let signed = signed::open(path, file, role, &self.keys)?;
-        if signed.is_retired && !self.heads.covers(path) {
+        if signed.is_retired && !self.heads.includes(path) {
             return Err(SignatureError::Retired);
         }
         Ok(signed)

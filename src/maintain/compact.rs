@@ -242,7 +242,7 @@ impl EarlierCompactions {
         let needs_no_index = |path: ManifestPath| {
             let (writer, sequence) = path.place();
             ledger.has_expired(writer, sequence)
-                || indexes.iter().any(|index| index.covers(writer, sequence))
+                || indexes.iter().any(|index| index.includes(writer, sequence))
         };
         listing.retain(|path, _| !ManifestPath::parse(path).is_some_and(needs_no_index));
 

@@ -15,7 +15,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 pub use self::server::serve;
-use crate::admit::{AdmittedRows, Reason};
+use crate::admit::{AdmittedRows, RejectionReason};
 use crate::policy::{GAPS, REJECTIONS};
 use crate::provenance::GapReason;
 use crate::spool::Spool;
@@ -107,7 +107,7 @@ impl Metrics {
     }
 
     /// Counts rejected lines or messages.
-    pub fn note_rejections(&self, reason: Reason, count: u64) {
+    pub fn note_rejections(&self, reason: RejectionReason, count: u64) {
         let labels = [("reason", reason.to_string())];
         self.rejected.get_or_create(&labels).inc_by(count);
     }

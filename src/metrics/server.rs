@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 
 use super::Metrics;
-use crate::admit::Reason;
+use crate::admit::RejectionReason;
 use crate::provenance::GapReason;
 
 /// The main loop turns every few seconds, so after this long it has hung.
@@ -32,7 +32,7 @@ pub fn serve(runtime: &Handle, address: SocketAddr, metrics: Arc<Metrics>) -> st
     for reason in GapReason::iter() {
         metrics.note_gaps(reason, 0);
     }
-    for reason in Reason::iter() {
+    for reason in RejectionReason::iter() {
         metrics.note_rejections(reason, 0);
     }
     // Until there is a manifest, the time without one counts from the start.

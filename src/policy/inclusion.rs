@@ -7,7 +7,7 @@ use super::field::{Field, FieldType};
 use super::globs::{glob_matches, split_folder};
 use super::model::Emitter;
 use super::pattern_dfa::PatternDfa;
-use super::schema::{Condition, Test};
+use super::schema::{Condition, ConditionTest};
 use super::string_pattern::StringPattern;
 
 /// Whether `new` admits a value that `old` refuses.
@@ -57,13 +57,13 @@ pub(super) fn conditions_imply(given: &[Condition], needed: &[Condition]) -> boo
     })
 }
 
-fn test_implies(given: &Test, needed: &Test) -> bool {
+fn test_implies(given: &ConditionTest, needed: &ConditionTest) -> bool {
     match (given, needed) {
-        (_, Test::Present) => true,
-        (Test::OneOf(given), Test::OneOf(needed)) => {
+        (_, ConditionTest::Present) => true,
+        (ConditionTest::OneOf(given), ConditionTest::OneOf(needed)) => {
             given.iter().all(|value| needed.contains(value))
         }
-        (Test::Prefix(given), Test::Prefix(needed)) => given.starts_with(needed),
+        (ConditionTest::Prefix(given), ConditionTest::Prefix(needed)) => given.starts_with(needed),
         _ => false,
     }
 }

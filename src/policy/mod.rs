@@ -57,7 +57,7 @@ pub use names::says_content_or_secret;
 pub use overrides::{InvalidSetting, Overrides};
 pub use pattern_dfa::PatternDfa;
 pub use pipeline_file::PipelineFile;
-pub use schema::{Condition, OnViolation, Scalar, Schema, Test, table_name};
+pub use schema::{Condition, ConditionTest, OnViolation, Scalar, Schema, table_name};
 pub use schema_file::{Examples, RefusedExample, SchemaFile};
 pub use settings::Settings;
 pub use string_pattern::StringPattern;

@@ -101,13 +101,13 @@ pub struct Condition {
     /// Where the value is.
     pub key: KeyPath,
     /// What the value must be.
-    pub test: Test,
+    pub test: ConditionTest,
 }
 
 /// What a condition asks of a value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Test {
+pub enum ConditionTest {
     /// It equals one of these, of which there is at least one.
     OneOf(Vec<Scalar>),
     /// It is a string that starts with this, which is not empty.
@@ -119,15 +119,15 @@ pub enum Test {
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.test {
-            Test::OneOf(values) => {
+            ConditionTest::OneOf(values) => {
                 let values: Vec<_> = values
                     .iter()
                     .map(|value| serde_json::json!(value).to_string())
                     .collect();
                 write!(f, "{} is {}", self.key, values.join(" or "))
             }
-            Test::Prefix(prefix) => write!(f, "{} starts with {prefix:?}", self.key),
-            Test::Present => write!(f, "{} is present", self.key),
+            ConditionTest::Prefix(prefix) => write!(f, "{} starts with {prefix:?}", self.key),
+            ConditionTest::Present => write!(f, "{} is present", self.key),
         }
     }
 }

@@ -14,7 +14,7 @@ use super::field_entry::FieldEntry;
 use super::key_path::{KeyEntry, KeyPath};
 use super::model::check_retention;
 use super::named_types::NamedTypes;
-use super::schema::{Condition, OnViolation, Scalar, Schema, Test, table_name};
+use super::schema::{Condition, ConditionTest, OnViolation, Scalar, Schema, table_name};
 use super::schema_rules::check_consistency;
 
 const MAX_NAME_BYTES: usize = 128;
@@ -214,7 +214,7 @@ impl SchemaFile {
     fn key_that_holds_own_name(&self, conditions: &[Condition]) -> Option<KeyPath> {
         let own_name = Scalar::Text(self.name.clone());
         for condition in conditions {
-            if let Test::OneOf(values) = &condition.test
+            if let ConditionTest::OneOf(values) = &condition.test
                 && values.contains(&own_name)
             {
                 return Some(condition.key.clone());
@@ -273,9 +273,9 @@ fn add_conditions(
             return Ok(());
         }
         Value::Array(values) if !values.is_empty() => {
-            Test::OneOf(values.iter().map(parse_scalar).collect::<Result<_, _>>()?)
+            ConditionTest::OneOf(values.iter().map(parse_scalar).collect::<Result<_, _>>()?)
         }
-        value => Test::OneOf(vec![parse_scalar(value)?]),
+        value => ConditionTest::OneOf(vec![parse_scalar(value)?]),
     };
 
     let key = KeyPath::checked(keys)?;
@@ -283,15 +283,15 @@ fn add_conditions(
     Ok(())
 }
 
-fn parse_operator(map: &Map<String, Value>) -> Result<Test, &'static str> {
+fn parse_operator(map: &Map<String, Value>) -> Result<ConditionTest, &'static str> {
     if map.len() == 1 {
         if let Some(Value::String(prefix)) = map.get("$prefix")
             && !prefix.is_empty()
         {
-            return Ok(Test::Prefix(prefix.clone()));
+            return Ok(ConditionTest::Prefix(prefix.clone()));
         }
         if map.get("$present") == Some(&Value::Bool(true)) {
-            return Ok(Test::Present);
+            return Ok(ConditionTest::Present);
         }
     }
     Err("write either {$prefix: text} or {$present: true}")

@@ -36,7 +36,7 @@ impl Verifier {
             if day.findings.iter().any(|finding| finding.path == *path) {
                 self.wrong_indexes.push(WrongIndex {
                     path: path.clone(),
-                    segments: index.spans.clone(),
+                    segments: index.segments.clone(),
                 });
             }
         }

@@ -10,7 +10,7 @@
 use atoi::FromRadix16;
 use memchr::memmem::Finder;
 
-use crate::policy::{Condition, Scalar, Schema, Test};
+use crate::policy::{Condition, ConditionTest, Scalar, Schema};
 
 /// How the text that is searched was written.
 #[derive(Clone, Copy)]
@@ -155,11 +155,11 @@ fn needles_of_condition(condition: &Condition) -> Option<Vec<String>> {
     Some(vec![whole_string(condition.key.0.last()?)?])
 }
 
-fn needles_of_test(test: &Test) -> Option<Vec<String>> {
+fn needles_of_test(test: &ConditionTest) -> Option<Vec<String>> {
     match test {
-        Test::OneOf(values) => values.iter().map(needle_of_value).collect(),
-        Test::Prefix(prefix) => Some(vec![start_of_string(prefix)?]),
-        Test::Present => None,
+        ConditionTest::OneOf(values) => values.iter().map(needle_of_value).collect(),
+        ConditionTest::Prefix(prefix) => Some(vec![start_of_string(prefix)?]),
+        ConditionTest::Present => None,
     }
 }
 
@@ -210,10 +210,10 @@ mod tests {
         schema.marker = None;
         assert_eq!(needles_of_schema(&schema).unwrap(), [r#""shop.v1""#]);
 
-        schema.conditions[0].test = Test::Prefix("a/b".into());
+        schema.conditions[0].test = ConditionTest::Prefix("a/b".into());
         assert!(is_hit(&schema, r#"{"audit":"a\/bc"}"#, Quoting::AsPrinted));
 
-        schema.conditions[0].test = Test::Prefix("a\tb".into());
+        schema.conditions[0].test = ConditionTest::Prefix("a\tb".into());
         assert_eq!(needles_of_schema(&schema).unwrap(), [r#""audit""#]);
 
         schema.conditions.clear();

@@ -293,7 +293,7 @@ impl Ledger {
     /// Whether a manifest that is still stored is only waiting to be deleted. An expiry entry alone
     /// hides nothing: the manifest and all its objects must really be due, and not held.
     pub(super) fn has_wholly_expired(&self, manifest: &Manifest, now: Timestamp) -> bool {
-        let keeps_it = |hold: &Hold| hold.keeps(manifest, manifest.window());
+        let keeps_it = |hold: &Hold| hold.keeps_manifest(manifest, manifest.window());
         let may_be_gone = |object| self.expiry_explains(object, now);
 
         self.has_expired(&manifest.writer, manifest.sequence)

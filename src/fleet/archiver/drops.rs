@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::admit::{AdmittedRows, Admitter, Reason};
+use crate::admit::{AdmittedRows, Admitter, RejectionReason};
 use crate::agent::AgentConfig;
 use crate::format::ids::WriterId;
 use crate::format::manifest::{ManifestKind, Report};
@@ -20,7 +20,7 @@ use crate::provenance::{Gap, GapReason, LogId, Origin, Place, Tally};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum ArchiverNote {
     Rejected {
-        reason: Reason,
+        reason: RejectionReason,
         offset: i64,
     },
     /// Either end is `None` where it isn't known.
@@ -34,7 +34,7 @@ pub(super) enum ArchiverNote {
 /// Why something that an agent may have published is not stored.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum DropCause {
-    Rejected(Reason),
+    Rejected(RejectionReason),
     Lost(GapReason),
     /// It has been stored before.
     Repeated,

@@ -17,7 +17,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::drops::{ArchiverNote, RangeDrops, RangeTerms};
 use super::error::ArchiverError;
 use super::validate::BatchValidator;
-use crate::admit::Reason;
+use crate::admit::RejectionReason;
 use crate::agent::AgentConfig;
 use crate::digest::Digest;
 use crate::fleet::envelope::Batch;
@@ -153,11 +153,11 @@ impl OffsetRange {
         match message {
             OpenedMessage::Batch(batch, validator) => self.add_batch(offset, &batch, validator),
             OpenedMessage::Undecodable => {
-                self.note(None, rejection(Reason::BadBatch));
+                self.note(None, rejection(RejectionReason::BadBatch));
                 self.note(None, gap(GapReason::BatchesLost));
             }
             OpenedMessage::Skipped => self.note(None, gap(GapReason::BatchesSkipped)),
-            OpenedMessage::Forged => self.note(None, rejection(Reason::Forged)),
+            OpenedMessage::Forged => self.note(None, rejection(RejectionReason::Forged)),
         }
     }
 
@@ -199,7 +199,7 @@ impl OffsetRange {
         if let Some(decoded) = DecodedBatch::decode(batch, &validator) {
             self.keep(decoded, validator);
         } else {
-            let reason = Reason::BadBatch;
+            let reason = RejectionReason::BadBatch;
             self.note(node, ArchiverNote::Rejected { reason, offset });
             self.note(node, gap_since_last);
         }
@@ -397,7 +397,7 @@ mod tests {
             gap(GapReason::BatchesLost, Some(second(7))),
             gap(GapReason::BatchesSkipped, None),
             ArchiverNote::Rejected {
-                reason: Reason::Forged,
+                reason: RejectionReason::Forged,
                 offset: 5,
             },
         ];

@@ -17,7 +17,8 @@ pub struct Index {
     /// The format's version.
     pub format: u32,
     /// The manifests that it stands for, sorted by writer and sequence.
-    pub spans: Vec<ChainSegment>,
+    #[serde(rename = "spans")]
+    pub segments: Vec<ChainSegment>,
     /// The paths of the day's manifests that it leaves out, since they were not trusted or an
     /// object of theirs was not there.
     pub pending: Vec<String>,
@@ -41,7 +42,7 @@ impl Index {
     }
 
     /// Whether it stands for this manifest.
-    pub fn covers(&self, writer: &WriterId, sequence: Sequence) -> bool {
+    pub fn includes(&self, writer: &WriterId, sequence: Sequence) -> bool {
         self.covers_any(writer, sequence, sequence)
     }
 
@@ -53,9 +54,9 @@ impl Index {
     fn covers_any(&self, writer: &WriterId, first: Sequence, last: Sequence) -> bool {
         // The spans are sorted, so of those that start by `last`, the final one reaches furthest.
         let starting_by_last = self
-            .spans
+            .segments
             .partition_point(|span| (&span.writer, span.first) <= (writer, last));
-        match self.spans[..starting_by_last].last() {
+        match self.segments[..starting_by_last].last() {
             Some(span) => span.writer == *writer && first <= span.last,
             None => false,
         }
@@ -65,7 +66,7 @@ impl Index {
 /// An index that is made one manifest at a time, so that they need not all be held.
 #[derive(Default)]
 pub struct IndexDraft {
-    spans: Vec<ChainSegment>,
+    segments: Vec<ChainSegment>,
     /// The copies of policies, by path.
     policies: BTreeMap<String, Object>,
     /// The reports, by the agent that made them.
@@ -75,7 +76,7 @@ pub struct IndexDraft {
 impl IndexDraft {
     /// Adds a manifest. They must come in chain order.
     pub fn add(&mut self, manifest: &Signed<Manifest>) {
-        ChainSegment::of(manifest).join(&mut self.spans);
+        ChainSegment::of(manifest).join(&mut self.segments);
         for policy in &manifest.body.policies {
             self.policies.insert(policy.path.clone(), policy.clone());
         }
@@ -99,7 +100,7 @@ impl IndexDraft {
     pub fn finish(self, pending: Vec<String>) -> Index {
         Index {
             format: FORMAT,
-            spans: self.spans,
+            segments: self.segments,
             pending,
             policies: self.policies.into_values().collect(),
             reports: self.reports.into_values().flatten().collect(),

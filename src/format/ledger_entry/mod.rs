@@ -136,24 +136,27 @@ impl Hold {
 
     /// Whether it keeps rows of this table. Rejections and gaps qualify every other table, so
     /// every hold keeps those.
-    pub fn covers_table(&self, table: &str) -> bool {
+    pub fn keeps_table(&self, table: &str) -> bool {
         [REJECTIONS, GAPS].contains(&table)
             || self.tables.is_empty()
             || self.tables.iter().any(|name| name == table)
     }
 
     /// Whether it keeps a Parquet file, by when its rows were received or their events happened.
-    pub fn covers(&self, object: &Object) -> bool {
+    pub fn keeps_object(&self, object: &Object) -> bool {
         let Some(rows) = &object.rows else {
             return false;
         };
         let overlaps = |TimeRange(from, to)| self.overlaps(from, to);
-        self.covers_table(&rows.table) && rows.times().any(overlaps)
+        self.keeps_table(&rows.table) && rows.times().any(overlaps)
     }
 
     /// Whether it keeps a manifest, for the rows that it names or the `window` that it reports on.
-    pub fn keeps(&self, manifest: &Manifest, window: TimeRange) -> bool {
+    pub fn keeps_manifest(&self, manifest: &Manifest, window: TimeRange) -> bool {
         self.overlaps(window.start(), window.end())
-            || manifest.objects.iter().any(|object| self.covers(object))
+            || manifest
+                .objects
+                .iter()
+                .any(|object| self.keeps_object(object))
     }
 }

@@ -180,7 +180,11 @@ impl<'a> ExpiryRules<'a> {
     /// Rule 1: whether an object stays for its own sake, whatever becomes of the others.
     fn must_stay(&self, object: &Object) -> bool {
         object.expires > self.inputs.now
-            || self.inputs.holds.iter().any(|hold| hold.covers(object))
+            || self
+                .inputs
+                .holds
+                .iter()
+                .any(|hold| hold.keeps_object(object))
             || self.failed_paths.contains(object.path.as_str())
             || self.is_policy_of_untrusted_day(object)
     }
@@ -242,7 +246,7 @@ impl<'a> ExpiryRules<'a> {
                 }
 
                 staying.insert(*sequence);
-                for segment in &index.spans {
+                for segment in &index.segments {
                     prefixes.keep_from(&segment.writer, segment.first);
                 }
             }

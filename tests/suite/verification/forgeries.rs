@@ -57,7 +57,7 @@ fn leave_out_reports(index: &mut Index) {
 }
 
 fn leave_out_manifests(index: &mut Index) {
-    let spans = &mut index.spans;
+    let spans = &mut index.segments;
     spans.retain(|span| !span.writer.to_string().starts_with(LEFT_OUT));
 }
 
