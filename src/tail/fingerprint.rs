@@ -337,6 +337,21 @@ mod tests {
     }
 
     #[test]
+    fn a_gzip_file_that_shares_only_a_banner_with_a_rotated_file_is_not_its_copy() {
+        let folder = LogFolder::followed();
+        let banner = "#".repeat(FINGERPRINT_BYTES);
+        let source = folder.write("audit.log.1", &format!("{banner}one\n"));
+        let is_copy =
+            |file: OpenFile| FilePrefix::of_followed(&file).may_be_copy_of(&file, &source);
+
+        let its_copy = folder.write("audit.log.1.gz", &format!("{banner}one\n"));
+        assert!(is_copy(its_copy));
+
+        let another_generation = folder.write("audit.log.2.gz", &format!("{banner}two\n"));
+        assert!(!is_copy(another_generation));
+    }
+
+    #[test]
     fn a_containers_prefix_is_whole_once_its_first_time_is_written() {
         let folder = LogFolder::container();
         let line = cri_line(1, "one");
