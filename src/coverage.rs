@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::catalog::Catalog;
 use crate::clock::Window;
 use crate::completeness::{
-    Completeness, CompletenessVerdict, DEFAULT_TOLERANCE, EVERY_NODE, Hole, Question, Scope,
+    Completeness, CompletenessVerdict, EVERY_NODE, Hole, Question, Scope, Tolerance,
 };
 use crate::format::manifest::{Report, TimeRange};
 use crate::provenance::{Origin, Tally};
@@ -23,8 +23,8 @@ pub struct CoverageOptions {
     pub window: Window,
     /// The tables to judge. If there are none, it is whichever the policies bound at each time.
     pub tables: Vec<String>,
-    /// A silence up to this long is listed, and passes if nothing is known to have gone unread.
-    pub tolerate: SignedDuration,
+    /// Which silences pass. Those are listed all the same.
+    pub tolerate: Tolerance,
     /// A source that has logged for longer than this with no record is flagged as quiet.
     pub quiet_after: Option<SignedDuration>,
     /// The nodes that must have been watched.
@@ -36,7 +36,7 @@ impl Default for CoverageOptions {
         Self {
             window: Window::default(),
             tables: Vec::new(),
-            tolerate: DEFAULT_TOLERANCE,
+            tolerate: Tolerance::Default,
             quiet_after: None,
             expected_nodes: Vec::new(),
         }

@@ -68,8 +68,8 @@ spec:
       app.kubernetes.io/component: agent
   updateStrategy:
     type: RollingUpdate
-    # No surge: one process at a time holds a node's state.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: "10%"}
+    # The new agent stands by until the old one has ended, so that the node's pods are never unwatched.
+    rollingUpdate: {maxSurge: "10%", maxUnavailable: 0}
   template:
     metadata:
       labels:
@@ -134,6 +134,7 @@ spec:
           args:
             - run
             - /etc/auditsink/pipelines/fgentic.yaml
+            - --standby
           env:
             - name: AUDITSINK_NODE
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

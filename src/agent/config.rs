@@ -8,6 +8,7 @@ use crate::admit::{Admitter, NeedsPseudonymKey, PseudonymKey};
 use crate::format::ids::WriterId;
 use crate::format::manifest::{ManifestKind, Report};
 use crate::policy::{Approved, Settings};
+use crate::provenance::BreakEvidence;
 use crate::tail::Bindings;
 
 /// Everything that a reload can replace.
@@ -57,7 +58,7 @@ impl AgentConfig {
             sources: Vec::new(),
             pauses: Vec::new(),
             clock_error: None,
-            missed_a_pod: false,
+            since_last_run: BreakEvidence::Unknown,
         }
     }
 }

@@ -50,8 +50,7 @@ pub fn dry_run(config: &AgentConfig, shows_unknown_keys: bool) -> Result<Preview
     }
 
     let bindings = config.bindings();
-    let watches = false;
-    let mut discovery = Discovery::new(bindings.clone(), watches);
+    let mut discovery = Discovery::without_watches(bindings.clone());
     let mut tail = Tail::new(bindings, None, Vec::new(), &config.settings)
         .expect("there is no position to parse");
     for event in discovery.survey() {

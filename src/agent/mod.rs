@@ -29,16 +29,17 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::config::AgentConfig;
 use self::drift::DriftLog;
 pub use self::error::AgentError;
+use self::error::unreadable_root;
 pub use self::schedule::TICK;
 use self::schedule::{AfterReading, NextAction, Schedule};
 use self::seal::{PendingSeal, recover};
 use crate::admit::{AdmittedRows, Admitter};
-use crate::clock::{Now, after};
+use crate::clock::{Clock, Now, after};
 use crate::format::manifest::{ManifestKind, Pause, PauseCause};
 use crate::metrics::Metrics;
-use crate::provenance::{GapReason, Origin};
+use crate::provenance::{BreakEvidence, GapReason, Origin};
 use crate::spool::{LastGood, MaxObjectBytes, OpenReport, Spool, SpoolError};
-use crate::tail::{Bindings, Discovery, DiscoveryEvent, PodFolders, Progress, Tail};
+use crate::tail::{Bindings, Discovery, DiscoveryEvent, LastLook, Progress, RemovalWatch, Tail};
 
 /// What the spool may need on its disk for its own bookkeeping, beside the rows that it seals.
 const BOOKKEEPING_BYTES: u64 = 1 << 20;
@@ -50,8 +51,8 @@ pub struct AgentSetup {
     pub spool: Arc<Spool>,
     pub limit: MaxObjectBytes,
     pub metrics: Arc<Metrics>,
-    /// Whether discovery watches the folders. If not, it sees a change only in a survey.
-    pub watches: bool,
+    /// What this process has seen of the pods, if it waited for another agent to end.
+    pub removals: Option<RemovalWatch>,
     /// Whether the spool took the place of a damaged one, which the agent must record as a gap.
     pub state_was_damaged: bool,
 }
@@ -82,15 +83,15 @@ impl Agent {
     pub fn start(
         config: AgentConfig,
         setup: AgentSetup,
-        now: Now,
+        clock: &dyn Clock,
     ) -> Result<(Self, Discovery), AgentError> {
+        let now = clock.now();
         let mut agent = Self::resume(config, &setup, now)?;
 
-        let mut discovery = Discovery::new(agent.bindings(), setup.watches);
+        let mut discovery = Discovery::new(agent.bindings());
         agent.see(discovery.survey(), now);
         if let Some(error) = discovery.root_fault() {
-            let fix = "the kubelet's logs can be read by root, and by group 0";
-            return Err(AgentError::Setup(format!("{error}; {fix}")));
+            return Err(unreadable_root(&agent.config.settings.pod_logs, error));
         }
 
         if setup.state_was_damaged {
@@ -99,7 +100,14 @@ impl Agent {
                 .tail
                 .record_gap(&Origin::Node, GapReason::StateDamaged, admitter, now);
         }
-        agent.open_report.report.missed_a_pod = agent.has_missed_a_pod();
+
+        // The new look is taken first, so that no change falls between it and the judgement.
+        let earlier_look = agent.open_report.last_look.clone();
+        agent.look(now);
+        if let Some(look) = earlier_look {
+            let evidence = agent.judge_break(&look, setup.removals, clock);
+            agent.open_report.report.since_last_run = evidence;
+        }
 
         agent.commit_config()?;
         agent.seal(ManifestKind::Start, now)?;
@@ -113,11 +121,11 @@ impl Agent {
 
         // Only what the last run followed can have been missed since.
         let mut earlier_bindings = None;
-        let mut pod_folders = None;
+        let mut last_look = None;
         if let Some(last_run) = recover(spool, setup.limit)? {
             let its_policy = spool.policy(last_run.report.policy)?;
             earlier_bindings = Some(Arc::new(Bindings::new(&its_policy, &config.settings)));
-            pod_folders = last_run.pod_folders;
+            last_look = last_run.last_look;
         }
         let positions = spool.positions()?;
         let tail = Tail::new(
@@ -140,7 +148,7 @@ impl Agent {
             open_report: OpenReport {
                 report: config.report(ManifestKind::Start, now.wall),
                 is_closed: false,
-                pod_folders,
+                last_look,
             },
             pending_seal: None,
             stepped_at: now.wall,
@@ -148,16 +156,29 @@ impl Agent {
         })
     }
 
-    /// Whether the node shows that some pod came and went since the last run's last commit.
-    fn has_missed_a_pod(&self) -> bool {
-        let Some(root) = self.bindings.pod_root() else {
-            return false;
-        };
-        let Some(earlier) = &self.open_report.pod_folders else {
-            return false;
-        };
-        // A root that can't be read is reported as that.
-        earlier.has_unexplained_change(root).unwrap_or(false)
+    /// What the node shows of the time since the last run's look. The first survey must be over.
+    fn judge_break(
+        &self,
+        look: &LastLook,
+        mut removals: Option<RemovalWatch>,
+        clock: &dyn Clock,
+    ) -> BreakEvidence {
+        if let Some(removals) = &mut removals {
+            removals.look(clock);
+        }
+
+        let evidence = look.judge_break(&self.bindings, removals.as_ref());
+        if self.tail.has_lost_a_growing_log() {
+            return evidence.max(BreakEvidence::Unknown);
+        }
+        evidence
+    }
+
+    /// Notes how the node looks, for the next start to compare. All that discovery has found must
+    /// have been taken in.
+    fn look(&mut self, now: Now) {
+        let earlier = self.open_report.last_look.take();
+        self.open_report.last_look = Some(LastLook::take(&self.bindings, earlier, now.wall));
     }
 
     /// Takes in what discovery has found.
@@ -180,6 +201,7 @@ impl Agent {
         }
         self.schedule.note_step(now.steady);
         self.stepped_at = now.wall;
+        self.look(now);
 
         let flush_size = self.flush_size();
         let progress = if is_paused {
@@ -300,7 +322,7 @@ impl Agent {
         next.kind = ManifestKind::Data;
         next.since = now.wall;
         next.pauses.clear();
-        next.missed_a_pod = false;
+        next.since_last_run = BreakEvidence::Unknown;
 
         PendingSeal {
             report,
@@ -313,10 +335,6 @@ impl Agent {
     /// Takes the admitters' rows, and brings the open report and the metrics up to now.
     fn take_rows(&mut self, now: Now) -> Vec<AdmittedRows> {
         self.open_report.report.sealed = now.wall;
-        let known_folders = self.open_report.pod_folders.take();
-        if let Some(root) = self.bindings.pod_root() {
-            self.open_report.pod_folders = PodFolders::list(root, known_folders).ok();
-        }
 
         let mut rows = Vec::new();
         for admitter in &mut self.admitters {
@@ -341,6 +359,7 @@ impl Agent {
             .set_flush_interval(config.settings.flush_interval);
         self.open_report.report = config.report(ManifestKind::Data, now.wall);
         self.config = config;
+        self.look(now);
 
         self.commit_config()?;
         Ok(())

@@ -12,8 +12,13 @@ use crate::metrics::Metrics;
 
 const CHECK_EVERY: Duration = Duration::from_secs(4);
 
-/// A configuration, and every file that it was read from.
-pub type Loaded = (AgentConfig, Vec<PathBuf>);
+/// A configuration as it was read from its files.
+pub struct Loaded {
+    pub config: AgentConfig,
+    /// Every file that it was read from.
+    pub inputs: Vec<PathBuf>,
+}
+
 /// Reads the configuration from its files, or says why they can't be used.
 pub type Load = Box<dyn Fn() -> Result<Loaded, String>>;
 
@@ -114,7 +119,7 @@ impl Reload {
         }
 
         match (self.load)() {
-            Ok((config, inputs)) => {
+            Ok(Loaded { config, inputs }) => {
                 self.inputs = inputs;
                 self.is_refused = false;
                 metrics.policy_refused.set(0);

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Arg;
 
-use super::options::{AgentOptions, archive_url};
+use super::options::{AgentOptions, ApprovalNeed, archive_url};
 use super::run::reload_with;
 use super::{Outcome, Status};
 use crate::agent::run::{Loaded, on_signal};
@@ -40,7 +40,7 @@ pub struct ArchiverCommand {
 impl ArchiverCommand {
     /// Runs the archiver until a signal, or with `--once` to the present end of the topic.
     pub fn run(self) -> Outcome {
-        let (config, inputs) = self.load()?;
+        let Loaded { config, inputs } = self.load()?;
         let connection = self.agent.kafka.connection()?;
         let connection = connection.context("give the brokers, with --kafka HOST:PORT")?;
         let keys = ArchiverKeys::read(&config.settings, self.key.clone(), self.skip_key.clone())?;
@@ -65,8 +65,7 @@ impl ArchiverCommand {
     }
 
     fn load(&self) -> anyhow::Result<Loaded> {
-        let needs_approval = true;
-        self.agent.load(&self.pipeline, needs_approval)
+        self.agent.load(&self.pipeline, ApprovalNeed::Required)
     }
 }
 

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::audit::describe_verified;
-use super::options::{AgentOptions, ArchiveOptions};
+use super::options::{AgentOptions, ApprovalNeed, ArchiveOptions};
 use super::output::{print, verifying};
 use super::preview::{TALLY_HEADER, describe_drift, tally_row};
 use super::{Outcome, Status, block_on};
@@ -133,8 +133,9 @@ impl Demo {
             archive: Some(self.archive_url()),
             ..AgentOptions::default()
         };
-        let needs_approval = true;
-        let (mut config, _) = options.load(&self.pipeline(story), needs_approval)?;
+        let mut config = options
+            .load(&self.pipeline(story), ApprovalNeed::Required)?
+            .config;
         config.settings.pod_logs = self.dir.join("pods");
         config.settings.state = self.dir.join("state");
         config.settings.node = "demo-node".to_owned();

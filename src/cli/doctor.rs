@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::options::{AgentOptions, archive_url};
+use super::options::{AgentOptions, ApprovalNeed, archive_url};
 use super::output::Output;
 use super::{Outcome, Status};
 use crate::agent::AgentError;
@@ -26,8 +26,10 @@ type TopicReplicas = Result<Vec<usize>, AgentError>;
 impl DoctorCommand {
     /// Prints every check. A warning doesn't change the exit status, and a problem does.
     pub fn run(self) -> Outcome {
-        let needs_approval = true;
-        let (config, _) = self.agent.load(&self.pipeline, needs_approval)?;
+        let config = self
+            .agent
+            .load(&self.pipeline, ApprovalNeed::Required)?
+            .config;
 
         // With neither a topic nor an archive, there is no destination to examine.
         let replicas = self.ask_brokers()?;

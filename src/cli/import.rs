@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 
-use super::options::{AgentOptions, read_input};
+use super::options::{AgentOptions, ApprovalNeed, read_input};
 use super::output::{Output, complain, count};
 use super::{Outcome, Status};
 use crate::admit::RawLine;
@@ -36,8 +36,12 @@ impl ImportCommand {
     /// Imports the document. Records that don't fit the schema are a problem that a check found,
     /// while a document that can't be parsed means that the command could not run.
     pub fn run(self) -> Outcome {
-        let needs_approval = !self.dry_run;
-        let (config, _) = self.agent.load(&self.pipeline, needs_approval)?;
+        let need = if self.dry_run {
+            ApprovalNeed::NotYet
+        } else {
+            ApprovalNeed::Required
+        };
+        let config = self.agent.load(&self.pipeline, need)?.config;
         self.check_schema_is_imported(&config.approved.policy)?;
 
         let destination = if self.dry_run {

@@ -10,7 +10,7 @@ mod input;
 mod kafka;
 mod setting_flags;
 
-pub use agent::{AgentOptions, archive_url};
+pub use agent::{AgentOptions, ApprovalNeed, archive_url};
 pub use archive::{ArchiveOptions, Reviewers};
 #[cfg(feature = "query")]
 pub use input::pseudonym_key;

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use super::options::AgentOptions;
+use super::options::{AgentOptions, ApprovalNeed};
 use super::output::Output;
 use super::preview::describe_preview;
 use super::{Outcome, Status, allocator};
@@ -27,6 +27,9 @@ pub struct RunCommand {
     /// Serve /metrics, /healthz and /readyz, as on 0.0.0.0:9090
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    /// If another agent holds the state, wait for it to end and then take its place
+    #[arg(long, conflicts_with_all = ["once", "dry_run"])]
+    standby: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -39,12 +42,11 @@ impl RunCommand {
         allocator::share_one_arena();
 
         if self.dry_run {
-            let needs_approval = false;
-            let (config, _) = self.agent.load(&self.pipeline, needs_approval)?;
-            let preview = dry_run(&config, self.show_unknown_keys)?;
+            let loaded = self.agent.load(&self.pipeline, ApprovalNeed::NotYet)?;
+            let preview = dry_run(&loaded.config, self.show_unknown_keys)?;
             self.output.show(&preview, || describe_preview(&preview))?;
         } else if self.once {
-            let (config, _) = load_enforceable(&self.agent, &self.pipeline)?;
+            let config = load_enforceable(&self.agent, &self.pipeline)?.config;
             self.open(&config)?.once(config)?;
         } else {
             self.follow()?;
@@ -54,7 +56,7 @@ impl RunCommand {
 
     fn follow(self) -> anyhow::Result<()> {
         let mut refusal = None;
-        let (config, inputs) = match load_enforceable(&self.agent, &self.pipeline) {
+        let Loaded { config, inputs } = match load_enforceable(&self.agent, &self.pipeline) {
             Ok(loaded) => loaded,
             // A refused policy stops no running agent, so it must not stop one that restarts.
             Err(error) => {
@@ -62,11 +64,16 @@ impl RunCommand {
                     return Err(error);
                 };
                 refusal = Some(error);
-                (last_good, Vec::new())
+                Loaded {
+                    config: last_good,
+                    inputs: Vec::new(),
+                }
             }
         };
 
-        let process = self.open(&config)?;
+        let Some(process) = self.open_or_take_over(&config)? else {
+            return Ok(());
+        };
         let load = move || load_enforceable(&self.agent, &self.pipeline);
         let mut reload = reload_with(load, inputs);
         if let Some(error) = refusal {
@@ -75,6 +82,15 @@ impl RunCommand {
 
         process.follow(config, reload)?;
         Ok(())
+    }
+
+    /// Returns `None` if a signal came while it stood by.
+    fn open_or_take_over(&self, config: &AgentConfig) -> anyhow::Result<Option<AgentProcess>> {
+        if !self.standby {
+            return Ok(Some(self.open(config)?));
+        }
+        let destination = self.agent.destination(config)?;
+        Ok(AgentProcess::take_over(config, destination, self.listen)?)
     }
 
     fn open(&self, config: &AgentConfig) -> anyhow::Result<AgentProcess> {
@@ -98,8 +114,7 @@ pub fn reload_with(
 
 /// Loads a policy that is approved, and for which this node has any key that it needs.
 fn load_enforceable(options: &AgentOptions, pipeline: &Path) -> anyhow::Result<Loaded> {
-    let needs_approval = true;
-    let (config, inputs) = options.load(pipeline, needs_approval)?;
-    config.admitter()?;
-    Ok((config, inputs))
+    let loaded = options.load(pipeline, ApprovalNeed::Required)?;
+    loaded.config.admitter()?;
+    Ok(loaded)
 }

@@ -6,9 +6,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::Serialize;
 
+use super::question::Tolerance;
 use crate::clock::Window;
 use crate::display::printable;
 use crate::provenance::{GapReason, Tally};
@@ -96,7 +97,10 @@ pub struct Hole {
     /// For a run of rejections, how many lines were rejected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lines: Option<u64>,
-    /// Whether it is tolerated if it is short enough.
+    /// For a restart or a crash, whether the node fails to show that no log came and went in it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_hide_logs: bool,
+    /// Whether it can be tolerated if it is short enough.
     #[serde(skip)]
     pub(super) is_tolerable: bool,
 }
@@ -118,6 +122,7 @@ impl Hole {
             sources: BTreeSet::new(),
             tables: BTreeSet::new(),
             lines: None,
+            may_hide_logs: false,
             is_tolerable: false,
         }
     }
@@ -147,9 +152,11 @@ impl Hole {
     }
 
     /// Decides whether it is tolerated. One whose start is unknown never is.
-    pub(super) fn apply_tolerance(&mut self, longest: SignedDuration) {
+    pub(super) fn apply_tolerance(&mut self, tolerance: Tolerance) {
         let length = self.from.map(|from| self.to.duration_since(from));
-        self.tolerated = self.is_tolerable && length.is_some_and(|length| length <= longest);
+        let is_short = length.is_some_and(|length| length <= tolerance.longest());
+        let is_accepted = !self.may_hide_logs || matches!(tolerance, Tolerance::UpTo(_));
+        self.tolerated = self.is_tolerable && is_short && is_accepted;
     }
 
     /// Whether it shares a moment with the window, the ends of both included.
@@ -190,6 +197,9 @@ impl fmt::Display for Hole {
         let what = match self.lines {
             Some(1) => "1 line".to_owned(),
             Some(lines) => format!("{lines} lines"),
+            None if self.may_hide_logs => {
+                format!("{}, in which logs may have come and gone,", self.reason)
+            }
             None => self.reason.to_string(),
         };
         let from = match self.from {
@@ -214,7 +224,7 @@ mod tests {
     }
 
     fn is_tolerated(mut hole: Hole) -> bool {
-        hole.apply_tolerance(SignedDuration::from_secs(30));
+        hole.apply_tolerance(Tolerance::Default);
         hole.tolerated
     }
 
@@ -224,6 +234,16 @@ mod tests {
         assert!(!is_tolerated(restart(Some(0), 31).tolerable()));
         assert!(!is_tolerated(restart(None, 1).tolerable()));
         assert!(!is_tolerated(restart(Some(0), 1)));
+    }
+
+    #[test]
+    fn a_restart_that_may_hide_logs_is_tolerated_only_on_request() {
+        let mut hole = restart(Some(0), 3).tolerable();
+        hole.may_hide_logs = true;
+        assert!(!is_tolerated(hole.clone()));
+
+        hole.apply_tolerance(Tolerance::UpTo(jiff::SignedDuration::from_secs(3)));
+        assert!(hole.tolerated);
     }
 
     #[test]

@@ -26,7 +26,7 @@ use serde::Serialize;
 
 pub use self::hole::{EVERY_NODE, Hole, HoleReason};
 use self::losses::Losses;
-pub use self::question::{DEFAULT_TOLERANCE, Question, Scope};
+pub use self::question::{Question, Scope, Tolerance};
 use self::scope_silences::EffectiveScope;
 use self::timeline::{Timeline, TimelineInput};
 use self::watch::FollowedTables;

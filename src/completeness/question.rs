@@ -5,7 +5,27 @@ use jiff::SignedDuration;
 use crate::clock::Window;
 
 /// The longest silence that passes by default. A restart takes a few seconds.
-pub const DEFAULT_TOLERANCE: SignedDuration = SignedDuration::from_secs(30);
+const DEFAULT_LONGEST: SignedDuration = SignedDuration::from_secs(30);
+
+/// Which silences pass. One in which something is known to have gone unread never does.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Tolerance {
+    /// A short one passes, but a restart only if the node shows that it hid no log.
+    #[default]
+    Default,
+    /// The user accepts any silence up to this long, whatever it may have hidden.
+    UpTo(SignedDuration),
+}
+
+impl Tolerance {
+    /// The length of the longest silence that can pass.
+    pub(super) fn longest(self) -> SignedDuration {
+        match self {
+            Self::Default => DEFAULT_LONGEST,
+            Self::UpTo(longest) => longest,
+        }
+    }
+}
 
 /// Some rows that an answer rests on.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,8 +42,8 @@ pub struct Scope {
 pub struct Question {
     /// The rows that it rests on. Scopes may overlap.
     pub scopes: Vec<Scope>,
-    /// A silence up to this long is listed, and passes if nothing is known to have gone unread.
-    pub tolerate: SignedDuration,
+    /// Which silences pass. Those are listed all the same.
+    pub tolerate: Tolerance,
     /// The nodes that must have been watched.
     pub expected_nodes: Vec<String>,
 }
@@ -33,7 +53,7 @@ impl Question {
     pub fn about(scopes: Vec<Scope>) -> Self {
         Self {
             scopes,
-            tolerate: DEFAULT_TOLERANCE,
+            tolerate: Tolerance::Default,
             expected_nodes: Vec::new(),
         }
     }

@@ -4,11 +4,11 @@
 //! not speak at all: before the first report, after the last, and where reports have expired. An
 //! end of the window that is open has no such part.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::hole::{EVERY_NODE, Hole, HoleReason, ONGOING};
 use super::not_collected;
-use super::question::Scope;
+use super::question::{Scope, Tolerance};
 use super::timeline::Timeline;
 use crate::clock::Window;
 
@@ -41,7 +41,7 @@ impl<'a> EffectiveScope<'a> {
     }
 
     /// Its silences. Each has an end, and is marked as tolerated if it passes.
-    pub fn silences(&self, timeline: &Timeline<'_>, tolerate: SignedDuration) -> Vec<Hole> {
+    pub fn silences(&self, timeline: &Timeline<'_>, tolerate: Tolerance) -> Vec<Hole> {
         let now = timeline.input.now;
 
         let mut silences = self.silences_before_reports(timeline);
@@ -164,7 +164,6 @@ impl<'a> EffectiveScope<'a> {
 mod tests {
     use super::HoleReason::*;
     use super::*;
-    use crate::completeness::question::DEFAULT_TOLERANCE;
     use crate::completeness::timeline::TimelineInput;
     use crate::format::manifest::ManifestKind::{Data, Start, Stop};
     use crate::format::manifest::testing::{at, report};
@@ -195,7 +194,7 @@ mod tests {
         let scope = EffectiveScope::new(&scope, expired_through);
 
         let mut judgements = Vec::new();
-        for silence in scope.silences(&Timeline::new(input), DEFAULT_TOLERANCE) {
+        for silence in scope.silences(&Timeline::new(input), Tolerance::Default) {
             if silence.tolerated {
                 judgements.push(Passes(silence.reason));
             } else {

@@ -1,8 +1,8 @@
 //! One writer's watch over its node: its reports in order, and the silences between and after them.
 //!
 //! Within a watch, the same state goes on after each silence. It reads what was logged meanwhile,
-//! or records a gap, so such a silence is usually tolerable. Another writer knows nothing of what
-//! this one left unread or unsent, so a silence between two watches seldom is.
+//! or records a gap, so such a silence is tolerable unless it hid a whole log. Another writer knows
+//! nothing of what this one left unread or unsent, so a silence between two watches seldom is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use super::hole::{Hole, HoleReason, ONGOING};
 use crate::clock::after;
 use crate::digest::Digest;
 use crate::format::manifest::{ManifestKind, Pause, PauseCause, Report, TimeRange};
-use crate::provenance::{Origin, Tally};
+use crate::provenance::{BreakEvidence, Origin, Tally};
 
 /// A report may wait for its archiver for one more of its agent's intervals, and at least this.
 const SHORTEST_RELAY_ALLOWANCE: SignedDuration = SignedDuration::from_secs(60);
@@ -109,7 +109,11 @@ impl<'a> Watch<'a> {
         let silence = self.silence(reason, Some(earlier.sealed), later.since, &[earlier, later]);
 
         // Only a start may follow a break. Otherwise reports are missing.
-        silence.tolerable_if(is_start && !later.missed_a_pod)
+        if is_start {
+            with_evidence_of(later, silence)
+        } else {
+            silence
+        }
     }
 
     fn missed_heartbeat(&self, earlier: &Report, later: &Report) -> Hole {
@@ -244,8 +248,18 @@ impl<'a> Watch<'a> {
 
         let is_handed_over = |tally: &Tally| tally.unread == 0 && has_source(first, &tally.origin);
         let are_all_handed_over = open_sources(self.last).all(is_handed_over);
-        silence.tolerable_if(reason == HoleReason::Restart && are_all_handed_over)
+        if self.has_stopped() && are_all_handed_over {
+            with_evidence_of(first, silence)
+        } else {
+            silence
+        }
     }
+}
+
+/// Makes the silence before a start as tolerable as the start's evidence allows.
+fn with_evidence_of(start: &Report, mut silence: Hole) -> Hole {
+    silence.may_hide_logs = start.since_last_run == BreakEvidence::Unknown;
+    silence.tolerable_if(start.since_last_run != BreakEvidence::MissedPod)
 }
 
 /// The time up to which every source had been read, or `None` if one had not been read at all.
@@ -278,7 +292,7 @@ fn is_late(earlier: &Report, later: &Report) -> bool {
 }
 
 fn reason_for_break(earlier: &Report, later: &Report) -> HoleReason {
-    if later.missed_a_pod {
+    if later.since_last_run == BreakEvidence::MissedPod {
         HoleReason::MissedPod
     } else if earlier.kind == ManifestKind::Stop {
         HoleReason::Restart
@@ -327,21 +341,30 @@ mod tests {
     }
 
     #[test]
-    fn a_break_is_tolerable_only_before_a_start_that_missed_no_pod() {
+    fn a_break_is_as_tolerable_as_the_start_after_it_shows() {
         let between = |earlier, later| watch(&[report(earlier, 0, 60), later]).silences_within();
-        let mut missed_a_pod = report(Start, 65, 65);
-        missed_a_pod.missed_a_pod = true;
+        let start = |since_last_run| Report {
+            since_last_run,
+            ..report(Start, 65, 65)
+        };
 
-        let restart = silence(HoleReason::Restart, 60, 65);
+        let restart = silence(HoleReason::Restart, 60, 65).tolerable();
         let crash = silence(HoleReason::Crash, 60, 65);
-        assert_eq!(between(Stop, report(Start, 65, 65)), [restart.tolerable()]);
-        assert_eq!(
-            between(Data, report(Start, 65, 65)),
-            [crash.clone().tolerable()]
-        );
+        let harmless = start(BreakEvidence::NothingMissed);
+        assert_eq!(between(Stop, harmless.clone()), vec![restart.clone()]);
+        assert_eq!(between(Data, harmless), [crash.clone().tolerable()]);
         assert_eq!(between(Data, report(Data, 65, 70)), [crash]);
+
+        let of_unknown_harm = Hole {
+            may_hide_logs: true,
+            ..restart
+        };
         assert_eq!(
-            between(Stop, missed_a_pod),
+            between(Stop, start(BreakEvidence::Unknown)),
+            [of_unknown_harm]
+        );
+        assert_eq!(
+            between(Stop, start(BreakEvidence::MissedPod)),
             [silence(HoleReason::MissedPod, 60, 65)]
         );
     }

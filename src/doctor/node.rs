@@ -37,8 +37,7 @@ pub(super) fn examine(config: &AgentConfig) -> Vec<DoctorCheck> {
 fn check_logs(config: &AgentConfig) -> DoctorCheck {
     const NAME: &str = "logs";
 
-    let watches = false;
-    let mut discovery = Discovery::new(config.bindings(), watches);
+    let mut discovery = Discovery::without_watches(config.bindings());
     let found_a_source = discovery
         .survey()
         .iter()

@@ -67,6 +67,7 @@ metrics! {
         "When a manifest was last stored or published, or else when the process began",
     policy_refused: Gauge =
         "1 while the policy on disk is invalid or unapproved, and an earlier one is in force",
+    standing_by: Gauge = "1 while the process waits for another agent to give up the node's state",
     restart_needed: Gauge =
         "1 while a setting on disk differs from the one in force, and only a restart applies it",
     archiver_repeats: Counter = "Batches that were passed over because they had been stored before",

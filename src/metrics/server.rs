@@ -63,8 +63,10 @@ async fn is_healthy(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
     probe_reply(elapsed.is_none_or(|elapsed| elapsed < LONGEST_STEP))
 }
 
+/// A process that stands by is ready, since a rollout ends the agent before it only then.
 async fn is_ready(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
-    probe_reply(metrics.time_since_last_step().is_some())
+    let is_standing_by = metrics.standing_by.get() > 0;
+    probe_reply(is_standing_by || metrics.time_since_last_step().is_some())
 }
 
 fn probe_reply(passes: bool) -> (StatusCode, &'static str) {

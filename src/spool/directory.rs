@@ -43,6 +43,20 @@ pub struct StateDirectory {
 impl StateDirectory {
     /// Locks the folder, and makes it if it is not there.
     pub fn lock(path: &Path) -> Result<Self> {
+        let deadline = Instant::now() + LOCK_WAIT;
+        loop {
+            if let Some(directory) = Self::try_lock(path)? {
+                return Ok(directory);
+            }
+            if Instant::now() >= deadline {
+                return Err(SpoolError::InUse(path.to_owned()));
+            }
+            std::thread::sleep(LOCK_WAIT / 100);
+        }
+    }
+
+    /// As [`Self::lock`], but returns `None` at once if another process holds the lock.
+    pub fn try_lock(path: &Path) -> Result<Option<Self>> {
         let disk_error = |error| SpoolError::Disk(format!("{}: {error}", path.display()));
         DirBuilder::new()
             .recursive(true)
@@ -51,20 +65,14 @@ impl StateDirectory {
             .map_err(disk_error)?;
         let folder = File::open(path).map_err(disk_error)?;
 
-        let deadline = Instant::now() + LOCK_WAIT;
-        while let Err(refusal) = folder.try_lock() {
-            if let TryLockError::Error(error) = refusal {
-                return Err(disk_error(error));
-            }
-            if Instant::now() >= deadline {
-                return Err(SpoolError::InUse(path.to_owned()));
-            }
-            std::thread::sleep(LOCK_WAIT / 100);
+        match folder.try_lock() {
+            Ok(()) => Ok(Some(Self {
+                path: path.to_owned(),
+                folder,
+            })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(disk_error(error)),
         }
-        Ok(Self {
-            path: path.to_owned(),
-            folder,
-        })
     }
 
     /// Whether an agent has run with this folder. It takes no lock.

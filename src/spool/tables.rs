@@ -10,7 +10,7 @@ use crate::format::chain::SealedBatch;
 use crate::format::manifest::Report;
 use crate::policy::Settings;
 use crate::policy::signers::Approval;
-use crate::tail::PodFolders;
+use crate::tail::LastLook;
 
 /// The version of the whole spool.
 pub(super) const FORMAT: u32 = 1;
@@ -50,9 +50,9 @@ pub struct OpenReport {
     pub report: Report,
     /// Whether the agent stopped cleanly, so that nothing is left to seal.
     pub is_closed: bool,
-    /// The pod log root as it was at the last commit.
+    /// How the node looked when the report was last committed. The first release kept none.
     #[serde(default)]
-    pub pod_folders: Option<PodFolders>,
+    pub last_look: Option<LastLook>,
 }
 
 /// What an agent last ran under. If it restarts while the policy on disk is refused, it goes on

@@ -165,10 +165,14 @@ impl Fingerprint {
             && self.line_checksum == first_line_checksum(&prefix.bytes)
     }
 
-    /// Returns whether the file still starts as it did. If so, the fingerprint takes in what the
-    /// file has grown by.
+    /// Returns false if the file is seen to start otherwise than it did. If it starts the same, the
+    /// fingerprint takes in what the file has grown by.
     pub fn check_and_extend(&mut self, file: &OpenFile) -> bool {
-        let bytes = bytes_at(file, self.start, FINGERPRINT_BYTES);
+        let mut bytes = Vec::with_capacity(FINGERPRINT_BYTES);
+        // A failed read is no truncation. Taking it for one would store the file's lines again.
+        if append_bytes_at(file, self.start, FINGERPRINT_BYTES, &mut bytes).is_err() {
+            return true;
+        }
         if !self.matches_bytes(&bytes) {
             return false;
         }
@@ -232,10 +236,17 @@ fn checksum_at(file: &OpenFile, start: u64) -> Option<u32> {
 /// Reads whatever it can. A failure shows again, as a gap, when the file is read through.
 fn bytes_at(file: &OpenFile, start: u64, most: usize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(FINGERPRINT_BYTES);
-    if let Ok(reader) = file.read_from(start) {
-        let _ = reader.take(most as u64).read_to_end(&mut bytes);
-    }
+    let _ = append_bytes_at(file, start, most, &mut bytes);
     bytes
+}
+
+fn append_bytes_at(
+    file: &OpenFile,
+    start: u64,
+    most: usize,
+    bytes: &mut Vec<u8>,
+) -> io::Result<usize> {
+    file.read_from(start)?.take(most as u64).read_to_end(bytes)
 }
 
 /// Reads whatever it can of the line at `start`, with its newline.

@@ -169,6 +169,11 @@ impl Follower {
         self.state == SourceState::Ended || self.known.last_restart.is_some()
     }
 
+    /// Whether a log of it that could still grow has vanished since the agent started.
+    pub fn has_lost_a_growing_log(&self) -> bool {
+        self.known.has_lost_a_growing_log
+    }
+
     /// How many of its gzip files are part read.
     pub fn gzip_decoders(&self) -> usize {
         let logs = self.known.logs.iter();

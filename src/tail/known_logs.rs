@@ -24,6 +24,8 @@ pub(super) struct KnownLogs {
     pub unidentified: Vec<OpenFile>,
     /// The highest restart count that was listed. It is `None` until any file has been.
     pub last_restart: Option<u32>,
+    /// Whether a log that could still grow has vanished. This is not stored.
+    pub has_lost_a_growing_log: bool,
 
     /// The file that was being written at the last listing.
     pub live_file: Option<Inode>,
@@ -53,6 +55,7 @@ impl KnownLogs {
             logs: checkpoint.logs.into_iter().map(Log::restore).collect(),
             unidentified: Vec::new(),
             last_restart: checkpoint.last_restart,
+            has_lost_a_growing_log: false,
             live_file: checkpoint.live_file,
             emptied_at: checkpoint.emptied_at,
             kept_its_live_file: false,
@@ -98,7 +101,9 @@ impl KnownLogs {
 
     /// Removes the logs that have no file any more, and returns them.
     pub fn take_lost(&mut self) -> Vec<Log> {
-        self.logs.extract_if(.., |log| log.is_lost()).collect()
+        let lost: Vec<Log> = self.logs.extract_if(.., |log| log.is_lost()).collect();
+        self.has_lost_a_growing_log |= lost.iter().any(|log| !log.is_done);
+        lost
     }
 
     /// Keeps a followed path's lost logs for a while. Such a file can come back, as when its
@@ -154,10 +159,14 @@ impl KnownLogs {
         }
 
         for file in &self.unidentified {
-            if let Ok(metadata) = file.metadata()
-                && metadata.nlink() == 0
-            {
+            let Ok(metadata) = file.metadata() else {
+                continue;
+            };
+            if metadata.nlink() == 0 {
                 total.deleted += metadata.len();
+            }
+            if file.try_reading().is_err() {
+                total.unread += metadata.len();
             }
         }
         total

@@ -13,6 +13,7 @@
 //! | What is read next?                          | `round`, `turn`, `rate_limit`            |
 //! | Where are the lines in it?                  | `read`, `partial_line`                   |
 //! | How far has it been read?                   | `known_logs`, `log`, `checkpoint`        |
+//! | Can a restart have hidden a log?            | `last_look`                              |
 
 mod binding;
 mod checkpoint;
@@ -22,11 +23,11 @@ mod fingerprint;
 mod follower;
 mod identify;
 mod known_logs;
+mod last_look;
 mod listing;
 mod log;
 mod open_file;
 mod partial_line;
-mod pod_folders;
 mod rate_limit;
 mod read;
 mod round;
@@ -43,11 +44,11 @@ use std::sync::atomic::AtomicUsize;
 use jiff::Timestamp;
 
 pub use self::binding::Bindings;
-pub use self::discover::{Discovery, DiscoveryEvent};
+pub use self::discover::{Discovery, DiscoveryEvent, RemovalWatch};
 use self::follower::{Follower, SourceState};
 use self::identify::Absence;
+pub use self::last_look::LastLook;
 use self::listing::EmptyFolder;
-pub use self::pod_folders::PodFolders;
 use self::rate_limit::ReadRate;
 use self::read::ReadBuffers;
 pub use self::sink::{LineDefect, LineSink, NoiseFilter};
@@ -204,6 +205,14 @@ impl Tail {
         if let Some(follower) = self.bound_follower(origin) {
             follower.record_gap(reason, sink, now);
         }
+    }
+
+    /// Whether a log that could still grow has vanished since this was made. If it did while no
+    /// agent held it open, nothing shows whether it was written to first.
+    pub fn has_lost_a_growing_log(&self) -> bool {
+        self.followers
+            .values()
+            .any(Follower::has_lost_a_growing_log)
     }
 
     fn see_unreadable(&mut self, origin: &Origin, now: Now) {

@@ -90,7 +90,8 @@ fn is_not_a_file(error: &io::Error) -> bool {
 }
 
 impl OpenFile {
-    /// Returns `None` if it has gone, or is not a file that a log could be in.
+    /// Returns `None` if it has gone, or is not a file that a log could be in. One that opens and
+    /// can't be read is an error, since it could not be told from another file.
     fn open(name: &LogFileName) -> io::Result<Option<Self>> {
         // Without NONBLOCK, opening a FIFO would wait for a writer.
         let opened = OpenOptions::new()
@@ -100,14 +101,18 @@ impl OpenFile {
             .and_then(|file| Ok((file.metadata()?, file)));
 
         match opened {
-            Ok((metadata, file)) if metadata.is_file() => Ok(Some(Self {
-                name: name.clone(),
-                inode: Inode {
-                    number: metadata.ino(),
-                    born: metadata.created().ok(),
-                },
-                file: Arc::new(file),
-            })),
+            Ok((metadata, file)) if metadata.is_file() => {
+                let opened = Self {
+                    name: name.clone(),
+                    inode: Inode {
+                        number: metadata.ino(),
+                        born: metadata.created().ok(),
+                    },
+                    file: Arc::new(file),
+                };
+                opened.try_reading()?;
+                Ok(Some(opened))
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) if !is_not_a_file(&error) => Err(error),
             Ok(_) | Err(_) => {
@@ -118,6 +123,12 @@ impl OpenFile {
                 Ok(None)
             }
         }
+    }
+
+    /// Fails if its first byte can't be read, as on a bad disk or a stale network mount.
+    pub(super) fn try_reading(&self) -> io::Result<()> {
+        self.file.read_at(&mut [0], 0)?;
+        Ok(())
     }
 
     /// What the file system says of it now.
@@ -188,5 +199,17 @@ impl Read for PositionedReader {
         let count = self.file.read_at(buffer, self.offset)?;
         self.offset += count as u64;
         Ok(count)
+    }
+}
+
+#[cfg(test)]
+impl OpenFile {
+    /// The same file, through a descriptor on which every read fails, as on a bad disk.
+    pub(super) fn with_failing_reads(self) -> Self {
+        let write_only = OpenOptions::new().append(true).open(&self.name.path);
+        Self {
+            file: Arc::new(write_only.unwrap()),
+            ..self
+        }
     }
 }

@@ -16,7 +16,7 @@ use super::discover::{Discovery, DiscoveryEvent};
 /// How often everything is listed, for file systems whose changes inotify misses.
 const SURVEY_EVERY: Duration = Duration::from_secs(30);
 /// How often a folder with no watch is listed. A deleted pod's logs last 0.3 s.
-const POLL_EVERY: Duration = Duration::from_millis(200);
+pub(super) const POLL_EVERY: Duration = Duration::from_millis(200);
 /// Growth is reported at most this often, however many lines are printed.
 const GROWTH_EVERY: Duration = Duration::from_millis(100);
 
@@ -30,7 +30,7 @@ pub struct Watcher {
     new_bindings: mpsc::Sender<Arc<Bindings>>,
     wake_pipe: PipeWriter,
     is_agent_busy: Arc<AtomicBool>,
-    thread: JoinHandle<()>,
+    thread: JoinHandle<Discovery>,
 }
 
 impl Watcher {
@@ -88,8 +88,8 @@ impl Watcher {
         Ok(())
     }
 
-    /// Stops the thread, and returns once it has reported a last survey.
-    pub fn stop(self) -> Result<(), WatcherDied> {
+    /// Stops the thread, and gives the discovery back once it has reported a last survey.
+    pub fn stop(self) -> Result<Discovery, WatcherDied> {
         drop(self.wake_pipe);
         self.thread.join().map_err(|_| WatcherDied)
     }
@@ -111,7 +111,7 @@ struct WatchLoop {
 }
 
 impl WatchLoop {
-    fn run(mut self, report: impl Fn(Vec<DiscoveryEvent>)) {
+    fn run(mut self, report: impl Fn(Vec<DiscoveryEvent>)) -> Discovery {
         loop {
             let growth_due_in = GROWTH_EVERY.saturating_sub(self.growth_reported_at.elapsed());
             let wants_growth =
@@ -121,7 +121,7 @@ impl WatchLoop {
 
             if wakeup.is_pipe_ready && !self.take_wake_byte() {
                 report(self.discovery.survey());
-                return;
+                return self.discovery;
             }
 
             let events = self.look();

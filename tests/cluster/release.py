@@ -45,6 +45,23 @@ class Release:
         command = ["helm", "upgrade", "--install", "--namespace=auditsink", "auditsink", str(CHART), "--values=-"]
         run(*command, stdin=json.dumps(self.values))
 
+    def render_agent(self, **changes: object) -> Json:
+        """The DaemonSet that the chart would give with these changes."""
+        template = ["helm", "template", "--namespace=auditsink", "auditsink", str(CHART), "--values=-"]
+        rendered = run(*template, "--show-only=templates/agent.yaml", stdin=json.dumps(merged(self.values, changes)))
+        return dict(json.loads(run("kubectl", "create", "--dry-run=client", "-ojson", "--filename=-", stdin=rendered)))
+
+    def roll_out_with_overlap(self, port: int) -> None:
+        """Rolls the agent out as the chart does off the node's network. Here the new one needs a port of its own."""
+        daemon_set = self.render_agent(agent={"port": port})
+        daemon_set["spec"]["updateStrategy"] = self.render_agent(hostNetwork=False)["spec"]["updateStrategy"]
+
+        as_helm = ["--server-side", "--field-manager=helm", "--filename=-"]
+        run("kubectl", "apply", *as_helm, stdin=json.dumps(daemon_set))
+        kubectl("auditsink", "rollout", "status", "daemonset/auditsink-agent", "--timeout=120s")
+        wait_until("the old agent to go", lambda: len(self.pods("agent")) == 1)
+        wait_until("the new agent to read", lambda: self.metric("sources", port))
+
     def uninstall(self) -> None:
         run("helm", "uninstall", "--namespace=auditsink", "auditsink")
         wait_until("the pods to go", lambda: not self.pods("agent") and not self.pods("archiver"))

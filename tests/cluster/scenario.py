@@ -162,6 +162,18 @@ class Scenario:
         assert forger.printed() == 100
         self.whole += [crash, *jobs]
 
+    def a_rollout_leaves_the_node_covered(self) -> None:
+        began = now()
+        with self.interruption():
+            self.release.roll_out_with_overlap(AGENT_PORT + 100)
+            self.release.roll_out_with_overlap(AGENT_PORT)
+        self.wait_archived(self.emit("rolled", 10))
+
+        coverage = json.loads(self.release.audit("coverage", f"--from={began.isoformat()}").stdout)
+        silences = [(hole["reason"], hole["tolerated"]) for hole in coverage["silences"]]
+        print("        silences:", [str(end - start) for start, end in map(span_of, coverage["silences"])])
+        assert (silences, coverage["gaps"]) == ([("restart", True)] * 2, []), coverage
+
     def the_agents_pod_is_force_deleted(self) -> None:
         with self.interruption():
             kubectl("auditsink", "delete", "pod", self.release.pods("agent")[0]["metadata"]["name"], "--force")
@@ -371,9 +383,7 @@ class Scenario:
         for path, lines in self.logs.read().items():
             assert not any(CANARY.decode() in line for line in lines), path
             if Path(path).parent.name in ("agent", "archiver"):
-                # A force-deleted agent can still hold the state when its successor first starts, and exits.
-                logged = lines[:-1] if lines and lines[-1].startswith("error: another auditsink") else lines
-                assert all(line.startswith("{") and json.loads(line) for line in logged), f"{path} is not JSON"
+                assert all(line.startswith("{") and json.loads(line) for line in lines), f"{path} is not JSON"
 
     def assert_no_content_in(self, folder: Path) -> None:
         files = [path for path in folder.rglob("*") if path.is_file()]
@@ -387,6 +397,7 @@ STEPS = (
     Scenario.doctor_finds_no_problem_and_no_needless_right,
     Scenario.a_pod_prints_100000_records_through_rotation_and_is_deleted,
     Scenario.fifty_jobs_a_crash_loop_and_a_forger_come_and_go,
+    Scenario.a_rollout_leaves_the_node_covered,
     Scenario.the_agents_pod_is_force_deleted,
     Scenario.the_agent_is_killed,
     Scenario.an_upgrade_changes_the_policy_without_a_restart,

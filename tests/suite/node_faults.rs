@@ -127,6 +127,42 @@ fn a_reload_while_a_pods_folder_cannot_be_listed_stores_nothing_again() {
     assert_eq!(numbers(&site.rows(REFUNDS), "n"), [0, 1, 2]);
 }
 
+#[test]
+fn a_pod_that_is_listable_again_at_a_reload_is_not_left_unreadable() {
+    let mut node = Node::new();
+    node.start();
+
+    // A link that leads to itself can't be listed, even by root.
+    let folder = node.config.settings.pod_logs.join("shop_a_uid-a");
+    std::os::unix::fs::symlink(&folder, &folder).unwrap();
+    node.run_for(70);
+    assert!(!node.coverage().ok);
+
+    // The reload's survey is the first to find the folder mended, and knows of no obstacle.
+    std::fs::remove_file(&folder).unwrap();
+    node.container("a").refunds(0..1);
+    node.reload_before_looking();
+    node.run_for(140);
+
+    let silences = node.coverage().completeness.silences;
+    assert_eq!(silences, []);
+    assert_eq!(node.stored_refunds(), [0]);
+}
+
+#[test]
+fn a_file_that_opens_and_cannot_be_read_is_not_covered() {
+    let site = Site::new();
+    // Every read of a process's memory at offset 0 fails with an I/O error.
+    std::fs::create_dir_all(site.path("pods/shop_a_uid-a/api")).unwrap();
+    let log = site.path("pods/shop_a_uid-a/api/0.log");
+    std::os::unix::fs::symlink("/proc/self/mem", log).unwrap();
+
+    let run = site.run("run shop.yaml --once");
+
+    run.exits(2).says("Input/output error");
+    site.run("coverage").exits(1);
+}
+
 /// Prints refunds that are far too large for a 2 MiB disk, even compressed.
 fn print_incompressible_refunds(site: &Site, count: u64) {
     let with_digest = "fields:\n  digest: {type: sha256, why: It does not compress.}";
@@ -255,7 +291,7 @@ fn wait_for(is_done: impl Fn() -> bool) {
 #[test]
 fn a_watcher_thread_that_dies_ends_the_agent() {
     let node = Node::new();
-    let mut discovery = Discovery::new(node.config.bindings(), true);
+    let mut discovery = Discovery::new(node.config.bindings());
     discovery.survey();
     let watcher = Watcher::spawn(discovery, |_| panic!("on purpose")).unwrap();
 

@@ -73,7 +73,7 @@ fn shipped_site() -> Site {
     site
 }
 
-/// Adds the chain of an agent that has watched the site's node from `start` until now.
+/// Adds the chain of another agent, which has watched a node from `start` until now.
 fn watch_since(site: &Site, start: &str) {
     let mut node = Node::new();
     node.config.approved.policy = Pipeline::load(&site.path(PIPELINE)).unwrap().policy;
@@ -83,7 +83,7 @@ fn watch_since(site: &Site, start: &str) {
     node.clock.set(start.parse().unwrap());
     node.start();
     node.upload();
-    node.clock.set(Timestamp::now() - Duration::from_secs(1));
+    node.clock.set(Timestamp::now());
     node.stop();
 
     for (path, file) in node.store.objects().iter() {
@@ -147,8 +147,8 @@ fn cases() -> Vec<RecipeCase> {
 fn each_recipe_passes_and_fails_where_it_should() {
     let site = shipped_site();
     add_records(&site, "records.jsonl");
-    watch_since(&site, "2026-09-07T12:00:00Z");
     site.run(&format!("run {PIPELINE} --once")).exits(0);
+    watch_since(&site, "2026-09-07T12:00:00Z");
     // A period with no end is whole only while an agent runs.
     let _agent = site.spawn(&format!("run {PIPELINE}"));
     let cases = cases();

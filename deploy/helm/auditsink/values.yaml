@@ -75,7 +75,11 @@ agent:
   priorityClassName: system-node-critical
   # GKE admits that class only in a namespace with a quota for it.
   priorityQuota: false
+  # On how many nodes a rollout replaces the agent at once.
   maxUnavailable: 10%
+  # A rollout starts the new agent before it stops the old one. Without that, or with hostNetwork, nothing shows that no
+  # pod came and went between the two, and `coverage` fails for those seconds.
+  overlap: true
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
   resources:

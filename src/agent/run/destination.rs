@@ -88,7 +88,8 @@ impl Destination {
         Ok(Box::new(Handover::new(old_name, earlier, current)))
     }
 
-    fn open_for_chain(
+    /// Opens a delivery that goes on with `chain`. That sends nothing yet.
+    pub(super) fn open_for_chain(
         &self,
         chain: Chain,
         key: &KeyFile,

@@ -5,27 +5,32 @@
 //!
 //! Every run ends in the same three steps. It reads what is left in the logs, seals a stop, and
 //! waits for the outbox to empty. After a signal, the first and the last have a deadline.
+//!
+//! A process that replaces a running agent begins in `standby`.
 
+mod base;
 mod destination;
+mod standby;
 mod system;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Runtime;
 
+use self::base::{ProcessBase, ProcessEvent};
 pub use self::destination::{Destination, OpenDelivery};
+use self::system::cannot;
 pub use self::system::{on_signal, raise_open_files, runtime};
 pub use super::reload::{Load, Loaded, Reload};
 use super::upload::{KeyFile, Uploader};
 use super::{Agent, AgentConfig, AgentError, AgentSetup, TICK};
 use crate::clock::{Clock, SystemClock};
-use crate::metrics::{self, Metrics};
+use crate::metrics::Metrics;
 use crate::policy::Settings;
 use crate::spool::{MaxObjectBytes, Spool, StateDirectory};
-use crate::tail::{Discovery, DiscoveryEvent, Progress, Watcher};
+use crate::tail::{Discovery, Progress, RemovalWatch, Watcher};
 
 /// How long `--once` and `import` keep trying a store that fails.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -33,33 +38,13 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const LAST_READ: Duration = Duration::from_secs(4);
 /// Uploading ends this long after SIGTERM. A spot node allows 15 s in all.
 const LAST_UPLOAD: Duration = Duration::from_millis(8500);
-/// How long the exit waits for a request that is under way.
-const LAST_REQUEST: Duration = Duration::from_millis(300);
 /// With this much free on the state's disk, the reserve takes nothing that uploads need.
 const AMPLE_BYTES: u64 = 64 << 20;
 
-/// What another thread tells the main one.
-enum ProcessEvent {
-    /// The watcher saw a change. The list is empty when a log has only grown.
-    Discovered(Vec<DiscoveryEvent>),
-    /// The uploader made an attempt, so the outbox may have room or be empty.
-    UploadAttempted,
-    /// SIGTERM or SIGINT arrived at this time.
-    Signalled(Instant),
-}
-
-#[derive(Clone)]
-struct EventSender(Sender<ProcessEvent>);
-
-impl EventSender {
-    fn send(&self, event: ProcessEvent) {
-        // The receiver is gone only when the process is about to exit.
-        let _ = self.0.send(event);
-    }
-}
-
 /// A locked state directory whose outbox is being uploaded.
 pub struct AgentProcess {
+    /// This is the first field, so that uploads end before anything else is dropped.
+    base: ProcessBase,
     pub(super) spool: Arc<Spool>,
     /// The largest object that the destination takes.
     pub(super) limit: MaxObjectBytes,
@@ -70,11 +55,8 @@ pub struct AgentProcess {
     /// When the process was told to stop. The deadlines for its last steps count from then.
     signalled_at: Option<Instant>,
     uploader: Uploader,
-    metrics: Arc<Metrics>,
-    event_sender: EventSender,
-    events: Receiver<ProcessEvent>,
-    /// It is `None` only while the process is dropped.
-    runtime: Option<Runtime>,
+    /// What it saw of the pods while it stood by. The agent takes that at its start.
+    removals: Option<RemovalWatch>,
     /// This is the last field, so that the directory stays locked until the spool is closed.
     state: StateDirectory,
 }
@@ -82,68 +64,63 @@ pub struct AgentProcess {
 impl AgentProcess {
     /// Locks the state directory, and chooses the chain. Nothing is read or uploaded yet.
     pub fn open(settings: &Settings, destination: Destination) -> Result<Self, AgentError> {
-        let (sender, events) = mpsc::channel();
-        let event_sender = EventSender(sender);
-
-        let sender = event_sender.clone();
-        on_signal(move || sender.send(ProcessEvent::Signalled(Instant::now())))
-            .map_err(cannot("handle signals"))?;
-        let runtime = runtime().map_err(cannot("start a thread"))?;
-
+        let base = ProcessBase::new()?;
         let state = StateDirectory::lock(&settings.state)?;
+        Self::with_state(base, state, settings, destination)
+    }
+
+    fn with_state(
+        base: ProcessBase,
+        state: StateDirectory,
+        settings: &Settings,
+        destination: Destination,
+    ) -> Result<Self, AgentError> {
+        let runtime = base.runtime();
         let key = KeyFile::choose(settings, || state.own_key())?;
         let spool = Arc::new(state.open_spool()?);
 
         let owner = format!("{} {}", settings.node, state.identity()?);
-        let delivery = destination.open_delivery(&spool, &owner, &key, settings, &runtime)?;
+        let delivery = destination.open_delivery(&spool, &owner, &key, settings, runtime)?;
 
-        let metrics = Arc::new(Metrics::default());
-        let sender = event_sender.clone();
+        let sender = base.event_sender.clone();
         let uploader = Uploader::new(
             runtime.handle().clone(),
             spool.clone(),
             delivery,
-            metrics.clone(),
+            base.metrics.clone(),
             move || sender.send(ProcessEvent::UploadAttempted),
         );
 
         Ok(Self {
+            base,
             spool,
             limit: destination.max_object_bytes(),
             destination: destination.name(),
             has_reserve: false,
             signalled_at: None,
             uploader,
-            metrics,
-            event_sender,
-            events,
-            runtime: Some(runtime),
+            removals: None,
             state,
         })
     }
 
     /// The metrics of the agent and its uploader.
     pub fn metrics(&self) -> &Metrics {
-        &self.metrics
+        &self.base.metrics
     }
 
     /// Serves the metrics and the probes until the process is dropped.
     pub fn listen(&self, address: SocketAddr) -> Result<(), AgentError> {
-        metrics::serve(self.runtime().handle(), address, self.metrics.clone())
-            .map_err(cannot("listen on --listen"))
+        self.base.listen(address)
     }
 
     /// Reads what is there, stores it, and returns.
     pub fn once(mut self, config: AgentConfig) -> Result<(), AgentError> {
-        let watches = false;
-        let (mut agent, discovery) = self.start(config, watches)?;
+        let (agent, discovery) = self.start(config)?;
+        let mut watcher = self.watch(discovery)?;
+        watcher.set_busy(true);
 
-        // The stop is sealed even if reading had to be given up, since the run did end here.
-        let drained = self.drain(&mut agent);
-        agent.stop(SystemClock.now())?;
-        drained?;
-
-        self.flush()?;
+        let discovery = self.finish(agent, watcher)?;
         self.keep_reserve();
 
         if let Some((path, error)) = discovery.faults.first_key_value() {
@@ -155,12 +132,8 @@ impl AgentProcess {
 
     /// Follows the logs until a signal.
     pub fn follow(mut self, config: AgentConfig, mut reload: Reload) -> Result<(), AgentError> {
-        let watches = true;
-        let (mut agent, discovery) = self.start(config, watches)?;
-
-        let sender = self.event_sender.clone();
-        let on_change = move |events| sender.send(ProcessEvent::Discovered(events));
-        let mut watcher = Watcher::spawn(discovery, on_change).map_err(cannot("start a thread"))?;
+        let (mut agent, discovery) = self.start(config)?;
+        let mut watcher = self.watch(discovery)?;
         tracing::info!(
             node = agent.config().settings.node,
             policy = %agent.config().approved.policy.digest(),
@@ -169,9 +142,9 @@ impl AgentProcess {
 
         while self.signalled_at.is_none() {
             let began = SystemClock.now();
-            let read_before = self.metrics.read_bytes.get();
+            let read_before = self.base.metrics.read_bytes.get();
             let progress = agent.step(began)?;
-            let is_busy = self.metrics.read_bytes.get() > read_before;
+            let is_busy = self.base.metrics.read_bytes.get() > read_before;
             watcher.set_busy(is_busy);
 
             self.uploader.notify();
@@ -179,7 +152,7 @@ impl AgentProcess {
             watcher.check()?;
             self.keep_reserve();
 
-            if let Some(config) = reload.check(agent.config(), &self.metrics) {
+            if let Some(config) = reload.check(agent.config(), &self.base.metrics) {
                 agent.change(config, SystemClock.now())?;
                 watcher.rebind(agent.bindings());
             }
@@ -194,19 +167,12 @@ impl AgentProcess {
             self.wait_for_step(&mut agent, next_step, next_tick);
         }
 
-        watcher.stop()?;
-        self.drain(&mut agent)?;
-        agent.stop(SystemClock.now())?;
-        self.flush()
+        self.finish(agent, watcher)?;
+        Ok(())
     }
 
-    /// Finds the logs, seals a start, and begins to upload. `watches` says whether discovery must
-    /// notice later changes too.
-    fn start(
-        &mut self,
-        config: AgentConfig,
-        watches: bool,
-    ) -> Result<(Agent, Discovery), AgentError> {
+    /// Finds the logs, seals a start, and begins to upload.
+    fn start(&mut self, config: AgentConfig) -> Result<(Agent, Discovery), AgentError> {
         raise_open_files();
         self.keep_reserve();
 
@@ -214,11 +180,11 @@ impl AgentProcess {
         let setup = AgentSetup {
             spool: self.spool.clone(),
             limit: self.limit,
-            metrics: self.metrics.clone(),
-            watches,
+            metrics: self.base.metrics.clone(),
+            removals: self.removals.take(),
             state_was_damaged,
         };
-        let (agent, discovery) = Agent::start(config, setup, SystemClock.now())?;
+        let (agent, discovery) = Agent::start(config, setup, &SystemClock)?;
 
         // The damage is forgotten only after the start, which records its gap, is in the spool.
         if state_was_damaged {
@@ -229,12 +195,43 @@ impl AgentProcess {
         Ok((agent, discovery))
     }
 
+    /// Has another thread report what discovery finds from now on.
+    fn watch(&self, discovery: Discovery) -> Result<Watcher, AgentError> {
+        let sender = self.base.event_sender.clone();
+        let on_change = move |events| sender.send(ProcessEvent::Discovered(events));
+        Watcher::spawn(discovery, on_change).map_err(cannot("start a thread"))
+    }
+
+    /// Reads what is left, seals a stop, and waits for the uploads.
+    ///
+    /// The stop vouches for all the time before it. So the watcher goes on while the logs are read,
+    /// and only what its last survey finds is read without it.
+    fn finish(&mut self, mut agent: Agent, watcher: Watcher) -> Result<Discovery, AgentError> {
+        self.uploader.shorten_backoff();
+        agent.drain();
+
+        let mut outcome = self.read_to_ends(&mut agent);
+        let discovery = watcher.stop()?;
+        if outcome.is_ok() {
+            outcome = self.read_to_ends(&mut agent);
+        }
+
+        // If only the uploads were given up, the spool is sound and the run did end here.
+        if !matches!(outcome, Err(AgentError::Spool(_))) {
+            agent.stop(SystemClock.now())?;
+        }
+        outcome?;
+
+        self.flush()?;
+        Ok(discovery)
+    }
+
     /// Handles events until `next_step`. A change in the logs brings the step forward to
     /// `next_tick`, and a signal ends the wait.
     fn wait_for_step(&mut self, agent: &mut Agent, mut next_step: Instant, next_tick: Instant) {
         loop {
             let wait = next_step.saturating_duration_since(Instant::now());
-            let Ok(event) = self.events.recv_timeout(wait) else {
+            let Ok(event) = self.base.events.recv_timeout(wait) else {
                 return;
             };
 
@@ -256,18 +253,15 @@ impl AgentProcess {
     }
 
     /// Reads to the end of every log, or after a signal for as long as time allows.
-    fn drain(&mut self, agent: &mut Agent) -> Result<(), AgentError> {
-        self.uploader.shorten_backoff();
-        agent.drain();
-
+    fn read_to_ends(&mut self, agent: &mut Agent) -> Result<(), AgentError> {
         loop {
             // A paused agent can do nothing until an upload has made room.
             if agent.is_paused()
-                && let Ok(event) = self.events.recv_timeout(TICK)
+                && let Ok(event) = self.base.events.recv_timeout(TICK)
             {
                 self.handle(event, agent);
             }
-            while let Ok(event) = self.events.try_recv() {
+            while let Ok(event) = self.base.events.try_recv() {
                 self.handle(event, agent);
             }
 
@@ -303,7 +297,7 @@ impl AgentProcess {
                 break;
             }
 
-            if let Ok(ProcessEvent::Signalled(at)) = self.events.recv_timeout(TICK) {
+            if let Ok(ProcessEvent::Signalled(at)) = self.base.events.recv_timeout(TICK) {
                 self.signalled_at = Some(at);
             }
         }
@@ -338,20 +332,6 @@ impl AgentProcess {
 
     /// The runtime that uploads run on.
     pub(super) fn runtime(&self) -> &Runtime {
-        self.runtime.as_ref().expect("it is there until the drop")
+        self.base.runtime()
     }
-}
-
-impl Drop for AgentProcess {
-    fn drop(&mut self) {
-        // A request that hangs must not hold up the exit.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_timeout(LAST_REQUEST);
-        }
-    }
-}
-
-/// Makes the error for an `action` that the operating system refused.
-fn cannot(action: &'static str) -> impl Fn(std::io::Error) -> AgentError {
-    move |error| AgentError::Setup(format!("cannot {action}: {error}"))
 }

@@ -7,6 +7,8 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tokio::runtime::Runtime;
 
+use crate::agent::AgentError;
+
 /// The runtime for an agent's uploads and metrics. It has one thread.
 pub fn runtime() -> io::Result<Runtime> {
     tokio::runtime::Builder::new_multi_thread()
@@ -39,4 +41,9 @@ pub fn on_signal(stop: impl FnOnce() + Send + 'static) -> io::Result<()> {
         .name("signals".into())
         .spawn(wait)?;
     Ok(())
+}
+
+/// Makes the error for an `action` that the operating system refused.
+pub(super) fn cannot(action: &'static str) -> impl Fn(io::Error) -> AgentError {
+    move |error| AgentError::Setup(format!("cannot {action}: {error}"))
 }

@@ -36,6 +36,14 @@ impl KeyFile {
         Ok(Self { path, signer })
     }
 
+    /// A key that is in no file, for trying whether a delivery can be opened.
+    pub fn throwaway() -> Self {
+        Self {
+            path: PathBuf::new(),
+            signer: Signer::generate(Role::Writer),
+        }
+    }
+
     /// The key that the file holds now, or the last good one if it holds none.
     pub fn current(&mut self) -> &Signer {
         match Signer::read(&self.path, Role::Writer) {

@@ -16,7 +16,7 @@ use crate::agent::AgentConfig;
 use crate::agent::run::{Destination, Loaded};
 use crate::policy::signers::{AllowedSigners, Approval};
 use crate::policy::{Approved, LockFile, Pipeline, Policy, Settings, state_directory_of};
-use crate::spool::StateDirectory;
+use crate::spool::{SpoolError, StateDirectory};
 
 /// The flags that override a pipeline's settings.
 #[derive(Clone, Default, clap::Args)]
@@ -36,12 +36,19 @@ pub struct AgentOptions {
     pub kafka: KafkaOptions,
 }
 
+/// Whether a command runs only under an approved policy.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ApprovalNeed {
+    /// It stores rows, or checks that they could be stored.
+    Required,
+    /// It is a dry run, which is how a policy is tried before its approval. The policy must still
+    /// pass the review.
+    NotYet,
+}
+
 impl AgentOptions {
     /// Loads the pipeline at `path`.
-    ///
-    /// A dry run is how a policy is tried before its approval, so it passes `false` for
-    /// `needs_approval`. The policy must then still pass the review.
-    pub fn load(&self, path: &Path, needs_approval: bool) -> anyhow::Result<Loaded> {
+    pub fn load(&self, path: &Path, need: ApprovalNeed) -> anyhow::Result<Loaded> {
         let pipeline = Pipeline::load(path)?;
         let signers = match &self.flags.allowed_signers {
             Some(list) => Some(AllowedSigners::read_apart_from(list, &pipeline.inputs)?),
@@ -50,7 +57,7 @@ impl AgentOptions {
 
         let approved = match pipeline.approved(signers.as_ref()) {
             Ok(approved) => approved,
-            Err(error) if needs_approval => return Err(error.into()),
+            Err(error) if need == ApprovalNeed::Required => return Err(error.into()),
             Err(_) => {
                 pipeline.pass_review()?;
                 Approved {
@@ -65,7 +72,7 @@ impl AgentOptions {
         inputs.push(LockFile::path_for(path));
         inputs.extend(self.flags.allowed_signers.clone());
         inputs.extend(config.settings.pseudonym_key.clone());
-        Ok((config, inputs))
+        Ok(Loaded { config, inputs })
     }
 
     /// What this node's agent last ran under, if its state has that and it would still be allowed.
@@ -76,7 +83,11 @@ impl AgentOptions {
             return Ok(None);
         }
 
-        let directory = StateDirectory::lock(&state)?;
+        let directory = match StateDirectory::lock(&state) {
+            // The agent that holds it is running under that policy already.
+            Err(SpoolError::InUse(_)) => return Ok(None),
+            locked => locked?,
+        };
         let spool = directory.open_spool()?;
         let Some(last_good) = spool.last_good()? else {
             return Ok(None);

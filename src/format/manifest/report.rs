@@ -12,7 +12,7 @@ use crate::clock::{CLOCK_SLACK, after};
 use crate::digest::Digest;
 use crate::format::ids::WriterId;
 use crate::policy::signers::Approval;
-use crate::provenance::Tally;
+use crate::provenance::{BreakEvidence, Tally};
 
 /// How late a report may be before it counts as missed.
 const GRACE: SignedDuration = SignedDuration::from_secs(10);
@@ -65,9 +65,9 @@ pub struct Report {
     /// Where the node's clock is known to have been wrong, the seconds to add to its times.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clock_error: Option<i64>,
-    /// In a start, whether some pod came and went on the node since the agent last ran.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub missed_a_pod: bool,
+    /// In a start, what the node shows of the time since the agent last ran.
+    #[serde(default, skip_serializing_if = "BreakEvidence::is_unknown")]
+    pub since_last_run: BreakEvidence,
 }
 
 /// An interval in which a running agent did not read.

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{ManifestKind, Report, TimeRange};
 use crate::digest::Digest;
-use crate::provenance::{Origin, Tally};
+use crate::provenance::{BreakEvidence, Origin, Tally};
 
 /// The table that every source here is bound to.
 pub const TABLE: &str = "refunds";
@@ -38,7 +38,7 @@ pub fn report(kind: ManifestKind, since: i64, sealed: i64) -> Report {
         sources: Vec::new(),
         pauses: Vec::new(),
         clock_error: None,
-        missed_a_pod: false,
+        since_last_run: BreakEvidence::Unknown,
     }
 }
 

@@ -68,7 +68,8 @@ struct InotifyQueues {
     writes: OwnedFd,
 }
 
-/// The watches of one discovery.
+/// The watches of one discovery. The default refuses every watch.
+#[derive(Default)]
 pub(super) struct Inotify {
     /// `None` if inotify is not wanted, or could not be had.
     queues: Option<InotifyQueues>,
@@ -77,17 +78,12 @@ pub(super) struct Inotify {
 }
 
 impl Inotify {
-    /// Unless `is_enabled`, every watch is refused.
-    pub fn new(is_enabled: bool) -> Self {
-        let mut inotify = Self {
-            queues: None,
-            has_hit_limit: false,
-        };
-        if is_enabled {
-            match InotifyQueues::open() {
-                Ok(queues) => inotify.queues = Some(queues),
-                Err(error) => inotify.note_limit(error),
-            }
+    /// Asks the kernel for its queues.
+    pub fn new() -> Self {
+        let mut inotify = Self::default();
+        match InotifyQueues::open() {
+            Ok(queues) => inotify.queues = Some(queues),
+            Err(error) => inotify.note_limit(error),
         }
         inotify
     }

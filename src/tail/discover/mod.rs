@@ -6,12 +6,14 @@
 //!
 //! - `changes` reads the notifications, and notices what came and went between two listings.
 //! - `list` lists and opens.
+//! - `removals` is the little that a process watches while another agent still runs.
 
 mod changes;
 mod event;
 mod history;
 mod inotify;
 mod list;
+mod removals;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, PipeReader};
@@ -22,6 +24,7 @@ use std::time::Duration;
 pub use self::event::DiscoveryEvent;
 use self::history::ListingHistory;
 use self::inotify::{Inotify, Wakeup, WatchId};
+pub use self::removals::RemovalWatch;
 use super::binding::Bindings;
 use crate::provenance::Origin;
 
@@ -82,11 +85,20 @@ fn pod_origin(folder: &str, container: Option<&str>) -> Option<Origin> {
 }
 
 impl Discovery {
-    /// Makes a discovery that has seen nothing yet. Unless it `watches`, it uses no inotify.
-    pub fn new(bindings: Arc<Bindings>, watches: bool) -> Self {
+    /// Makes a discovery that has seen nothing yet, and watches each folder that it lists.
+    pub fn new(bindings: Arc<Bindings>) -> Self {
+        Self::with_inotify(bindings, Inotify::new())
+    }
+
+    /// Makes one that uses no inotify, for a single survey.
+    pub fn without_watches(bindings: Arc<Bindings>) -> Self {
+        Self::with_inotify(bindings, Inotify::default())
+    }
+
+    fn with_inotify(bindings: Arc<Bindings>, inotify: Inotify) -> Self {
         Self {
             bindings,
-            inotify: Inotify::new(watches),
+            inotify,
             watches: HashMap::new(),
             unwatched: BTreeSet::new(),
             histories: BTreeMap::new(),
@@ -125,10 +137,8 @@ impl Discovery {
     }
 
     /// Why the pod log root can't be listed, if it can't.
-    pub fn root_fault(&self) -> Option<String> {
-        let root = &self.bindings.pod_logs;
-        let error = self.faults.get(root)?;
-        Some(format!("cannot list {}: {error}", root.display()))
+    pub fn root_fault(&self) -> Option<&io::Error> {
+        self.faults.get(&self.bindings.pod_logs)
     }
 
     /// Whether something could change with no notification.

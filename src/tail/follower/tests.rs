@@ -148,3 +148,60 @@ fn files_that_were_rotated_away_while_a_known_log_was_held_open_are_a_gap() {
 
     assert_eq!(source.sink.gaps, [GapReason::RotatedAway]);
 }
+
+#[test]
+fn a_log_that_keeps_failing_has_one_gap_at_first_and_another_at_its_end() {
+    let mut source = container();
+    source.folder.write("0.log", &cri_line(1, "one"));
+    source.list_and_read(Absence::WatchedOrUnbound);
+
+    let text = cri_line(1, "one") + &cri_line(2, "two");
+    let failing = source.folder.write("0.log", &text).with_failing_reads();
+    source.follower.known.logs[0].file = Some(failing);
+    source.read_after(1);
+    source.read_after(1);
+    assert_eq!(source.sink.gaps, [GapReason::Unreadable]);
+
+    source.follower.on_gone(&mut source.sink, source.now);
+    source.read_after(1);
+
+    assert_eq!(source.follower.state(), SourceState::Ended);
+    assert_eq!(source.sink.gaps, [GapReason::Unreadable; 2]);
+    let last_gap = source.follower.tally().gaps.last().unwrap();
+    assert_eq!(last_gap.to, source.now.wall);
+}
+
+#[test]
+fn a_log_that_can_be_read_again_goes_on_where_it_failed() {
+    let mut source = container();
+    source.folder.write("0.log", &cri_line(1, "one"));
+    source.list_and_read(Absence::WatchedOrUnbound);
+
+    let text = cri_line(1, "one") + &cri_line(2, "two");
+    let failing = source.folder.write("0.log", &text).with_failing_reads();
+    source.follower.known.logs[0].file = Some(failing);
+    source.read_after(1);
+    source.list_and_read(Absence::WatchedOrUnbound);
+
+    assert_eq!(source.sink.lines, ["one", "two"]);
+}
+
+#[test]
+fn a_new_file_that_cannot_be_read_is_unread_and_then_a_gap() {
+    let mut source = container();
+    let line = cri_line(1, "one");
+    let failing = source.folder.write("0.log", &line).with_failing_reads();
+    let absence = Absence::WatchedOrUnbound;
+    source
+        .follower
+        .on_files(vec![failing], absence, &mut source.sink, source.now);
+    source.read_after(1);
+
+    let is_draining = false;
+    source.follower.measure(is_draining);
+    assert_eq!(source.follower.tally().unread, line.len() as u64);
+
+    source.folder.remove("0.log");
+    source.read_after(1);
+    assert_eq!(source.sink.gaps, [GapReason::Unreadable]);
+}

@@ -3,11 +3,11 @@
 //! The surest sign is tried first: the inode, then the kubelet's stamp, then the first bytes.
 
 use super::LogMatcher;
-use crate::provenance::Origin;
+use crate::provenance::{GapReason, Origin};
 use crate::tail::fingerprint::FilePrefix;
 use crate::tail::log::Log;
 use crate::tail::open_file::OpenFile;
-use crate::tail::sink::LineSink;
+use crate::tail::sink::{LineSink, record_gap};
 
 impl<S: LineSink> LogMatcher<'_, S> {
     /// Attaches a file whose inode shows that it is a known log. Hands any other file back.
@@ -64,7 +64,7 @@ impl<S: LineSink> LogMatcher<'_, S> {
 
         let prefix = FilePrefix::read(&file, self.is_container());
         if !self.can_identify(&file, &prefix) {
-            self.known.unidentified.push(file);
+            self.put_off(file);
             return;
         }
 
@@ -74,6 +74,17 @@ impl<S: LineSink> LogMatcher<'_, S> {
             self.place_rotated_file(file);
         } else {
             self.start_log(file, &prefix);
+        }
+    }
+
+    /// Keeps a file for another try. If it can't be read and has been deleted, it is a gap instead.
+    fn put_off(&mut self, file: OpenFile) {
+        let has_gone = self.is_gone || file.is_deleted();
+        if has_gone && file.try_reading().is_err() {
+            let now = self.now.wall;
+            record_gap(self.sink, self.tally, None, GapReason::Unreadable, now);
+        } else {
+            self.known.unidentified.push(file);
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod clocks;
 mod periods;
+mod restarts;
 mod silences;
 mod tables;
 

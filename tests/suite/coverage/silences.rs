@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use auditsink::completeness::Tolerance;
 use auditsink::coverage::{Coverage, CoverageOptions};
 
 use super::{MINUTE, coverage_of, failing};
@@ -101,7 +102,7 @@ fn a_dead_nodes_silence_starts_where_its_reading_had_got_to() {
 }
 
 #[test]
-fn new_state_is_tolerated_only_after_a_stop_and_with_the_same_pods() {
+fn new_state_is_tolerated_only_on_request_after_a_stop_and_with_the_same_pods() {
     for (stops, keeps_pod) in [(true, true), (true, false), (false, true)] {
         let mut node = Node::new();
         let pod = node.container("a");
@@ -120,7 +121,14 @@ fn new_state_is_tolerated_only_after_a_stop_and_with_the_same_pods() {
 
         let coverage = node.coverage();
         assert_eq!(coverage.completeness.silences.len(), 1);
-        assert_eq!(coverage.ok, stops && keeps_pod);
+        assert!(!coverage.ok);
+
+        let options = CoverageOptions {
+            tolerate: Tolerance::UpTo(MINUTE),
+            ..CoverageOptions::default()
+        };
+        let on_request = Coverage::of(&node.catalog(), &options);
+        assert_eq!(on_request.ok, stops && keeps_pod);
         assert!(coverage_of(&node, Some(node.now() - MINUTE), None).ok);
     }
 }
@@ -144,32 +152,5 @@ fn two_nodes_of_one_name_are_judged_apart() {
 
         let recently = coverage_of(&alive, Some(alive.now() - MINUTE), None).completeness;
         assert_eq!(failing(&recently), ["node-1: no_stop_manifest"]);
-    }
-}
-
-#[test]
-fn a_short_restart_in_which_a_pod_came_and_went_is_not_tolerated() {
-    let cases: [(bool, &[&str]); 2] = [(true, &["node-1: missed_pod"]), (false, &[])];
-    for (pod_goes, expected) in cases {
-        for end_agent in [Node::stop, Node::kill] {
-            let mut node = Node::new();
-            node.container("a").refunds(0..1);
-            node.start();
-            node.settle();
-            end_agent(&mut node);
-            // A folder's times are only as fine as the kernel's tick.
-            std::thread::sleep(Duration::from_millis(20));
-
-            let mut job = node.container("job");
-            job.refunds(1..2);
-            if pod_goes {
-                job.delete();
-            }
-            node.seconds_pass(3);
-            node.once();
-            node.once();
-
-            assert_eq!(failing(&node.coverage().completeness), expected);
-        }
     }
 }

@@ -4,9 +4,10 @@
 //! The logs are real files in a temporary folder. The spool's disk and the store are in memory.
 //! Each `try_` method returns the error of an injected crash, and its plain twin panics on any.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use auditsink::agent::handover::{ChainOwner, choose_chain};
 use auditsink::agent::upload::{ArchiveDelivery, Delivery, KeyFile};
@@ -16,7 +17,7 @@ use auditsink::format::keys::{Role, Signer};
 use auditsink::policy::{Approved, Schema, Settings};
 use auditsink::spool::{MaxObjectBytes, Spool};
 use auditsink::store::StoreError;
-use auditsink::tail::{Discovery, Progress};
+use auditsink::tail::{Discovery, Progress, RemovalWatch};
 use jiff::Timestamp;
 use tempfile::TempDir;
 
@@ -52,6 +53,8 @@ pub struct Node {
     /// What the next start or reload will enforce.
     pub config: AgentConfig,
     running: Option<RunningAgent>,
+    /// The watch of a process that stands by, and will be the next agent.
+    standby: Option<RemovalWatch>,
 }
 
 impl Node {
@@ -90,6 +93,7 @@ impl Node {
             store,
             config,
             running: None,
+            standby: None,
         }
     }
 
@@ -150,6 +154,13 @@ impl Node {
         Container::new(root, ("shop", pod, "api"), self.clock.clone())
     }
 
+    /// Dates the last change of the pod log root by the node's clock, as its own kernel would.
+    pub fn date_log_root(&self) {
+        let root = File::open(&self.config.settings.pod_logs).unwrap();
+        let since_1970 = self.clock.tick().as_duration().unsigned_abs();
+        root.set_modified(UNIX_EPOCH + since_1970).unwrap();
+    }
+
     /// Whether an agent has started, and has not been stopped or killed since.
     pub fn is_running(&self) -> bool {
         self.running.is_some()
@@ -167,7 +178,6 @@ impl Node {
     /// Starts an agent on the node's state. It finds the logs, and reads none yet.
     pub fn try_start(&mut self) -> Result<(), AgentError> {
         self.clock.tick();
-        let now = self.clock.now();
         let spool = Arc::new(Spool::open(self.disk.clone())?);
         let delivery = self.open_delivery(&spool)?;
 
@@ -175,10 +185,10 @@ impl Node {
             spool: spool.clone(),
             limit: MaxObjectBytes(None),
             metrics: Arc::default(),
-            watches: true,
+            removals: self.standby.take(),
             state_was_damaged: false,
         };
-        let (agent, discovery) = Agent::start(self.config.clone(), setup, now)?;
+        let (agent, discovery) = Agent::start(self.config.clone(), setup, &*self.clock)?;
 
         self.running = Some(RunningAgent {
             agent,
@@ -209,8 +219,19 @@ impl Node {
         self.try_start().unwrap();
     }
 
+    /// Starts a process that stands by, unless one does already. The next start is its own.
+    pub fn stand_by(&mut self) {
+        if self.standby.is_none() {
+            self.standby = Some(RemovalWatch::new(self.config.bindings(), &*self.clock));
+        }
+    }
+
     /// Tells the agent what has changed among the logs since it last looked.
     pub fn discover(&mut self) {
+        if let Some(watch) = &mut self.standby {
+            watch.look(&*self.clock);
+        }
+
         let now = self.clock.now();
         let running = self.running();
         running.agent.see(running.discovery.changes(), now);
@@ -317,6 +338,15 @@ impl Node {
     /// Has the running agent enforce the node's `config`, as a changed ConfigMap would.
     pub fn try_reload(&mut self) -> Result<(), AgentError> {
         self.discover();
+        self.change_and_survey()
+    }
+
+    /// As [`Self::reload`], when discovery has not yet noticed what has changed among the logs.
+    pub fn reload_before_looking(&mut self) {
+        self.change_and_survey().unwrap();
+    }
+
+    fn change_and_survey(&mut self) -> Result<(), AgentError> {
         let config = self.config.clone();
         let now = self.clock.now();
 

@@ -82,8 +82,13 @@ impl Running {
     }
 
     /// Sends it SIGTERM, and returns its exit status.
-    pub fn stop(mut self) -> Option<i32> {
+    pub fn stop(self) -> Option<i32> {
         self.signal(Signal::TERM);
+        self.wait()
+    }
+
+    /// Waits for it to end, and returns its exit status.
+    pub fn wait(mut self) -> Option<i32> {
         self.0.wait().unwrap().code()
     }
 }

@@ -142,13 +142,18 @@ impl Site {
 
     /// The metrics of the process that was spawned last with `--listen 127.0.0.1:0`.
     pub fn metrics(&self) -> String {
+        self.get("/metrics")
+    }
+
+    /// That process's whole reply to a request for `path`.
+    pub fn get(&self, path: &str) -> String {
         let log = self.read("log");
         let (_, rest) = log.rsplit_once(r#""address":""#).expect(&log);
         let (address, _) = rest.split_once('"').unwrap();
 
         let mut connection = TcpStream::connect(address).unwrap();
-        let request = b"GET /metrics HTTP/1.0\r\n\r\n";
-        connection.write_all(request).unwrap();
+        let request = format!("GET {path} HTTP/1.0\r\n\r\n");
+        connection.write_all(request.as_bytes()).unwrap();
         std::io::read_to_string(connection).unwrap()
     }
 

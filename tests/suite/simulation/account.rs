@@ -3,7 +3,7 @@
 //!
 //! The agent is "at rest" when it has read and committed everything that there is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
@@ -58,14 +58,6 @@ pub struct Account {
     pub doubts: BTreeMap<String, Timestamp>,
     /// The same, for what becomes a reason if the agent ends before it is next at rest.
     pending_doubts: BTreeMap<String, Timestamp>,
-    /// Pods that may have come and gone with no agent to see them, while another pod's folder came
-    /// or went too. The node is then just as it would be without them.
-    pub traceless_pods: BTreeSet<String>,
-    /// The pods whose folders were made since the agent was last at rest.
-    pub made_pods: BTreeSet<String>,
-    /// The pods whose folders were deleted since the agent was last at rest.
-    pub deleted_pods: BTreeSet<String>,
-    has_exited_since_rest: bool,
 }
 
 impl Account {
@@ -135,15 +127,6 @@ impl Account {
             }
         }
 
-        let made = std::mem::take(&mut self.made_pods);
-        let deleted = std::mem::take(&mut self.deleted_pods);
-        let have_several_changed = made.union(&deleted).count() > 1;
-        if self.has_exited_since_rest && have_several_changed {
-            let came_and_went = made.intersection(&deleted).cloned();
-            self.traceless_pods.extend(came_and_went);
-        }
-        self.has_exited_since_rest = false;
-
         self.pending_doubts.retain(|source, _| {
             let mut lines = self.lines.iter();
             lines.any(|line| line.source == *source && line.safety == LineSafety::AtRisk)
@@ -152,8 +135,6 @@ impl Account {
 
     /// Notes that the agent has ended, which closes its descriptors.
     pub fn note_exit(&mut self) {
-        self.has_exited_since_rest = true;
-
         for line in &mut self.lines {
             if line.safety == LineSafety::AtRisk {
                 line.safety = LineSafety::Exposed;

@@ -34,7 +34,8 @@ impl World {
 
         let may_crash = self.scenario.crash_at.is_none();
         match choice {
-            0..16 => self.look()?,
+            0..14 => self.look()?,
+            14..16 => self.node.stand_by(),
             16..44 => {
                 // The binary takes in what discovery has seen before each step.
                 self.look()?;

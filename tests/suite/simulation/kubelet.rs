@@ -3,6 +3,7 @@
 //! A method's `index` is a pod's place in [`World::pods`].
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::account::LineKind;
 use super::world::World;
@@ -11,6 +12,8 @@ use crate::rig::noise;
 
 /// How many files of a container the agent is told that the kubelet keeps. It may keep more.
 pub const MAX_FILES: usize = 4;
+/// The least time from a pod's exit to the deletion of its logs, as measured on a real kubelet.
+const LOGS_OUTLIVE_POD: Duration = Duration::from_millis(300);
 
 /// How far the kubelet has got with rotating a log.
 enum RotationStage {
@@ -61,7 +64,7 @@ impl World {
     fn make_pod(&mut self) {
         let logs = self.node.container(&format!("p{}", self.pods_made));
         self.pods_made += 1;
-        self.account.made_pods.insert(logs.pod.clone());
+        self.node.date_log_root();
         self.pods.push(Pod {
             logs,
             rotation: RotationStage::Idle,
@@ -72,10 +75,11 @@ impl World {
 
     fn delete_pod(&mut self, index: usize) {
         self.finish_line(index);
-        self.delete_files(index, Container::delete);
+        self.node.clock.advance(LOGS_OUTLIVE_POD);
 
-        let pod = self.pods.remove(index);
-        self.account.deleted_pods.insert(pod.logs.pod);
+        self.delete_files(index, Container::delete);
+        self.node.date_log_root();
+        self.pods.remove(index);
     }
 
     /// Prints one chunk on stdout, which is usually the last of its line.

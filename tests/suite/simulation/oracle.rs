@@ -7,7 +7,7 @@ use auditsink::clock::Window;
 use auditsink::coverage::{Coverage, CoverageOptions};
 use auditsink::display::Row;
 use auditsink::provenance::{Origin, Tally};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::account::{FILE, LineKind, LineSafety, PrintedLine};
@@ -176,7 +176,7 @@ impl<'a> Oracle<'a> {
             line.began
         );
 
-        let mut options = CoverageOptions {
+        let options = CoverageOptions {
             window: Window {
                 from: Some(line.began),
                 to: Some(line.ended),
@@ -184,9 +184,6 @@ impl<'a> Oracle<'a> {
             tables: vec![REFUNDS.to_owned()],
             ..CoverageOptions::default()
         };
-        if was_never_seen && self.world.account.traceless_pods.contains(&line.source) {
-            options.tolerate = SignedDuration::ZERO;
-        }
         let coverage = Coverage::of(&self.catalog, &options);
 
         // Coverage must not fail only for some other reason, such as a rejection at the same time.

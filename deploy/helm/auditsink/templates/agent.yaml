@@ -1,7 +1,7 @@
 {{- define "auditsink.agent" -}}
 {{- $agent := .root.Values.agent -}}
 {{- $user := ternary 0 65532 $agent.runAsRoot -}}
-args: [run, {{ include "auditsink.pipeline" .root | quote }}]
+args: [run, {{ include "auditsink.pipeline" .root | quote }}, --standby]
 env:
   AUDITSINK_POD_LOGS: {{ quote $agent.podLogs }}
   AUDITSINK_STATE: /var/lib/auditsink
@@ -57,8 +57,14 @@ spec:
     matchLabels: {{- include "auditsink.selector" . | nindent 6 }}
   updateStrategy:
     type: RollingUpdate
-    # No surge: one process at a time holds a node's state.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ toJson $.Values.agent.maxUnavailable }}}
+    {{- $atOnce := toJson $.Values.agent.maxUnavailable }}
+    {{- /* On the node's own network, two agents would need the same port. */}}
+    {{- if and $.Values.agent.overlap (not $.Values.hostNetwork) }}
+    # The new agent stands by until the old one has ended, so that the node's pods are never unwatched.
+    rollingUpdate: {maxSurge: {{ $atOnce }}, maxUnavailable: 0}
+    {{- else }}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ $atOnce }}}
+    {{- end }}
   template: {{- include "auditsink.pod" (merge (include "auditsink.agent" . | fromYaml) .) | nindent 4 }}
 {{- if $.Values.agent.priorityQuota }}
 ---
