@@ -18,7 +18,7 @@ const LINES: usize = 20_000;
 
 /// The schema's own example, with identifiers that vary as they do in use.
 fn records(pipeline: &Pipeline) -> Vec<String> {
-    let (_, examples) = &pipeline.files[SCHEMA];
+    let examples = &pipeline.files[SCHEMA].examples;
     let mut record: Value = serde_json::from_str(&examples.admit[0]).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
 

@@ -34,4 +34,5 @@ pub mod spool;
 pub mod store;
 pub mod tail;
 mod text;
+mod time_text;
 pub mod verify;

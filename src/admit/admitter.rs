@@ -21,7 +21,7 @@ use super::own_rows::OwnRows;
 use super::pseudonym::PseudonymKey;
 use super::raw_line::RawLine;
 use super::row_buffer::RowBuffer;
-use super::schema::{CompiledSchema, NeedsPseudonymKey};
+use super::schema::{CompiledSchema, NeedsPseudonymKey, RejectionNames};
 use super::verdict::{LineVerdict, Rejection, RejectionReason};
 use super::violations::Violations;
 use crate::policy::{Policy, Schema, Settings};
@@ -257,13 +257,13 @@ impl Admitter {
     }
 
     /// The names of a rejection's schema and field.
-    pub fn names_in(&self, rejection: Rejection) -> (Option<&str>, Option<&str>) {
+    pub fn names_in(&self, rejection: Rejection) -> RejectionNames<'_> {
         CompiledSchema::names_in(&self.schemas, rejection)
     }
 
     /// As in "a shop.refund.v1 line (missing_field: time): a required field is absent or null".
     pub fn describe(&self, rejection: Rejection) -> String {
-        let (schema, field) = self.names_in(rejection);
-        rejection.reason.describe(schema, field)
+        let names = self.names_in(rejection);
+        rejection.reason.describe(names.schema, names.field)
     }
 }

@@ -1,7 +1,8 @@
 //! Turns lines into rows. This is the only way from what a pod printed to anything that is stored
-//! or shown, so this folder keeps the promise that no content leaves the node. It relies on three
+//! or shown, so this folder keeps the promise that no content leaves the node. It relies on four
 //! things outside it: `policy::PatternDfa` matches whole strings, the approved patterns are narrow,
-//! and callers put no content in a line's `Place` or the node's name.
+//! `time_text` and `framing` hand back only times and offsets, and callers put no content in a
+//! line's `Place` or the node's name.
 //!
 //! # What to read
 //!
@@ -41,10 +42,10 @@
 //! |-|-|
 //! | Find the declared keys in a line | `json`, `key_tree`, `key_index` |
 //! | Choose the schema | `gate`, `rule`, `schema` |
-//! | Help the checks | `time`, `credential`, `pseudonym` |
+//! | Help the checks | `credential`, `pseudonym` |
 //! | Add what auditsink itself knows | `day_rows`, `own_rows` |
 //! | Say what happened | `verdict`, `violations` |
-//! | Cut a document into records, which then travel as lines do | `import/` |
+//! | Find a document's records, which then travel as lines do | `import/` |
 //! | Check rows again in an archiver | `recheck` |
 //! | Reach the same result sooner. Each file says why it admits nothing more | `fast/` |
 
@@ -69,7 +70,6 @@ mod rule;
 mod schema;
 #[cfg(test)]
 mod testing;
-mod time;
 mod value;
 mod verdict;
 mod violations;
@@ -81,7 +81,6 @@ pub use self::gate::GateId;
 pub use self::pseudonym::{PseudonymKey, ShortKey};
 pub use self::raw_line::RawLine;
 pub use self::recheck::{Recheck, columns_of};
-pub use self::schema::NeedsPseudonymKey;
-pub use self::time::{duration, timestamp};
+pub use self::schema::{NeedsPseudonymKey, RejectionNames};
 pub use self::verdict::{Fault, LineVerdict, Rejection, RejectionReason};
-pub use self::violations::Violations;
+pub use self::violations::{Violations, Withholding};

@@ -143,10 +143,10 @@ impl OwnRows {
             unreachable!("the rejections table has five fields");
         };
 
-        let (schema_name, field_name) = CompiledSchema::names_in(schemas, key.rejection);
+        let names = CompiledSchema::names_in(schemas, key.rejection);
         reason.push_own_name(Some(&key.rejection.reason.to_string()));
-        schema.push_own_name(schema_name);
-        field.push_own_name(field_name);
+        schema.push_own_name(names.schema);
+        field.push_own_name(names.field);
         count.push_own_number(run.count as i64);
         last_offset.push_own_number(run.last_offset as i64);
         rows.end_row(place, &[], 0);

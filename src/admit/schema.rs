@@ -79,12 +79,23 @@ impl CompiledSchema {
     }
 
     /// The names of a rejection's schema and field. `schemas` are all the policy's, in order.
-    pub fn names_in(schemas: &[Self], rejection: Rejection) -> (Option<&str>, Option<&str>) {
+    pub fn names_in(schemas: &[Self], rejection: Rejection) -> RejectionNames<'_> {
         let Some(index) = rejection.schema else {
-            return (None, None);
+            return RejectionNames::default();
         };
         let compiled = &schemas[index];
-        let field = rejection.field.map(|field| compiled.name_of(field));
-        (Some(&compiled.schema.name), field)
+        RejectionNames {
+            schema: Some(&compiled.schema.name),
+            field: rejection.field.map(|field| compiled.name_of(field)),
+        }
     }
+}
+
+/// What a rejection concerns, by the policy's names.
+#[derive(Default)]
+pub struct RejectionNames<'a> {
+    /// `None` if the line matched no schema.
+    pub schema: Option<&'a str>,
+    /// `None` if no one field was at fault.
+    pub field: Option<&'a str>,
 }

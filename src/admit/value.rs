@@ -8,10 +8,11 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::credential;
 use super::json::{self, Json, JsonKind};
 use super::verdict::Fault;
-use super::{credential, time};
 use crate::policy::{FieldType, PatternDfa, StringPattern, Unit};
+use crate::time_text;
 
 /// The years 1 to 9999 in microseconds, which every Parquet reader can show.
 const TIMESTAMP_RANGE: Range<i128> = -62_135_596_800_000_000..253_402_207_200_000_000;
@@ -161,7 +162,7 @@ fn digits(value: Json<'_>, may_be_quoted: bool) -> Result<Cow<'_, [u8]>, Fault> 
 fn microseconds_since_1970(value: Json<'_>, unit: Option<Unit>) -> Option<i128> {
     let nanoseconds = match unit {
         Some(unit) if value.kind == JsonKind::Number => nanoseconds(value.raw, unit)?,
-        _ => time::timestamp(&value.text()?)?.as_nanosecond(),
+        _ => time_text::timestamp(&value.text()?)?.as_nanosecond(),
     };
     Some(nanoseconds.div_euclid(1000))
 }
@@ -171,7 +172,7 @@ fn microseconds_since_1970(value: Json<'_>, unit: Option<Unit>) -> Option<i128> 
 fn whole_units(value: Json<'_>, unit: Unit) -> Option<i128> {
     let nanoseconds = match value.kind {
         JsonKind::Number => nanoseconds(value.raw, unit)?,
-        _ => time::duration(&value.text()?)?.as_nanos(),
+        _ => time_text::duration(&value.text()?)?.as_nanos(),
     };
     if nanoseconds % unit.nanoseconds() != 0 {
         return None;

@@ -9,13 +9,23 @@ use crate::provenance::GapReason;
 const MAX_REVEALED_NAMES: usize = 1000;
 const MAX_REVEALED_CHARS: usize = 128;
 
+/// Which value was withheld, and why.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Withholding {
+    /// The schema's index.
+    pub schema: usize,
+    /// This index counts through the schema's fields, and then on through its forbidden keys.
+    pub name: usize,
+    /// What was wrong with the value.
+    pub fault: Fault,
+}
+
 /// What was withheld or rejected, and why. Schemas, fields and forbidden keys are given as indexes,
 /// which the admitter turns into the policy's names.
 #[derive(Default)]
 pub struct Violations {
-    /// Withheld values by schema, name and fault. A name's index counts through the schema's fields
-    /// and then on through its forbidden keys.
-    pub withheld: BTreeMap<(usize, usize, Fault), u64>,
+    /// Withheld values.
+    pub withheld: BTreeMap<Withholding, u64>,
     /// Undeclared keys by schema.
     pub unknown: BTreeMap<usize, u64>,
     /// Rejected lines.
@@ -28,8 +38,12 @@ pub struct Violations {
 }
 
 impl Violations {
-    pub(super) fn count_withheld(&mut self, schema: usize, name_index: usize, fault: Fault) {
-        let key = (schema, name_index, fault);
+    pub(super) fn count_withheld(&mut self, schema: usize, name: usize, fault: Fault) {
+        let key = Withholding {
+            schema,
+            name,
+            fault,
+        };
         *self.withheld.entry(key).or_default() += 1;
     }
 

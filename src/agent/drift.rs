@@ -20,13 +20,13 @@ impl DriftLog {
     pub fn note(&mut self, admitter: &mut Admitter, metrics: &Metrics) {
         let violations = admitter.take_violations();
 
-        for ((schema, field, fault), count) in violations.withheld {
-            let field = admitter.field_name(schema, field);
-            let schema = admitter.schema(schema);
+        for (withholding, count) in violations.withheld {
+            let field = admitter.field_name(withholding.schema, withholding.name);
+            let schema = admitter.schema(withholding.schema);
             let labels = [("table", schema.table()), ("field", field.to_owned())];
             metrics.withheld.get_or_create(&labels).inc_by(count);
 
-            let why = fault.explanation();
+            let why = withholding.fault.explanation();
             self.warn_once(format!(
                 "withheld {field} from a {} record: {why}",
                 schema.name

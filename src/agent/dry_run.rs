@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{AgentConfig, AgentError};
 use crate::admit::Admitter;
+use crate::admit::Withholding;
 use crate::clock::{Clock, SystemClock};
 use crate::display::to_json;
 use crate::provenance::Tally;
@@ -40,12 +41,21 @@ pub struct Drifted {
     pub count: u64,
 }
 
+/// What a dry run says of the keys that no schema declares.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UnknownKeys {
+    /// It gives only their number.
+    Counted,
+    /// It names them, though a name can be content.
+    Named,
+}
+
 /// Reads every bound log to its end.
-pub fn dry_run(config: &AgentConfig, shows_unknown_keys: bool) -> Result<Preview, AgentError> {
+pub fn dry_run(config: &AgentConfig, unknown_keys: UnknownKeys) -> Result<Preview, AgentError> {
     super::run::raise_open_files();
     let now = SystemClock.now();
     let mut admitter = config.admitter()?;
-    if shows_unknown_keys {
+    if unknown_keys == UnknownKeys::Named {
         admitter.reveal_unknown_keys();
     }
 
@@ -69,7 +79,7 @@ pub fn dry_run(config: &AgentConfig, shows_unknown_keys: bool) -> Result<Preview
     }
 
     preview.sources = tail.end_period().tallies;
-    preview.add_violations(&mut admitter, shows_unknown_keys);
+    preview.add_violations(&mut admitter, unknown_keys);
     Ok(preview)
 }
 
@@ -84,24 +94,29 @@ impl Preview {
         }
     }
 
-    fn add_violations(&mut self, admitter: &mut Admitter, shows_unknown_keys: bool) {
+    fn add_violations(&mut self, admitter: &mut Admitter, unknown_keys: UnknownKeys) {
         let violations = admitter.take_violations();
         let name_of = |schema| Some(admitter.schema(schema).name.clone());
 
-        for ((schema, field, fault), count) in violations.withheld {
+        for (withholding, count) in violations.withheld {
+            let Withholding {
+                schema,
+                name,
+                fault,
+            } = withholding;
             self.withheld.push(Drifted {
                 schema: name_of(schema),
-                field: Some(admitter.field_name(schema, field).to_owned()),
+                field: Some(admitter.field_name(schema, name).to_owned()),
                 why: fault.explanation(),
                 count,
             });
         }
 
         for (rejection, count) in violations.rejected {
-            let (schema, field) = admitter.names_in(rejection);
+            let names = admitter.names_in(rejection);
             self.rejected.push(Drifted {
-                schema: schema.map(str::to_owned),
-                field: field.map(str::to_owned),
+                schema: names.schema.map(str::to_owned),
+                field: names.field.map(str::to_owned),
                 why: rejection.reason.explanation(),
                 count,
             });
@@ -113,7 +128,7 @@ impl Preview {
             why: UNDECLARED,
             count,
         };
-        if shows_unknown_keys {
+        if unknown_keys == UnknownKeys::Named {
             for ((schema, key), count) in violations.unknown_names {
                 self.unknown_keys.push(undeclared(schema, Some(key), count));
             }

@@ -9,8 +9,9 @@ use async_trait::async_trait;
 
 use super::AgentError;
 use super::upload::Delivery;
-use crate::format::chain::{Chain, SealedBatch, SignedManifest};
+use crate::format::chain::Chain;
 use crate::spool::Spool;
+use crate::spool::WaitingBatch;
 use crate::store::StoreError;
 
 /// Where and as whom an agent writes.
@@ -91,14 +92,14 @@ fn start_chain(spool: &Spool, chain: Chain) -> Result<ChosenChain, AgentError> {
 
 /// Whether some rows of the oldest sealed batch may have reached the old chain's destination.
 fn is_half_delivered(spool: &Spool, old: &Chain) -> Result<bool, AgentError> {
-    let Some((_, batch, signed)) = spool.next_sealed_batch()? else {
+    let Some(waiting) = spool.next_sealed_batch()? else {
         return Ok(false);
     };
 
     // No object is uploaded before its manifest is signed. Publishing leaves no such trace in the
     // spool, so it may have begun at any time.
-    let may_have_begun = old.route.is_some() || signed.is_some();
-    Ok(may_have_begun && !batch.objects.is_empty())
+    let may_have_begun = old.route.is_some() || waiting.signed.is_some();
+    Ok(may_have_begun && !waiting.batch.objects.is_empty())
 }
 
 /// Whether the old chain's rows and the new one's can end up in one archive. Two archives are
@@ -141,19 +142,13 @@ impl Handover {
 
 #[async_trait]
 impl Delivery for Handover {
-    async fn deliver(
-        &mut self,
-        spool: &Spool,
-        id: u64,
-        batch: SealedBatch,
-        signed: Option<SignedManifest>,
-    ) -> Result<(), AgentError> {
+    async fn deliver(&mut self, spool: &Spool, waiting: WaitingBatch) -> Result<(), AgentError> {
         let Some(earlier) = &mut self.earlier else {
-            return self.current.deliver(spool, id, batch, signed).await;
+            return self.current.deliver(spool, waiting).await;
         };
 
         let attempt = match &mut earlier.delivery {
-            Some(delivery) => delivery.deliver(spool, id, batch, signed).await,
+            Some(delivery) => delivery.deliver(spool, waiting).await,
             None => Err(StoreError::Unavailable("this run can't reach it".into()).into()),
         };
 

@@ -12,7 +12,7 @@ use super::run::{AgentProcess, Destination};
 use super::seal::recover;
 use super::{AgentConfig, AgentError, DriftLog};
 use crate::admit::RawLine;
-use crate::admit::import::{ImportError, Imported};
+use crate::admit::import::{ImportError, Imported, OnRejection};
 use crate::clock::{after, day_of, days};
 use crate::format::layout;
 use crate::format::manifest::{ManifestKind, Report};
@@ -46,18 +46,17 @@ pub struct ImportOutcome {
 
 /// Admits the records of `input`, and stores them. With no destination, nothing is stored.
 ///
-/// `schema` must be one of the policy's. With `keep_going`, a refused record becomes a rejection,
-/// and otherwise it fails the whole import.
+/// `schema` must be one of the policy's.
 pub fn import(
     config: &AgentConfig,
     destination: Option<Destination>,
     schema: &str,
     input: RawLine<'_>,
-    keep_going: bool,
+    on_rejection: OnRejection,
 ) -> Result<ImportOutcome, ImportFailure> {
     let now = Timestamp::now();
     let mut admitter = config.admitter().map_err(AgentError::from)?;
-    let imported = admitter.import(schema, input, now, keep_going)?;
+    let imported = admitter.import(schema, input, now, on_rejection)?;
     DriftLog::default().note(&mut admitter, &Metrics::default());
 
     let mut outcome = ImportOutcome {

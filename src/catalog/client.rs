@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use super::heads::Heads;
 use crate::clock::after;
 use crate::digest::Digest;
+use crate::format::keys::KeyStatus;
 use crate::format::keys::TrustedKeys;
 use crate::format::layout;
 use crate::format::manifest::Object;
@@ -64,8 +65,8 @@ impl ArchiveClient {
     pub fn trust(&self) -> Trust {
         Trust {
             anchored: !self.heads.heads.is_empty(),
-            keys: self.keys.list(false),
-            retired_keys: self.keys.list(true),
+            keys: self.keys.list(KeyStatus::Current),
+            retired_keys: self.keys.list(KeyStatus::Retired),
         }
     }
 

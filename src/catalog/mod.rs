@@ -42,5 +42,5 @@ pub use self::ledger::{Acknowledgement, Ledger};
 pub(crate) use self::proofs::{ExpiredEnds, read_expired_ends};
 pub use self::recorded_expiry::RecordedExpiry;
 pub use self::signed_files::Opened;
-pub use self::snapshot::{Catalog, Entry};
+pub use self::snapshot::{Catalog, Entry, UnfinishedRows};
 pub use self::tables::tables;

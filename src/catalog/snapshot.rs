@@ -24,6 +24,14 @@ use crate::store::Result;
 /// How often a read starts over because a maintainer changed the archive under it.
 const RETRIES: usize = 3;
 
+/// Rows that the last manifest of a chain names, and that are not stored.
+pub struct UnfinishedRows {
+    /// The node whose chain it is.
+    pub node: String,
+    /// What the manifest says of them.
+    pub rows: Rows,
+}
+
 /// A Parquet object, and the signed file that names it.
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -47,9 +55,8 @@ pub struct Catalog {
     pub reports: Vec<Report>,
     /// The policies that the reports name, by digest.
     pub policies: BTreeMap<Digest, Policy>,
-    /// Rows that the last manifest of a chain names and that are not stored, each with its node.
-    /// Their upload is in flight, or the node has died.
-    pub unfinished: Vec<(String, Rows)>,
+    /// Rows whose upload is in flight, or whose node has died.
+    pub unfinished: Vec<UnfinishedRows>,
     /// Rows that are gone or can no longer be proven, as a maintainer has acknowledged.
     pub lost: Vec<Rows>,
     /// Manifests that are gone, as a maintainer has acknowledged.
@@ -250,7 +257,8 @@ impl Catalog {
                     && !self.ledger.expiry_explains(&object, self.now);
                 if is_unfinished {
                     if let Some(rows) = object.rows {
-                        self.unfinished.push((node.to_owned(), rows));
+                        let node = node.to_owned();
+                        self.unfinished.push(UnfinishedRows { node, rows });
                     }
                 } else if added.insert((object.path.clone(), object.sha256)) {
                     let manifest = path.clone();

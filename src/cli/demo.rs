@@ -19,8 +19,9 @@ use super::output::{print, verifying};
 use super::preview::{TALLY_HEADER, describe_drift, tally_row};
 use super::{Outcome, Status, block_on};
 use crate::admit::RawLine;
+use crate::admit::import::OnRejection;
 use crate::agent::AgentConfig;
-use crate::agent::dry_run::{Preview, dry_run};
+use crate::agent::dry_run::{Preview, UnknownKeys, dry_run};
 use crate::agent::import::import;
 use crate::agent::run::AgentProcess;
 use crate::display;
@@ -146,15 +147,13 @@ impl Demo {
         let time = Timestamp::now() - SignedDuration::from_secs(story.seconds_ago);
         self.write_logs(story, time)
             .with_context(|| self.folder_name())?;
-        let shows_unknown_keys = false;
-        let preview = dry_run(&config, shows_unknown_keys)?;
+        let preview = dry_run(&config, UnknownKeys::Counted)?;
 
         for (schema, document) in &story.imports {
             let destination = options.destination(&config)?;
             let text = with_time(document, time);
             let input = RawLine::new(text.as_bytes());
-            let keep_going = false;
-            import(&config, Some(destination), schema, input, keep_going)?;
+            import(&config, Some(destination), schema, input, OnRejection::Fail)?;
         }
         run_agent_once(&options, &config)?;
         Ok(preview)

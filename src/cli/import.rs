@@ -8,7 +8,7 @@ use super::options::{AgentOptions, ApprovalNeed, read_input};
 use super::output::{Output, complain, count};
 use super::{Outcome, Status};
 use crate::admit::RawLine;
-use crate::admit::import::ImportError;
+use crate::admit::import::{ImportError, OnRejection};
 use crate::agent::import::{ImportFailure, ImportOutcome, import};
 use crate::policy::{Emitter, Policy};
 
@@ -52,8 +52,14 @@ impl ImportCommand {
         let document = read_input(&self.file)?;
         let input = RawLine::new(&document);
 
+        let on_rejection = if self.keep_going {
+            OnRejection::KeepGoing
+        } else {
+            OnRejection::Fail
+        };
+
         let file = self.file.display();
-        match import(&config, destination, &self.schema, input, self.keep_going) {
+        match import(&config, destination, &self.schema, input, on_rejection) {
             Ok(outcome) => {
                 self.output.show(&outcome, || self.describe(&outcome))?;
                 Ok(Status::Done)

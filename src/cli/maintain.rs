@@ -17,6 +17,7 @@ use crate::clock;
 use crate::display::table;
 use crate::format::keys::{Role, Signer};
 use crate::format::ledger_entry;
+use crate::maintain::ExpiryMode;
 use crate::maintain::Maintainer;
 use crate::maintain::compact::CompactedDay;
 use crate::maintain::expire::ExpiryReport;
@@ -102,7 +103,12 @@ impl Expire {
     /// this a failed check.
     pub async fn run(self) -> Outcome {
         let maintainer = self.options.open().await?;
-        let expired = maintainer.expire(self.delete, &verifying()).await?;
+        let mode = if self.delete {
+            ExpiryMode::Delete
+        } else {
+            ExpiryMode::Preview
+        };
+        let expired = maintainer.expire(mode, &verifying()).await?;
 
         let output = &self.options.output;
         output.show(&expired, || describe_expired(&expired))?;

@@ -52,19 +52,22 @@ impl SessionOptions {
         }
     }
 
-    /// Reads the archive's catalog. `cites` gives each table `sink_object` and `sink_expires`.
-    async fn open(&self, cites: bool) -> anyhow::Result<Session> {
+    /// The options of a session whose tables have only their own columns.
+    fn query_options(&self) -> anyhow::Result<QueryOptions> {
         let pseudonyms = match &self.pseudonym_key {
             Some(path) => Some(pseudonym_key(path)?),
             None => None,
         };
-        let options = QueryOptions {
+        Ok(QueryOptions {
             verifies: !self.no_verify,
-            cites,
+            cites: false,
             memory: self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize),
             pseudonyms,
-        };
+        })
+    }
 
+    /// Reads the archive's catalog.
+    async fn open(&self, options: QueryOptions) -> anyhow::Result<Session> {
         let catalog = read_catalog(&self.archive, &[]).await?;
         Ok(Session::new(catalog, options)?)
     }
@@ -122,7 +125,8 @@ impl Query {
         if sql.trim().is_empty() {
             sql = format!("select * from {}", query::TABLES);
         }
-        let session = self.session.open(false).await?;
+        let options = self.session.query_options()?;
+        let session = self.session.open(options).await?;
 
         let printed = self.print_rows(&session, &sql).await;
         // Looking for conflicts scans the tables again, and those scans are no part of the answer.
@@ -179,7 +183,7 @@ impl Query {
             parameters.insert(name.clone(), Parameter::untyped(value.clone()));
         }
 
-        let (planned, _) = session.plan(sql, &parameters).await?;
+        let planned = session.plan(sql, &parameters).await?.rows;
         let rows = query::execute(planned).await?;
         query::print(rows, self.format.into(), BufWriter::new(std::io::stdout())).await
     }
@@ -283,7 +287,9 @@ impl EvidenceCommand {
     async fn run_recipe(&self, recipe: &Recipe, pipeline: &Pipeline) -> Outcome {
         let parameters = recipe.bind(&self.arguments)?;
         let schemas = recipe.schemas(pipeline)?;
-        let mut session = self.session.open(true).await?;
+        let mut options = self.session.query_options()?;
+        options.cites = true;
+        let mut session = self.session.open(options).await?;
         let archive = self.session.archive.url()?;
 
         let policy = &pipeline.policy;

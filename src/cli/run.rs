@@ -8,7 +8,7 @@ use super::output::Output;
 use super::preview::describe_preview;
 use super::{Outcome, Status, allocator};
 use crate::agent::AgentConfig;
-use crate::agent::dry_run::dry_run;
+use crate::agent::dry_run::{UnknownKeys, dry_run};
 use crate::agent::run::{AgentProcess, Loaded, Reload};
 
 /// The arguments of `run`.
@@ -43,7 +43,12 @@ impl RunCommand {
 
         if self.dry_run {
             let loaded = self.agent.load(&self.pipeline, ApprovalNeed::NotYet)?;
-            let preview = dry_run(&loaded.config, self.show_unknown_keys)?;
+            let unknown_keys = if self.show_unknown_keys {
+                UnknownKeys::Named
+            } else {
+                UnknownKeys::Counted
+            };
+            let preview = dry_run(&loaded.config, unknown_keys)?;
             self.output.show(&preview, || describe_preview(&preview))?;
         } else if self.once {
             let config = load_enforceable(&self.agent, &self.pipeline)?.config;

@@ -11,7 +11,9 @@ use super::options::{pair, read_input};
 use super::output::{Output, count, lines, print, print_json};
 use super::{Outcome, Status};
 use crate::pages::render;
-use crate::policy::{self, Diagnostic, Effect, LockFile, Pipeline, Policy, PolicyChange, signers};
+use crate::policy::{
+    self, Diagnostic, Effect, LockFile, NewLock, Pipeline, Policy, PolicyChange, signers,
+};
 use crate::review::examples;
 use crate::review::infer::Sample;
 use crate::review::report::PolicyReport;
@@ -80,8 +82,8 @@ impl CheckArgs {
 
     fn run_examples(self) -> Outcome {
         let pipeline = Pipeline::load_any(&self.path)?;
-        let (examples, problems) = examples::test(&pipeline);
-        self.show(&count(examples, "example"), &problems)
+        let results = examples::test(&pipeline);
+        self.show(&count(results.count, "example"), &results.problems)
     }
 
     /// `checked` says what was looked at, as in "2 schemas".
@@ -258,7 +260,7 @@ pub struct ApproveArgs {
 
 impl ApproveArgs {
     fn run(self) -> Outcome {
-        let (mut lock, changes) = Pipeline::load(&self.pipeline)?.approve()?;
+        let NewLock { mut lock, changes } = Pipeline::load(&self.pipeline)?.approve()?;
         if let Some(key) = &self.ssh_key {
             let signature = signers::sign(&lock.policy.canonical(), key)?;
             lock.add_signature(signature);

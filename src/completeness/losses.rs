@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::hole::{EVERY_NODE, Hole, HoleReason};
 use super::lost_manifests;
 use crate::catalog::Catalog;
+use crate::catalog::UnfinishedRows;
 use crate::format::manifest::{Report, Rows, TimeRange};
 use crate::provenance::{Origin, Tally};
 
@@ -29,7 +30,7 @@ impl Losses {
             losses.add_writer(reports);
         }
 
-        for (node, rows) in &catalog.unfinished {
+        for UnfinishedRows { node, rows } in &catalog.unfinished {
             losses.add_missing_rows(node, HoleReason::UnfinishedUpload, rows);
         }
         for rows in &catalog.lost {

@@ -11,12 +11,10 @@ use super::check::{CheckStatus, DoctorCheck};
 use crate::agent::AgentConfig;
 use crate::clock::{CLOCK_SLACK, days};
 use crate::digest::Digest;
+use crate::format::layout;
 use crate::policy::{LockMode, Policy};
 use crate::store::{self, Created, Retention, Store, StoreError, Version, VersionKind};
-use crate::verify::PROBE;
-
-const PROBE_PATH: &str = PROBE.0;
-const PROBE_BYTES: &[u8] = PROBE.1;
+use crate::verify::PROBE_BYTES;
 
 /// Runs the checks of the store. It stops early if the store can't be reached, or can't lock.
 pub(super) async fn examine(config: &AgentConfig) -> Vec<DoctorCheck> {
@@ -86,7 +84,7 @@ async fn check_create_only(store: &dyn Store, mode: LockMode) -> DoctorCheck {
         until: Timestamp::UNIX_EPOCH,
     };
     let digest = Digest::of(PROBE_BYTES);
-    let create = || store.create(PROBE_PATH, PROBE_BYTES.into(), digest, retention);
+    let create = || store.create(layout::PROBE, PROBE_BYTES.into(), digest, retention);
     let first = create().await;
     let second = create().await;
 
@@ -123,7 +121,7 @@ async fn check_rights(store: &dyn Store, url: &str) -> DoctorCheck {
     const NAME: &str = "rights";
 
     let probe = Version {
-        path: PROBE_PATH.into(),
+        path: layout::PROBE.into(),
         id: None,
         size: 1,
         is_current: true,

@@ -19,7 +19,7 @@ use super::recipe::{Recipe, RecipeCheck, RecipeStep, ResultShape};
 use crate::clock::Window;
 use crate::display::{Row, try_to_json};
 use crate::policy::{Diagnostic, Policy, Schema};
-use crate::query::{Parameters, Session, execute, explain, time_of};
+use crate::query::{Parameters, PlannedQuery, Session, execute, explain, time_of};
 
 /// A result is held in memory, and may be shown in full.
 const MAX_ROWS: usize = 100_000;
@@ -188,9 +188,9 @@ impl<'a> RecipeRun<'a> {
         sql: &str,
         parameters: &Parameters,
     ) -> Result<StatementResult, DataFusionError> {
-        let (planned, tables) = self.session.plan(sql, parameters).await?;
+        let PlannedQuery { rows, tables } = self.session.plan(sql, parameters).await?;
         // One row more than the limit is enough to tell that there are too many.
-        let stream = execute(planned.limit(0, Some(MAX_ROWS + 1))?).await?;
+        let stream = execute(rows.limit(0, Some(MAX_ROWS + 1))?).await?;
         let columns = stream.schema();
         let batches: Vec<RecordBatch> = stream.try_collect().await?;
 

@@ -7,7 +7,7 @@ use prost::Message;
 
 pub use self::generated::{Batch, Envelope, Rows};
 use crate::digest::Digest;
-use crate::format::keys::{Role, Signer, TrustedKeys, is_signed_by};
+use crate::format::keys::{KeyStatus, Role, Signer, TrustedKeys, is_signed_by};
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/auditsink.rs"));
@@ -54,9 +54,7 @@ pub fn open(
     };
 
     let signed = signed_bytes(topic, partition, &envelope.batch);
-    if let Ok(is_retired) = keys.check(key, Role::Writer, &signed, signature)
-        && !is_retired
-    {
+    if let Ok(KeyStatus::Current) = keys.check(key, Role::Writer, &signed, signature) {
         return Ok(Batch::decode(envelope.batch).unwrap_or_default());
     }
 

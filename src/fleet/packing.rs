@@ -58,8 +58,8 @@ impl BatchPacker {
         let max_bytes = max_part_bytes(self.message_bytes) as u64;
         let rows = decode(parquet).map_err(|_| SpoolError::Encoding)?;
         let parts = seal_within(table, &rows, max_bytes).map_err(|_| SpoolError::Encoding)?;
-        for (_, part) in parts {
-            self.add_rows(table, part);
+        for part in parts {
+            self.add_rows(table, part.bytes);
         }
         Ok(())
     }

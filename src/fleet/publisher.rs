@@ -16,8 +16,9 @@ use crate::agent::AgentError;
 use crate::agent::run::Destination;
 use crate::agent::upload::{Delivery, KeyFile};
 use crate::digest::Digest;
-use crate::format::chain::{Chain, KafkaRoute, SealedBatch, SignedManifest};
+use crate::format::chain::{Chain, KafkaRoute};
 use crate::format::ids::WriterId;
+use crate::spool::WaitingBatch;
 use crate::spool::{MaxObjectBytes, Spool};
 use crate::store::StoreError;
 
@@ -115,18 +116,13 @@ impl Publisher {
 
 #[async_trait]
 impl Delivery for Publisher {
-    async fn deliver(
-        &mut self,
-        spool: &Spool,
-        id: u64,
-        sealed: SealedBatch,
-        _: Option<SignedManifest>,
-    ) -> Result<(), AgentError> {
+    async fn deliver(&mut self, spool: &Spool, waiting: WaitingBatch) -> Result<(), AgentError> {
         let route = self.route(spool).await?;
+        let sealed = waiting.batch;
 
         let mut packer = BatchPacker::new(&self.chain, &sealed.report, route.message_bytes);
         for (index, object) in sealed.objects.iter().enumerate() {
-            let parquet = spool.object(id, index, object)?;
+            let parquet = spool.object(waiting.number, index, object)?;
             packer.add_object(&object.rows.table, parquet)?;
         }
         let batches = packer.finish(sealed.report);
@@ -137,7 +133,7 @@ impl Delivery for Publisher {
 
         let mut chain = self.chain.clone();
         chain.sequence.0 += batches.len() as u64;
-        spool.remove(id, Some(&chain))?;
+        spool.remove(waiting.number, Some(&chain))?;
         self.chain = chain;
         Ok(())
     }

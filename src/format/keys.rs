@@ -185,7 +185,7 @@ pub struct TrustedKeys(HashMap<PublicKeyBytes, TrustedKey>);
 struct TrustedKey {
     key: VerifyingKey,
     role: Role,
-    is_retired: bool,
+    status: KeyStatus,
 }
 
 impl TrustedKey {
@@ -197,9 +197,18 @@ impl TrustedKey {
         Ok(Self {
             key,
             role: file.role,
-            is_retired: false,
+            status: KeyStatus::Current,
         })
     }
+}
+
+/// How far a trusted key is believed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KeyStatus {
+    /// Whatever it signs in its role is believed.
+    Current,
+    /// It is believed only up to saved heads.
+    Retired,
 }
 
 impl TrustedKeys {
@@ -213,7 +222,7 @@ impl TrustedKeys {
         }
         for path in retired {
             let mut key = TrustedKey::load(path)?;
-            key.is_retired = true;
+            key.status = KeyStatus::Retired;
             keys.insert(key);
         }
         Ok(keys)
@@ -224,7 +233,7 @@ impl TrustedKeys {
         self.insert(TrustedKey {
             key: signer.key.verifying_key(),
             role: signer.role,
-            is_retired: false,
+            status: KeyStatus::Current,
         });
     }
 
@@ -232,11 +241,11 @@ impl TrustedKeys {
         self.0.insert(trusted.key.to_bytes(), trusted);
     }
 
-    /// The keys that are retired, or those that are not, in hex and sorted.
-    pub fn list(&self, is_retired: bool) -> Vec<String> {
+    /// The keys that have this status, in hex and sorted.
+    pub fn list(&self, status: KeyStatus) -> Vec<String> {
         let mut keys = Vec::new();
         for (key, trusted) in &self.0 {
-            if trusted.is_retired == is_retired {
+            if trusted.status == status {
                 keys.push(hex::encode(key));
             }
         }
@@ -244,14 +253,14 @@ impl TrustedKeys {
         keys
     }
 
-    /// Checks that `key` is trusted in `role`, and signed `message`. Returns whether it is retired.
+    /// Checks that `key` is trusted in `role`, and signed `message`.
     pub fn check(
         &self,
         key: &PublicKeyBytes,
         role: Role,
         message: &[u8],
         signature: &SignatureBytes,
-    ) -> Result<bool, SignatureError> {
+    ) -> Result<KeyStatus, SignatureError> {
         let Some(trusted) = self.0.get(key) else {
             return Err(SignatureError::UnknownKey);
         };
@@ -262,7 +271,7 @@ impl TrustedKeys {
         if trusted.role != role {
             return Err(SignatureError::WrongRole);
         }
-        Ok(trusted.is_retired)
+        Ok(trusted.status)
     }
 }
 

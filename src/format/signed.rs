@@ -11,7 +11,9 @@
 use ed25519_dalek::{PUBLIC_KEY_LENGTH, SIGNATURE_LENGTH};
 use serde::de::DeserializeOwned;
 
-use super::keys::{PublicKeyBytes, Role, SignatureBytes, SignatureError, Signer, TrustedKeys};
+use super::keys::{
+    KeyStatus, PublicKeyBytes, Role, SignatureBytes, SignatureError, Signer, TrustedKeys,
+};
 use crate::digest::Digest;
 
 /// The version of the stored formats that this release writes and reads.
@@ -58,7 +60,7 @@ pub fn open<T: DeserializeOwned>(
 ) -> Result<Signed<T>, SignatureError> {
     let parts = FileParts::split(file).ok_or(SignatureError::Framing)?;
     let message = message(path, parts.body);
-    let is_retired = keys.check(&parts.key, role, &message, &parts.signature)?;
+    let status = keys.check(&parts.key, role, &message, &parts.signature)?;
 
     let version = format!("{{\"format\":{FORMAT},");
     if !parts.body.starts_with(version.as_bytes()) {
@@ -69,7 +71,7 @@ pub fn open<T: DeserializeOwned>(
     Ok(Signed {
         path: path.to_owned(),
         digest: Digest::of(file),
-        is_retired,
+        is_retired: status == KeyStatus::Retired,
         body,
     })
 }

@@ -45,7 +45,7 @@ impl Framing {
 }
 
 /// Bytes that an emitter printed. They are content, so this has no `Debug` or `Display`.
-pub struct RawText(Bytes);
+pub struct RawText(pub(super) Bytes);
 
 impl RawText {
     /// The bytes, which need not be UTF-8.

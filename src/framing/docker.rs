@@ -36,7 +36,10 @@ impl DockerKey {
 /// Finds the parts of a frame. `line` has no newline.
 #[inline(never)]
 pub(super) fn parse(line: &[u8]) -> Option<Frame> {
+    // If another key comes before `stream`, the search takes that in too. What it finds then ends
+    // in no newline, as only the rare partial frame does.
     let mut text = find_text_without_parsing(line);
+    text.take_if(|text| !ends_in_newline(&line[text.clone()]));
     let mut stream = Stream::Stdout;
     let mut time = 0..0;
 

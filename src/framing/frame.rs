@@ -106,5 +106,5 @@ pub fn parse_time(text: &[u8]) -> Option<Timestamp> {
     if text.is_empty() {
         return None;
     }
-    crate::admit::timestamp(text).filter(|time| *time >= Timestamp::UNIX_EPOCH)
+    crate::time_text::timestamp(text).filter(|time| *time >= Timestamp::UNIX_EPOCH)
 }

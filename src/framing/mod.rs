@@ -8,14 +8,19 @@
 //! where a frame's parts are, which suits the agent's hot path. [`FrameDecoder`] wraps the same
 //! functions as a tokio-util `Decoder`, for callers that want only the texts.
 //!
+//! An export or a sample may spread one JSON value over many lines. `documents` frames those, in
+//! the same two ways, for `import` and `schema infer`.
+//!
 //! A frame's text is content, so no type that holds it has `Debug` or `Display`.
 
 mod cri;
 mod decoder;
 mod docker;
+mod documents;
 mod frame;
 
-pub use self::decoder::{DecodedLine, FrameDecoder, Framing};
+pub use self::decoder::{DecodedLine, FrameDecoder, Framing, RawText};
+pub use self::documents::{DocumentCursor, DocumentDecoder, NextDocument, find_document};
 pub use self::frame::{Frame, PerStream, Stream, parse_time};
 
 /// Finds the parts of a frame that any container runtime wrote. `line` has no newline.
@@ -87,6 +92,7 @@ mod tests {
             for line in [
                 format!(r#"{{"log":"{text}","stream":"stderr"}}"#),
                 format!(r#"{{"stream": "stderr", "log": "{text}"}}"#),
+                format!(r#"{{"log":"{text}","tag":"a","stream":"stderr"}}"#),
             ] {
                 assert_eq!(parts(&line), expected, "{line}");
             }

@@ -24,11 +24,23 @@ use crate::catalog::{
 };
 use crate::digest::Digest;
 use crate::format::layout;
-use crate::format::ledger_entry::{Action, Expiry, ExpiryProof};
+use crate::format::ledger_entry::{Action, Expiry, ExpiryProof, Hold};
 use crate::format::manifest::Object;
 use crate::progress::SharedMeter;
 use crate::store::{Version, VersionKind};
 use crate::verify::{CheckedDay, Verification};
+
+/// Each check lists the ledger, which costs about as much as a few deletions.
+const PATHS_BETWEEN_HOLD_CHECKS: usize = 500;
+
+/// Whether `expire` changes the archive.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ExpiryMode {
+    /// It only says what is due.
+    Preview,
+    /// It deletes what is due.
+    Delete,
+}
 
 /// What `expire` did, or would do. Its JSON is a documented format.
 #[derive(Default, Serialize)]
@@ -49,11 +61,11 @@ pub struct ExpiryReport {
 }
 
 impl Maintainer {
-    /// Finds out what is due, and deletes it if `deletes` is set. Otherwise nothing changes.
-    /// `progress` counts the bytes that are verified.
-    pub async fn expire(&self, deletes: bool, progress: &SharedMeter) -> Result<ExpiryReport> {
+    /// Finds out what is due, and deletes it unless this is a preview. `progress` counts the bytes
+    /// that are verified.
+    pub async fn expire(&self, mode: ExpiryMode, progress: &SharedMeter) -> Result<ExpiryReport> {
         let mut expired = ExpiryReport {
-            deleted: deletes,
+            deleted: mode == ExpiryMode::Delete,
             ..ExpiryReport::default()
         };
 
@@ -101,9 +113,13 @@ impl Maintainer {
         expired.paths.extend(stages.concat());
 
         if deletes && stages.iter().any(|stage| !stage.is_empty()) {
-            self.record_expiry(ledger, &pass.inventory, &due, &skipped)
+            let inventory = &pass.inventory;
+            let recorded = self
+                .record_expiry(ledger, inventory, &due, &skipped)
                 .await?;
-            expired.failed = self.delete(&stages, &pass.inventory.listing).await?;
+            expired.failed = self
+                .delete(&stages, &inventory.listing, recorded, &ledger.holds)
+                .await?;
         }
 
         expired.held = pass.held_objects;
@@ -130,14 +146,14 @@ impl Maintainer {
     }
 
     /// Adds the expiry to the ledger, and then stores its proof. `verified` is the ledger by which
-    /// `due` was decided.
+    /// `due` was decided. Returns the ledger with the new entry.
     async fn record_expiry(
         &self,
         verified: &Ledger,
         inventory: &Inventory,
         due: &Due<'_>,
         skipped: &[Finding],
-    ) -> Result<()> {
+    ) -> Result<Ledger> {
         let ends = new_chain_ends(due, verified);
         let proof = self.copy_manifests(&ends, &inventory.listing).await?;
         let proof_file = serde_json::to_vec(&proof).expect("a proof has only string keys");
@@ -164,14 +180,15 @@ impl Maintainer {
             }
             Ok(Some(Action::Expiry(expiry.clone())))
         };
-        self.append(&mut Ledger::default(), decide).await?;
+        let mut ledger = Ledger::default();
+        self.append(&mut ledger, decide).await?;
 
         if let Some(object) = &expiry.proof {
             self.archive
                 .create(&object.path, proof_file.into(), self.retention)
                 .await?;
         }
-        Ok(())
+        Ok(ledger)
     }
 
     /// The signed text of each manifest that is still there, by its path.
@@ -196,21 +213,43 @@ impl Maintainer {
 
     /// Deletes stage by stage, and stops after one in which the store refuses anything. It does so
     /// under a lock that a late upload has stretched, for example. Returns those refusals.
-    async fn delete(&self, stages: &[Vec<String>], listing: &Listing) -> Result<Vec<String>> {
-        for paths in stages {
-            let mut tasks = Vec::new();
-            for versions in paths.iter().filter_map(|path| listing.get(path)) {
-                let deletion = delete_versions(self.archive.clone(), versions.clone());
-                tasks.push(async move { Ok(deletion.await) });
+    ///
+    /// It fails as soon as `ledger` gains a hold that is not among the `known_holds`, since that
+    /// may be meant to keep what is left.
+    async fn delete(
+        &self,
+        stages: &[Vec<String>],
+        listing: &Listing,
+        mut ledger: Ledger,
+        known_holds: &[Hold],
+    ) -> Result<Vec<String>> {
+        let mut refusals = Vec::new();
+        for stage in stages {
+            for paths in stage.chunks(PATHS_BETWEEN_HOLD_CHECKS) {
+                ledger.refresh(&self.archive).await?;
+                if ledger.holds.iter().any(|hold| !known_holds.contains(hold)) {
+                    return Err(MaintainError::ChangedMeanwhile);
+                }
+                refusals.extend(self.delete_paths(paths, listing).await?);
             }
 
-            let results: Vec<_> = self.archive.run_all(tasks).try_collect().await?;
-            let refusals: Vec<_> = results.into_iter().filter_map(Result::err).collect();
             if !refusals.is_empty() {
-                return Ok(refusals);
+                break;
             }
         }
-        Ok(Vec::new())
+        Ok(refusals)
+    }
+
+    /// Returns the store's refusals.
+    async fn delete_paths(&self, paths: &[String], listing: &Listing) -> Result<Vec<String>> {
+        let mut tasks = Vec::new();
+        for versions in paths.iter().filter_map(|path| listing.get(path)) {
+            let deletion = delete_versions(self.archive.clone(), versions.clone());
+            tasks.push(async move { Ok(deletion.await) });
+        }
+
+        let results: Vec<_> = self.archive.run_all(tasks).try_collect().await?;
+        Ok(results.into_iter().filter_map(Result::err).collect())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Places and releases holds.
 //!
 //! The ledger entry is what counts: `expire` obeys every hold that comes before its own entry, and
-//! a later hold can't bring back what that entry lets go. The store's own legal holds follow the
+//! stops deleting when it sees a later one. The store's own legal holds follow the
 //! entry, so that nobody else can delete those files either.
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -16,4 +16,5 @@ mod rollup;
 mod rollup_file;
 
 pub use self::error::MaintainError;
+pub use self::expire::ExpiryMode;
 pub use self::maintainer::Maintainer;

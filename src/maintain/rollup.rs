@@ -18,6 +18,7 @@ use super::error::{MaintainError, Result};
 use super::rollup_file::encode_rollup;
 use crate::catalog::{ArchiveClient, Listing};
 use crate::digest::Digest;
+use crate::format::encode::EncodedObject;
 use crate::format::layout;
 use crate::format::ledger_entry::{Group, group_of};
 use crate::format::manifest::{Manifest, Object};
@@ -75,13 +76,13 @@ pub(super) async fn roll_up(
     let policies = archive.policies(&policy_copies(manifests)).await?;
     let mut staged = StagedRollups::new()?;
 
-    for ((table, sink_day, _), sources) in group_sources(manifests) {
+    for (group, sources) in group_sources(manifests) {
         let last_expiry = sources.iter().map(|source| source.expires).max();
         let template = RollupTemplate {
             day,
-            key_columns: key_columns(&table, &policies),
-            table,
-            sink_day,
+            key_columns: key_columns(&group.table, &policies),
+            table: group.table,
+            sink_day: group.sink_day,
             expires: last_expiry.unwrap_or_default(),
         };
 
@@ -167,8 +168,9 @@ impl StagedRollups {
 
     fn add(&mut self, template: &RollupTemplate, draft: RollupDraft) -> Result<()> {
         let table = &template.table;
-        let (sealed, bytes) = encode_rollup(table, &draft.batches, &template.key_columns)
-            .map_err(MaintainError::RollupEncoding)?;
+        let EncodedObject { sealed, bytes } =
+            encode_rollup(table, &draft.batches, &template.key_columns)
+                .map_err(MaintainError::RollupEncoding)?;
         self.file
             .write_all(&bytes)
             .map_err(MaintainError::TemporaryFile)?;

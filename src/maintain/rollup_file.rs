@@ -7,7 +7,6 @@ use arrow_array::RecordBatch;
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::{ArrowError, DataType, Schema};
 use arrow_select::interleave::interleave_record_batch;
-use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Encoding;
@@ -15,7 +14,7 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
-use crate::format::encode::{self, SealedObject};
+use crate::format::encode::{self, EncodedObject};
 use crate::format::rowset::{all_columns, widen};
 
 /// A look-up reads a page of each column, so it wants small pages. A scan pays for each page's
@@ -35,7 +34,7 @@ pub(super) fn encode_rollup(
     table: &str,
     batches: &[RecordBatch],
     key_columns: &[String],
-) -> Result<(SealedObject, Bytes), ParquetError> {
+) -> Result<EncodedObject, ParquetError> {
     let schema = all_columns(batches);
     let mut widened = Vec::new();
     for batch in batches {

@@ -66,15 +66,25 @@ fn bullets(items: &[impl std::fmt::Display]) -> String {
     items.iter().map(|item| format!("\n  - {item}")).collect()
 }
 
+/// The result of an approval, which has not been written yet.
+pub struct NewLock {
+    /// It keeps the earlier signatures that still hold.
+    pub lock: LockFile,
+    /// How its policy differs from the one that was last approved.
+    pub changes: Vec<PolicyChange>,
+}
+
 impl Pipeline {
-    /// Makes the lock for the policy as it stands, and says how that differs from the last one.
-    /// Signatures that still hold stay. The caller writes the lock file.
-    pub fn approve(&self) -> Result<(LockFile, Vec<PolicyChange>), ApprovalError> {
+    /// Makes the lock for the policy as it stands. The caller writes the lock file.
+    pub fn approve(&self) -> Result<NewLock, ApprovalError> {
         self.pass_review()?;
 
         let path = LockFile::path_for(&self.path);
         let Some(old) = LockFile::read(&path)? else {
-            return Ok((LockFile::first(&self.policy), Vec::new()));
+            return Ok(NewLock {
+                lock: LockFile::first(&self.policy),
+                changes: Vec::new(),
+            });
         };
 
         let changes = old.changes_to(&self.policy);
@@ -86,7 +96,8 @@ impl Pipeline {
         if !incompatible.is_empty() {
             return Err(ApprovalError::Incompatible(path, incompatible));
         }
-        Ok((old.replace_policy(&self.policy), changes))
+        let lock = old.replace_policy(&self.policy);
+        Ok(NewLock { lock, changes })
     }
 
     /// Fails if [`Self::review`] finds any problem.

@@ -23,7 +23,7 @@ impl Pipeline {
         let mut patterns = JudgedPatterns::default();
 
         for (name, schema) in &self.policy.schemas {
-            let (file, _) = &self.files[name];
+            let file = &self.files[name].file;
             if schema.purpose.is_empty() {
                 let fix = "add a `purpose` that says what one record stands for";
                 problems.push(file.problem(&["purpose"], fix));
@@ -44,7 +44,7 @@ impl Pipeline {
         for (name, schema) in &self.policy.schemas {
             for field in &schema.fields {
                 if let Some(fix) = fix_for_length(field) {
-                    let (file, _) = &self.files[name];
+                    let file = &self.files[name].file;
                     let name = &field.name;
                     return Err(file.problem(&["fields", name], format!("{name}: {fix}")));
                 }

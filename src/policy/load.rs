@@ -16,6 +16,14 @@ use super::settings::Settings;
 
 const MAX_EXTENDS: usize = 8;
 
+/// A schema as it was written, beside what the policy keeps of it.
+pub struct WrittenSchema {
+    /// Its file, in which a problem can be pointed at.
+    pub file: Document,
+    /// The lines that `schema test` tries.
+    pub examples: Examples,
+}
+
 /// A policy as its files stand, approved or not.
 pub struct Pipeline {
     /// The path by which it was loaded.
@@ -25,7 +33,7 @@ pub struct Pipeline {
     /// The part that doesn't.
     pub settings: Settings,
     /// Each schema's file and examples, by name. It has the same keys as the policy's `schemas`.
-    pub files: BTreeMap<String, (Document, Examples)>,
+    pub files: BTreeMap<String, WrittenSchema>,
     /// Its own file and those that it extends, base first.
     pub layers: Vec<PathBuf>,
     /// The layers, and every YAML file in their folders of schemas.
@@ -166,7 +174,9 @@ impl Pipeline {
         }
 
         let name = schema.name.clone();
-        self.files.insert(name.clone(), (file, written.examples));
+        let examples = written.examples;
+        self.files
+            .insert(name.clone(), WrittenSchema { file, examples });
         self.policy.schemas.insert(name, schema);
         Ok(())
     }

@@ -41,7 +41,7 @@ pub mod settings;
 pub mod signers;
 mod string_pattern;
 
-pub use approval::{ApprovalError, Approved};
+pub use approval::{ApprovalError, Approved, NewLock};
 pub use built_in::{GAPS, REJECTIONS, provenance_columns};
 pub use capacity::bits;
 pub use diff::{Effect, PolicyChange, diff};
@@ -49,7 +49,7 @@ pub use document::{Diagnostic, Document, suggest, yaml_files};
 pub use field::{ColumnType, Field, FieldType, List, Unit};
 pub use globs::{compile_glob, split_folder};
 pub use key_path::KeyPath;
-pub use load::{Pipeline, state_directory_of};
+pub use load::{Pipeline, WrittenSchema, state_directory_of};
 pub use lock::LockFile;
 pub use model::{Emitter, LockMode, Policy, Source};
 pub use named_types::{PatternsFile, named_patterns};

@@ -38,6 +38,6 @@ pub(crate) use self::expressions::time_of;
 pub use self::memory::execute;
 pub use self::print::{RowFormat, print};
 pub(crate) use self::quote::{quote_identifier, quote_string};
-pub use self::session::{QueryOptions, Session};
+pub use self::session::{PlannedQuery, QueryOptions, Session};
 pub use self::statement::{Parameter, Parameters};
 pub use self::views::TABLES;

@@ -50,6 +50,14 @@ pub struct QueryOptions {
     pub pseudonyms: Option<PseudonymKey>,
 }
 
+/// A statement that is ready to run.
+pub struct PlannedQuery {
+    /// Running this gives the result.
+    pub rows: DataFrame,
+    /// The names of the tables that the SQL reads.
+    pub tables: Vec<String>,
+}
+
 /// Plans queries on one archive, and remembers what they read.
 pub struct Session {
     engine: SessionContext,
@@ -120,12 +128,8 @@ impl Session {
         Ok(())
     }
 
-    /// Plans one read-only statement. It also returns the names of the tables that the SQL reads.
-    pub async fn plan(
-        &self,
-        sql: &str,
-        parameters: &Parameters,
-    ) -> Result<(DataFrame, Vec<String>)> {
+    /// Plans one read-only statement.
+    pub async fn plan(&self, sql: &str, parameters: &Parameters) -> Result<PlannedQuery> {
         let state = self.engine.state();
         let is_aggregate = |name: &str| state.aggregate_functions().contains_key(name);
         let statement = statement::parse(sql, parameters, &is_aggregate)?;
@@ -146,7 +150,10 @@ impl Session {
 
         let plan = subqueries::with_known_values(plan, &self.engine, &self.kept).await?;
         let rows = with_distinct_names(DataFrame::new(state, plan))?;
-        Ok((rows, names))
+        Ok(PlannedQuery {
+            rows,
+            tables: names,
+        })
     }
 
     /// Gives the engine the table of this name, unless it already has it.
@@ -182,7 +189,7 @@ impl Session {
             COLUMNS => self.engine.read_batch(views::list_columns(&self.tables)?),
             PERSONAL => {
                 let sql = views::personal_values_sql(&self.tables, self.scans.cites);
-                let (rows, _) = Box::pin(self.plan(&sql, &Parameters::new())).await?;
+                let rows = Box::pin(self.plan(&sql, &Parameters::new())).await?.rows;
                 Ok(rows)
             }
             _ => Err(self.no_such_table(name)),

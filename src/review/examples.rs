@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::admit::{Admitter, LineVerdict, PseudonymKey, RawLine};
-use crate::policy::{Diagnostic, Examples, Pipeline, RefusedExample};
+use crate::policy::{Diagnostic, Examples, Pipeline, RefusedExample, WrittenSchema};
 use crate::provenance::{LogId, Origin, Place};
 
 /// What became of a line.
@@ -89,7 +89,7 @@ pub fn fate(admitter: &mut Admitter, admit: &[String], line: &[u8]) -> Fate {
             let mut withheld: Vec<_> = drift
                 .withheld
                 .keys()
-                .map(|(schema, field, _)| admitter.field_name(*schema, *field).to_owned())
+                .map(|value| admitter.field_name(value.schema, value.name).to_owned())
                 .collect();
             withheld.sort();
 
@@ -102,8 +102,16 @@ pub fn fate(admitter: &mut Admitter, admit: &[String], line: &[u8]) -> Fate {
     }
 }
 
-/// Runs every example of a pipeline. It gives how many ran, and a problem for each that failed.
-pub fn test(pipeline: &Pipeline) -> (usize, Vec<Diagnostic>) {
+/// What came of a pipeline's examples.
+pub struct ExampleResults {
+    /// How many ran.
+    pub count: usize,
+    /// One for each that failed.
+    pub problems: Vec<Diagnostic>,
+}
+
+/// Runs every example of a pipeline.
+pub fn test(pipeline: &Pipeline) -> ExampleResults {
     // No row is kept, so any key will do.
     let key = PseudonymKey::new(&[b'x'; 32]).ok();
     let mut admitter = Admitter::new(&pipeline.policy, &pipeline.settings, key.as_ref())
@@ -111,7 +119,7 @@ pub fn test(pipeline: &Pipeline) -> (usize, Vec<Diagnostic>) {
 
     let mut count = 0;
     let mut problems = Vec::new();
-    for (schema, (file, examples)) in &pipeline.files {
+    for (schema, WrittenSchema { file, examples }) in &pipeline.files {
         for case in example_cases(schema, examples) {
             count += 1;
             let admit = std::slice::from_ref(schema);
@@ -126,7 +134,7 @@ pub fn test(pipeline: &Pipeline) -> (usize, Vec<Diagnostic>) {
             }
         }
     }
-    (count, problems)
+    ExampleResults { count, problems }
 }
 
 /// One example, with its place in the schema's file.

@@ -11,9 +11,9 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 use tokio_util::codec::Decoder;
 
-use crate::admit::{duration, timestamp};
-use crate::framing::{DecodedLine, FrameDecoder, Framing};
+use crate::framing::{DecodedLine, DocumentDecoder, FrameDecoder, Framing, RawText};
 use crate::policy::{FieldType, PatternDfa, StringPattern, says_content_or_secret};
+use crate::time_text::{duration, timestamp};
 
 const MAX_KEYS: usize = 256;
 const MAX_DEPTH: usize = 6;
@@ -67,10 +67,10 @@ impl Sample {
 
         // A document may take up many lines.
         if framing == Framing::JsonLines
-            && let Ok(documents) = parse_documents(text)
+            && let Ok(documents) = split_documents(text)
         {
-            for document in &documents {
-                self.add_document(document);
+            for document in documents {
+                self.add_json(document.as_bytes());
             }
         } else {
             self.add_lines(text, framing);
@@ -159,10 +159,14 @@ impl Sample {
     }
 }
 
-fn parse_documents(text: &str) -> serde_json::Result<Vec<Value>> {
-    serde_json::Deserializer::from_str(text)
-        .into_iter()
-        .collect()
+fn split_documents(text: &str) -> std::io::Result<Vec<RawText>> {
+    let mut decoder = DocumentDecoder::default();
+    let mut buffer = BytesMut::from(text);
+    let mut documents = Vec::new();
+    while let Some(document) = decoder.decode_eof(&mut buffer)? {
+        documents.push(document);
+    }
+    Ok(documents)
 }
 
 /// The line in a document that a log shipper or `jq` has made of one of Docker's frames. Such a

@@ -55,6 +55,16 @@ pub struct Spool {
     next_batch_number: AtomicU64,
 }
 
+/// The oldest sealed batch in the outbox.
+pub struct WaitingBatch {
+    /// Its number in the outbox, by which its objects are found and it is removed.
+    pub number: u64,
+    /// What was sealed.
+    pub batch: SealedBatch,
+    /// Its manifest, if an earlier attempt at delivery got as far as signing one.
+    pub signed: Option<SignedManifest>,
+}
+
 impl Spool {
     /// Opens or creates a spool. It checks every page, so that damage shows now and not halfway
     /// through an upload.
@@ -161,16 +171,18 @@ impl Spool {
         Ok(positions)
     }
 
-    /// The oldest sealed batch with its number, and its manifest if that has been signed.
-    pub fn next_sealed_batch(&self) -> Result<Option<(u64, SealedBatch, Option<SignedManifest>)>> {
+    /// The batch to deliver next, if there is one.
+    pub fn next_sealed_batch(&self) -> Result<Option<WaitingBatch>> {
         let outbox = self.database.begin_read()?.open_table(OUTBOX)?;
         let Some((number, json)) = outbox.first()? else {
             return Ok(None);
         };
 
-        let batch = from_json(json.value())?;
-        let manifest = self.fact(fact::SIGNED_MANIFEST)?;
-        Ok(Some((number.value(), batch, manifest)))
+        Ok(Some(WaitingBatch {
+            number: number.value(),
+            batch: from_json(json.value())?,
+            signed: self.fact(fact::SIGNED_MANIFEST)?,
+        }))
     }
 
     /// How many sealed batches wait in the outbox.

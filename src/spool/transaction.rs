@@ -19,7 +19,7 @@ use super::tables::{
 };
 use crate::admit::AdmittedRows;
 use crate::format::chain::{Chain, SealedBatch, SignedManifest};
-use crate::format::encode::{self, SealedObject};
+use crate::format::encode::{self, EncodedObject, SealedObject};
 use crate::format::manifest::Report;
 use crate::policy::Policy;
 use crate::provenance::Position;
@@ -197,7 +197,7 @@ impl<'a> Transaction<'a> {
         for ((table, _), rows) in groups {
             let files =
                 encode::seal_within(&table, &rows, max_bytes).map_err(|_| SpoolError::Encoding)?;
-            for (sealed, bytes) in files {
+            for EncodedObject { sealed, bytes } in files {
                 let object_number = objects.len() as u32;
                 for (chunk_number, chunk) in (0..).zip(bytes.chunks(CHUNK_BYTES)) {
                     blobs.insert((batch_number, object_number, chunk_number), chunk)?;

@@ -25,7 +25,7 @@ use jiff::Timestamp;
 
 pub use self::approvals::Approvals;
 pub use self::report::VerificationReport;
-pub use self::strays::PROBE;
+pub use self::strays::PROBE_BYTES;
 use self::verifier::Verifier;
 use crate::catalog::{ArchiveClient, Chains, Day, DayReader, ExpiredEnds, Heads, Ledger};
 use crate::policy::signers::AllowedSigners;

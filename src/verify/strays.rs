@@ -10,8 +10,8 @@ use crate::format::layout;
 use crate::format::manifest::Object;
 use crate::store::{Result, Version, VersionKind};
 
-/// The path and the bytes of the one file that `doctor` stores to test a bucket.
-pub const PROBE: (&str, &[u8]) = (layout::PROBE, b"auditsink doctor\n");
+/// The bytes of the one file that `doctor` stores to test a bucket, at [`layout::PROBE`].
+pub const PROBE_BYTES: &[u8] = b"auditsink doctor\n";
 
 impl Verifier {
     /// Accounts for the files in the ledger's folder. An untrusted one already has its finding.
@@ -57,8 +57,7 @@ impl Verifier {
 
     /// Whether the version is the probe with exactly its bytes, or a delete marker over it.
     async fn is_left_by_doctor(&self, version: &Version) -> Result<bool> {
-        let (path, bytes) = PROBE;
-        if version.path != path {
+        if version.path != layout::PROBE {
             return Ok(false);
         }
         if version.kind == VersionKind::DeleteMarker {
@@ -66,9 +65,9 @@ impl Verifier {
         }
 
         let probe = Object {
-            path: path.to_owned(),
-            size: bytes.len() as u64,
-            sha256: Digest::of(bytes),
+            path: layout::PROBE.to_owned(),
+            size: PROBE_BYTES.len() as u64,
+            sha256: Digest::of(PROBE_BYTES),
             expires: self.now,
             rows: None,
         };

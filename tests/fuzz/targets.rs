@@ -4,8 +4,10 @@
 use std::cell::RefCell;
 use std::sync::{Arc, LazyLock};
 
+use auditsink::admit::import::OnRejection;
 use auditsink::admit::{Admitter, LineVerdict, RawLine, Recheck};
 use auditsink::agent::AgentConfig;
+use auditsink::agent::dry_run::{UnknownKeys, dry_run};
 use auditsink::fleet::{BatchValidator, envelope};
 use auditsink::format::keys::{Role, Signer, TrustedKeys};
 use auditsink::format::ledger_entry::{Index, LedgerEntry};
@@ -54,7 +56,7 @@ fn framing(bytes: &[u8]) {
         settings,
         pseudonyms: None,
     };
-    let preview = auditsink::agent::dry_run::dry_run(&config, false).unwrap();
+    let preview = dry_run(&config, UnknownKeys::Counted).unwrap();
 
     let most_lines = bytes.split(|byte| *byte == b'\n').count() as u64 + 1;
     for tally in preview.sources {
@@ -107,7 +109,7 @@ fn admit_everywhere(admitter: &mut Admitter, line: RawLine<'_>) {
     }
 
     // It may fail, and must not panic.
-    let _ = admitter.import("kagent.task.v1", line, time, true);
+    let _ = admitter.import("kagent.task.v1", line, time, OnRejection::KeepGoing);
 }
 
 /// As a file, and as the body of one that a trusted key has signed.

@@ -60,11 +60,9 @@ def test_a_full_state_disk_is_named_and_loses_nothing(site: Site, node: Node, na
     site.wait_for(events, agent)
     fill(ballast)
     events += container.delegate(20_000)  # More than the spool's file has free pages for.
-    eventually("the message", lambda: os.strerror(errno.ENOSPC) in agent.output())
+    assert agent.process.wait(60) == 2
+    assert os.strerror(errno.ENOSPC) in agent.output()
     ballast.unlink()
-    if agent.is_running():
-        agent.process.terminate()
-    assert agent.process.wait(30) in (0, 2)
     node.once()
     site.assert_complete(events)
 

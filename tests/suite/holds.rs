@@ -5,6 +5,7 @@ use auditsink::clock::Window;
 use auditsink::completeness::{CompletenessVerdict, Scope};
 use auditsink::format::ids::Sequence;
 use auditsink::format::ledger_entry::{Action, LedgerEntry};
+use auditsink::maintain::{ExpiryMode, MaintainError};
 use auditsink::policy::{Field, FieldType, KeyPath, LockMode};
 use auditsink::progress::unwatched;
 use jiff::{SignedDuration, Timestamp};
@@ -293,4 +294,24 @@ fn each_object_gets_the_stores_hold_by_its_own_lock_and_a_refusal_is_an_error() 
     let other = hold("other", now, now + DAY, &[]);
 
     assert!(block_on(node.maintainer().place(other, &unwatched())).is_err());
+}
+
+#[test]
+fn a_hold_that_is_placed_while_expire_deletes_stops_it() {
+    let (node, printed) = late_refund(NO_EVENT_TIME);
+    node.days_pass(4000);
+    let manifests = node.store.paths("manifests/2");
+
+    let other_maintainer = node.maintainer();
+    let case = hold("case", printed - DAY, printed + DAY, &[]);
+    let place = move || {
+        block_on(other_maintainer.place(case, &unwatched())).unwrap();
+    };
+    *node.store.after_delete.lock().unwrap() = Some(Box::new(place));
+
+    let outcome = block_on(node.maintainer().expire(ExpiryMode::Delete, &unwatched()));
+
+    assert!(matches!(outcome, Err(MaintainError::ChangedMeanwhile)));
+    assert_eq!(node.store.paths("manifests/2"), manifests);
+    assert_eq!(node.findings(), []);
 }

@@ -2,6 +2,7 @@
 
 use auditsink::catalog::Problem;
 use auditsink::clock;
+use auditsink::maintain::ExpiryMode;
 use auditsink::progress::unwatched;
 use serde_json::json;
 
@@ -172,7 +173,7 @@ fn expiry_can_be_killed_at_any_step_and_run_again() {
     for step in 1.. {
         node.store = original.copy();
         node.store.fuse.restart(step);
-        let outcome = block_on(node.maintainer().expire(true, &unwatched()));
+        let outcome = block_on(node.maintainer().expire(ExpiryMode::Delete, &unwatched()));
         node.store.fuse.restart(0);
 
         for finding in node.findings() {

@@ -10,9 +10,8 @@ use async_trait::async_trait;
 use auditsink::agent::AgentError;
 use auditsink::agent::upload::{Delivery, Uploader};
 use auditsink::digest::Digest;
-use auditsink::format::chain::{SealedBatch, SignedManifest};
 use auditsink::format::manifest::ManifestKind;
-use auditsink::spool::{MaxObjectBytes, Spool};
+use auditsink::spool::{MaxObjectBytes, Spool, WaitingBatch};
 use auditsink::tail::{Discovery, Watcher};
 
 use crate::rig::{
@@ -304,13 +303,7 @@ struct PanickingDelivery;
 
 #[async_trait]
 impl Delivery for PanickingDelivery {
-    async fn deliver(
-        &mut self,
-        _: &Spool,
-        _: u64,
-        _: SealedBatch,
-        _: Option<SignedManifest>,
-    ) -> Result<(), AgentError> {
+    async fn deliver(&mut self, _: &Spool, _: WaitingBatch) -> Result<(), AgentError> {
         panic!("on purpose")
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use auditsink::admit::import::OnRejection;
 use auditsink::admit::{Admitter, RawLine};
 use auditsink::display::{Row, to_json};
 use auditsink::policy::{Field, FieldType, Pipeline, table_name};
@@ -132,7 +133,7 @@ fn stored_rows(node: &Node) -> Vec<TableRow> {
 /// The rows that an import of one line gives.
 fn imported_rows(admitter: &mut Admitter, schema: &str, line: &str) -> Vec<TableRow> {
     let line = RawLine::new(line.as_bytes());
-    let imported = admitter.import(schema, line, Default::default(), true);
+    let imported = admitter.import(schema, line, Default::default(), OnRejection::KeepGoing);
 
     let mut rows = Vec::new();
     for batch in imported.unwrap().batches {
@@ -150,10 +151,10 @@ fn every_shipped_pipeline_is_approved_and_passes_its_examples() {
         let pipeline = Pipeline::load(&project(&format!("pipelines/{name}.yaml"))).unwrap();
 
         let approval = pipeline.approved(None).unwrap().approval;
-        let (examples, problems) = examples::test(&pipeline);
+        let examples::ExampleResults { count, problems } = examples::test(&pipeline);
 
         assert!(approval.is_none(), "a shipped lock claims no reviewer");
-        assert!(examples > 0, "{name}");
+        assert!(count > 0, "{name}");
         assert!(problems.is_empty(), "{name}: {problems:?}");
         assert!(pipeline.review().is_empty(), "{name}");
     }
@@ -233,7 +234,7 @@ fn prose_in_any_field_of_any_shipped_schema_is_found_nowhere() {
     let mut admitter = admitter_for(&pipeline);
 
     for (name, schema) in &pipeline.policy.schemas {
-        let example: Value = serde_json::from_str(&pipeline.files[name].1.admit[0]).unwrap();
+        let example: Value = serde_json::from_str(&pipeline.files[name].examples.admit[0]).unwrap();
         for field in &schema.fields {
             for value in values_with_prose(&example, field) {
                 // A count keeps the length of a list, and nothing that is in it.

@@ -7,7 +7,6 @@
 //! | `prefilter`, `needles`, `scan` | Parsing lines that are surely noise |
 //! | `key_prediction` | Parsing keys that come in the same order as before |
 //! | `bytes` | Calls and byte-by-byte loops for short texts |
-//! | `minute_cache` | Parsing the same date and minute again |
 //! | `match_starts` | Searching each string for credentials |
 //! | `strings` | Checking and storing the same string again |
 //! | `nulls` | Writing a validity bit for each value |
@@ -15,7 +14,6 @@
 pub(super) mod bytes;
 pub(super) mod key_prediction;
 pub(super) mod match_starts;
-pub(super) mod minute_cache;
 pub(super) mod needles;
 pub(super) mod nulls;
 pub(super) mod prefilter;

@@ -62,6 +62,15 @@ fn in_brackets(field: Option<&str>) -> String {
     }
 }
 
+/// What an import does about a record that is rejected.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnRejection {
+    /// The whole import fails.
+    Fail,
+    /// The record becomes a row of the rejections table.
+    KeepGoing,
+}
+
 /// The result of an import.
 pub struct Imported {
     /// The `sink_file` of its rows. It is equal for two inputs that give the same rows.
@@ -73,8 +82,7 @@ pub struct Imported {
 }
 
 impl Admitter {
-    /// Admits every record of `input` under `schema`, which the policy must have. A rejection fails
-    /// the import unless `keep_going` is set.
+    /// Admits every record of `input` under `schema`, which the policy must have.
     ///
     /// Every row that is waiting is taken, and if the import fails they are all dropped.
     pub fn import(
@@ -82,13 +90,13 @@ impl Admitter {
         schema: &str,
         input: RawLine<'_>,
         now: Timestamp,
-        keep_going: bool,
+        on_rejection: OnRejection,
     ) -> Result<Imported, ImportError> {
         let input = bytes_without_bom(input.bytes());
         let repaired = json::without_lone_surrogates(input);
         let input = repaired.as_deref().unwrap_or(input);
 
-        let outcome = self.admit_records(schema, input, now, keep_going);
+        let outcome = self.admit_records(schema, input, now, on_rejection);
         let mut batches = self.take_rows();
         let mut tally = outcome?;
 
@@ -107,7 +115,7 @@ impl Admitter {
         schema: &str,
         input: &[u8],
         now: Timestamp,
-        keep_going: bool,
+        on_rejection: OnRejection,
     ) -> Result<Tally, ImportError> {
         let gate = self.gate(&[schema.to_owned()]);
         let index = self.index_of(schema).expect("the caller found it bound");
@@ -130,7 +138,7 @@ impl Admitter {
             self.count(verdict, now, &mut tally);
 
             match verdict {
-                LineVerdict::Rejected(rejection) if !keep_going => {
+                LineVerdict::Rejected(rejection) if on_rejection == OnRejection::Fail => {
                     Err(SplitStop::Rejected { at, rejection })
                 }
                 _ => Ok(()),
@@ -164,7 +172,7 @@ impl Admitter {
                 path,
             },
             SplitStop::Rejected { at, rejection } => {
-                let (_, field) = self.names_in(rejection);
+                let field = self.names_in(rejection).field;
                 ImportError::Rejected {
                     record: judged,
                     line: line_number(input, at),

@@ -1,12 +1,13 @@
 //! Cuts an import into its records.
 //!
-//! The input is any number of JSON values, each of which is a document or an array of documents.
-//! The schema's `records` path leads from a document to its records, through objects and arrays of
-//! objects. If the path is empty, each document is itself a record.
+//! `framing` finds the input's documents. The schema's `records` path leads from a document to its
+//! records, through objects and arrays of objects. If the path is empty, each document is itself a
+//! record.
 
 use jiter::{Jiter, JiterError, Peek};
 
 use crate::admit::verdict::Rejection;
+use crate::framing::{DocumentCursor, NextDocument, find_document};
 
 /// Why the input was not read to its end. `at` is an offset into the input.
 pub(super) enum SplitStop {
@@ -24,13 +25,6 @@ pub(super) enum SplitStop {
     },
 }
 
-impl From<JiterError> for SplitStop {
-    /// Only the offset is kept, since the parser's error could quote the input.
-    fn from(error: JiterError) -> Self {
-        Self::Malformed { at: error.index }
-    }
-}
-
 /// Takes a record's offset and its bytes.
 type VisitRecord<'a> = dyn FnMut(usize, &[u8]) -> Result<(), SplitStop> + 'a;
 
@@ -40,76 +34,118 @@ pub(super) fn for_each_record(
     path: &[String],
     visit: &mut VisitRecord<'_>,
 ) -> Result<(), SplitStop> {
-    let mut parser = Jiter::new(input);
-
     // Empty JSON Lines are no records. But a schema with a path expects a reply, and no reply at
     // all means that the request failed.
-    if !path.is_empty() && is_at_end(&mut parser) {
+    if !path.is_empty() && input.trim_ascii().is_empty() {
         return Err(SplitStop::NoRecords { at: 0 });
     }
-    while !is_at_end(&mut parser) {
-        split_value_or_items(&mut parser, path, visit)?;
-    }
-    Ok(())
-}
 
-fn is_at_end(parser: &mut Jiter<'_>) -> bool {
-    parser.finish().is_ok()
-}
-
-/// Follows `path` from each item of the next value if it is an array, and from the value if not.
-fn split_value_or_items(
-    parser: &mut Jiter<'_>,
-    path: &[String],
-    visit: &mut VisitRecord<'_>,
-) -> Result<(), SplitStop> {
-    let peek = parser.peek()?;
-    if peek != Peek::Array {
-        return split_value(parser, peek, path, visit);
-    }
-
-    let mut next_item = parser.known_array()?;
-    while let Some(peek) = next_item {
-        split_value(parser, peek, path, visit)?;
-        next_item = parser.array_step()?;
-    }
-    Ok(())
-}
-
-/// Follows `path` from the value that `peek` starts.
-fn split_value(
-    parser: &mut Jiter<'_>,
-    peek: Peek,
-    path: &[String],
-    visit: &mut VisitRecord<'_>,
-) -> Result<(), SplitStop> {
-    let start = parser.current_index();
-    let Some((wanted, rest_of_path)) = path.split_first() else {
-        parser.known_skip(peek)?;
-        return visit(start, parser.slice_to_current(start));
-    };
-    if peek != Peek::Object {
-        // The value is read all the same, so that one that is not JSON is reported as that.
-        parser.known_skip(peek)?;
-        return Err(SplitStop::NoRecords { at: start });
-    }
-
-    let mut has_records = false;
-    let mut next_key = parser.known_object()?;
-    while let Some(name) = next_key {
-        if name == wanted && matches!(parser.peek()?, Peek::Object | Peek::Array) {
-            has_records = true;
-            split_value_or_items(parser, rest_of_path, visit)?;
-        } else {
-            parser.next_skip()?;
+    let mut cursor = DocumentCursor::default();
+    loop {
+        match find_document(input, cursor) {
+            NextDocument::Found { range, next } => {
+                if path.is_empty() {
+                    visit(range.start, &input[range])?;
+                } else {
+                    DocumentWalk::new(input, range.start).split_value(path, visit)?;
+                }
+                cursor = next;
+            }
+            NextDocument::End => return Ok(()),
+            NextDocument::Broken { start, at } => {
+                // The records before the fault are visited, so that the error can say which it is.
+                if let Some(start) = start {
+                    DocumentWalk::new(input, start).split_value(path, visit)?;
+                }
+                return Err(SplitStop::Malformed { at });
+            }
         }
-        next_key = parser.next_key()?;
+    }
+}
+
+/// Follows a path through one document.
+struct DocumentWalk<'a> {
+    parser: Jiter<'a>,
+    /// Where the document starts in the input. The parser's offsets count from there.
+    start: usize,
+}
+
+impl<'a> DocumentWalk<'a> {
+    fn new(input: &'a [u8], start: usize) -> Self {
+        Self {
+            parser: Jiter::new(&input[start..]),
+            start,
+        }
     }
 
-    if !has_records {
-        return Err(SplitStop::NoRecords { at: start });
+    /// Follows `path` from each item of the next value if it is an array, and from the value if
+    /// not.
+    fn split_value_or_items(
+        &mut self,
+        path: &[String],
+        visit: &mut VisitRecord<'_>,
+    ) -> Result<(), SplitStop> {
+        let malformed = malformed_after(self.start);
+        if self.parser.peek().map_err(malformed)? != Peek::Array {
+            return self.split_value(path, visit);
+        }
+
+        let mut next_item = self.parser.known_array().map_err(malformed)?;
+        while next_item.is_some() {
+            self.split_value(path, visit)?;
+            next_item = self.parser.array_step().map_err(malformed)?;
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// Follows `path` from the next value.
+    fn split_value(
+        &mut self,
+        path: &[String],
+        visit: &mut VisitRecord<'_>,
+    ) -> Result<(), SplitStop> {
+        let malformed = malformed_after(self.start);
+        let peek = self.parser.peek().map_err(malformed)?;
+        let index = self.parser.current_index();
+        let at = self.start + index;
+
+        let Some((wanted, rest_of_path)) = path.split_first() else {
+            self.parser.known_skip(peek).map_err(malformed)?;
+            return visit(at, self.parser.slice_to_current(index));
+        };
+        if peek != Peek::Object {
+            // The value is read all the same, so that one that is not JSON is reported as that.
+            self.parser.known_skip(peek).map_err(malformed)?;
+            return Err(SplitStop::NoRecords { at });
+        }
+
+        let mut has_records = false;
+        let mut next_key = self.parser.known_object().map_err(malformed)?;
+        while let Some(name) = next_key {
+            let is_wanted = name == wanted;
+            let value = self.parser.peek().map_err(malformed)?;
+            if is_wanted && matches!(value, Peek::Object | Peek::Array) {
+                has_records = true;
+                self.split_value_or_items(rest_of_path, visit)?;
+            } else {
+                self.parser.known_skip(value).map_err(malformed)?;
+            }
+            next_key = self.parser.next_key().map_err(malformed)?;
+        }
+
+        if !has_records {
+            return Err(SplitStop::NoRecords { at });
+        }
+        Ok(())
+    }
+}
+
+/// Converts the errors of a parser that began at `start`. Only the offset is kept, since an error
+/// could quote the input.
+fn malformed_after(start: usize) -> impl Fn(JiterError) -> SplitStop + Copy {
+    move |error| SplitStop::Malformed {
+        at: start + error.index,
+    }
 }
 
 #[cfg(test)]

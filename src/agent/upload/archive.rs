@@ -30,6 +30,7 @@ use crate::format::encode::SealedObject;
 use crate::format::manifest::{Object, Report};
 use crate::policy::{LockMode, Policy};
 use crate::spool::Spool;
+use crate::spool::WaitingBatch;
 use crate::store::{Created, Retention, Store, StoreError};
 
 /// How many objects of one batch are uploaded at once.
@@ -155,13 +156,12 @@ impl ArchiveDelivery {
 
 #[async_trait]
 impl Delivery for ArchiveDelivery {
-    async fn deliver(
-        &mut self,
-        spool: &Spool,
-        id: u64,
-        batch: SealedBatch,
-        signed: Option<SignedManifest>,
-    ) -> Result<(), AgentError> {
+    async fn deliver(&mut self, spool: &Spool, waiting: WaitingBatch) -> Result<(), AgentError> {
+        let WaitingBatch {
+            number,
+            batch,
+            signed,
+        } = waiting;
         let policy = self.policy(spool, batch.report.policy)?;
         let lock = RequiredLock {
             mode: approved_lock_mode(spool, &batch.report, &policy)?,
@@ -178,11 +178,11 @@ impl Delivery for ArchiveDelivery {
         self.manifests
             .store(&self.archive, &signed, &[&policy], lock.mode)
             .await?;
-        self.store_objects(spool, id, &objects, &signed.manifest.objects, lock.mode)
+        self.store_objects(spool, number, &objects, &signed.manifest.objects, lock.mode)
             .await?;
 
         self.proven_lock = Some(lock);
-        spool.remove(id, None)?;
+        spool.remove(number, None)?;
         Ok(())
     }
 }

@@ -3,21 +3,13 @@
 use async_trait::async_trait;
 
 use crate::agent::AgentError;
-use crate::format::chain::{SealedBatch, SignedManifest};
 use crate::spool::Spool;
+use crate::spool::WaitingBatch;
 
 /// Takes sealed batches to an archive, or to Kafka.
 #[async_trait]
 pub trait Delivery: Send {
     /// Delivers the outbox's oldest sealed batch, and then removes it from the spool. After a
     /// failure it can be called again, and no row arrives twice.
-    ///
-    /// `signed` is the batch's manifest, if an earlier attempt got as far as signing one.
-    async fn deliver(
-        &mut self,
-        spool: &Spool,
-        id: u64,
-        batch: SealedBatch,
-        signed: Option<SignedManifest>,
-    ) -> Result<(), AgentError>;
+    async fn deliver(&mut self, spool: &Spool, waiting: WaitingBatch) -> Result<(), AgentError>;
 }

@@ -152,9 +152,7 @@ impl UploadTask {
             self.wakeups.mark_unchanged();
 
             let attempt = match self.spool.next_sealed_batch() {
-                Ok(Some((id, batch, signed))) => {
-                    self.delivery.deliver(&self.spool, id, batch, signed).await
-                }
+                Ok(Some(waiting)) => self.delivery.deliver(&self.spool, waiting).await,
                 Ok(None) => {
                     let is_uploader_gone = self.wakeups.changed().await.is_err();
                     if is_uploader_gone {

@@ -254,11 +254,10 @@ impl OffsetRange {
 
         let mut objects = Vec::with_capacity(self.rows.len());
         for (group, rows) in self.rows {
-            let (sealed, file) =
-                encode::seal(&group.table, &rows).map_err(|_| ArchiverError::Encoding)?;
+            let encoded = encode::seal(&group.table, &rows).map_err(|_| ArchiverError::Encoding)?;
             objects.push(RangeObject {
-                sealed,
-                file,
+                sealed: encoded.sealed,
+                file: encoded.bytes,
                 policy: group.policy,
             });
         }

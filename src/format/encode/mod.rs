@@ -16,7 +16,7 @@ use parquet::basic::{Compression, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 
-pub use self::sealed::{SealedObject, column_times, describe};
+pub use self::sealed::{EncodedObject, SealedObject, column_times, describe};
 
 /// A writer seals on a node, where time matters more than size.
 const SEALING_ZSTD_LEVEL: i32 = 1;
@@ -36,7 +36,7 @@ pub fn properties(zstd_level: i32) -> WriterPropertiesBuilder {
 /// Encodes batches of one table as one object.
 ///
 /// There must be at least one batch. All must have the same columns, and the same `sink_day`.
-pub fn seal(table: &str, batches: &[RecordBatch]) -> Result<(SealedObject, Bytes), ParquetError> {
+pub fn seal(table: &str, batches: &[RecordBatch]) -> Result<EncodedObject, ParquetError> {
     let defaults = properties(SEALING_ZSTD_LEVEL)
         .set_statistics_enabled(EnabledStatistics::None)
         .set_offset_index_disabled(true);
@@ -86,10 +86,11 @@ pub fn seal_within(
     table: &str,
     batches: &[RecordBatch],
     max_bytes: u64,
-) -> Result<Vec<(SealedObject, Bytes)>, ParquetError> {
-    let (sealed, bytes) = seal(table, batches)?;
+) -> Result<Vec<EncodedObject>, ParquetError> {
+    let whole = seal(table, batches)?;
+    let sealed = &whole.sealed;
     if sealed.size <= max_bytes || sealed.rows.count == 1 {
-        return Ok(vec![(sealed, bytes)]);
+        return Ok(vec![whole]);
     }
 
     // Each part aims for four fifths of the limit, so that few have to be split again.

@@ -59,8 +59,16 @@ impl SealedObject {
     }
 }
 
-/// Describes the file `bytes`, which holds the rows of `batches`, and hands the file back.
-pub fn describe(table: &str, batches: &[RecordBatch], bytes: Bytes) -> (SealedObject, Bytes) {
+/// A Parquet file that is in memory.
+pub struct EncodedObject {
+    /// What a manifest will say of it.
+    pub sealed: SealedObject,
+    /// The file itself.
+    pub bytes: Bytes,
+}
+
+/// Describes the file `bytes`, which holds the rows of `batches`.
+pub fn describe(table: &str, batches: &[RecordBatch], bytes: Bytes) -> EncodedObject {
     let times = column_times(batches);
     let unknown = TimeRange::at(Timestamp::UNIX_EPOCH);
     let TimeRange(first, last) = times.get("sink_time").copied().unwrap_or(unknown);
@@ -79,7 +87,7 @@ pub fn describe(table: &str, batches: &[RecordBatch], bytes: Bytes) -> (SealedOb
         sha256: Digest::of(&bytes),
         times,
     };
-    (sealed, bytes)
+    EncodedObject { sealed, bytes }
 }
 
 /// By name, the range of each column that has timestamps, alone or in lists.

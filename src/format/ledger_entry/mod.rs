@@ -84,13 +84,25 @@ impl CompactionPlan {
     }
 }
 
-/// A table, a `sink_day` and a day of expiry. A rollup mixes only objects that agree in all three.
-pub type Group = (String, Date, Date);
+/// A rollup mixes only objects that agree in all of these.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Group {
+    /// The table of their rows.
+    pub table: String,
+    /// The `sink_day` of their rows.
+    pub sink_day: Date,
+    /// The day on which they expire.
+    pub expiry_day: Date,
+}
 
 /// The group of a Parquet file. Any other file has none.
 pub fn group_of(object: &Object) -> Option<Group> {
     let rows = object.rows.as_ref()?;
-    Some((rows.table.clone(), rows.day, day_of(object.expires)))
+    Some(Group {
+        table: rows.table.clone(),
+        sink_day: rows.day,
+        expiry_day: day_of(object.expires),
+    })
 }
 
 /// Says that whatever had expired when its entry was written, and was not held, may be gone.

@@ -385,10 +385,10 @@ impl Node {
 /// Makes one attempt at the oldest sealed batch, and returns whether there was one. A fault of the
 /// store is no error, since the uploader would try again.
 fn deliver_oldest(delivery: &mut ArchiveDelivery, spool: &Spool) -> Result<bool, AgentError> {
-    let Some((id, sealed_batch, manifest)) = spool.next_sealed_batch()? else {
+    let Some(waiting) = spool.next_sealed_batch()? else {
         return Ok(false);
     };
-    match futures::executor::block_on(delivery.deliver(spool, id, sealed_batch, manifest)) {
+    match futures::executor::block_on(delivery.deliver(spool, waiting)) {
         Ok(()) | Err(AgentError::Store(StoreError::Unavailable(_))) => Ok(true),
         Err(error) => Err(error),
     }

@@ -127,7 +127,7 @@ mod sql {
         /// Runs a query in a session that the test can go on to question.
         pub fn answer_in(&self, session: &Session, sql: &str) -> QueryAnswer {
             let batches: Vec<_> = block_on(async {
-                let (plan, _) = session.plan(sql, &Default::default()).await.unwrap();
+                let plan = session.plan(sql, &Default::default()).await.unwrap().rows;
                 let stream = execute(plan).await.unwrap();
                 stream.try_collect().await.unwrap()
             });

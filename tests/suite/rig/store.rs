@@ -26,6 +26,9 @@ pub enum StoreFault {
     ReplyLost,
 }
 
+/// It runs on a thread of its own, so it may use the store too.
+pub type Interjection = Box<dyn FnOnce() + Send>;
+
 /// A store with one version of each file and no object lock. Clones share all but the skew.
 #[derive(Clone)]
 pub struct MemoryStore {
@@ -39,6 +42,8 @@ pub struct MemoryStore {
     pub skew: SignedDuration,
     /// The paths under the store's own hold. `None` if it refuses holds.
     pub held: Arc<Mutex<Option<BTreeSet<String>>>>,
+    /// What another process does just after the next delete.
+    pub after_delete: Arc<Mutex<Option<Interjection>>>,
 }
 
 impl Default for MemoryStore {
@@ -49,6 +54,7 @@ impl Default for MemoryStore {
             fuse: Arc::default(),
             skew: SignedDuration::ZERO,
             held: Arc::new(Mutex::new(Some(BTreeSet::new()))),
+            after_delete: Arc::default(),
         }
     }
 }
@@ -214,6 +220,11 @@ impl Store for MemoryStore {
     async fn delete(&self, version: &Version) -> Result<()> {
         self.durable_step()?;
         self.remove(&version.path);
+
+        let interjection = self.after_delete.lock().unwrap().take();
+        if let Some(interjection) = interjection {
+            std::thread::spawn(interjection).join().unwrap();
+        }
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use auditsink::format::ids::Sequence;
 use auditsink::format::ledger_entry::{Action, CompactionPlan, Expiry, Hold, LedgerEntry};
 use auditsink::format::manifest::{Manifest, Object};
 use auditsink::format::{layout, signed};
+use auditsink::maintain::ExpiryMode;
 use auditsink::maintain::Maintainer;
 use auditsink::maintain::expire::ExpiryReport;
 use auditsink::progress::unwatched;
@@ -76,12 +77,12 @@ impl Node {
 
     /// Runs `expire --delete`.
     pub fn expire(&self) -> ExpiryReport {
-        block_on(self.maintainer().expire(true, &unwatched())).unwrap()
+        block_on(self.maintainer().expire(ExpiryMode::Delete, &unwatched())).unwrap()
     }
 
     /// Runs `expire`, which only says what is due.
     pub fn preview_expiry(&self) -> ExpiryReport {
-        block_on(self.maintainer().expire(false, &unwatched())).unwrap()
+        block_on(self.maintainer().expire(ExpiryMode::Preview, &unwatched())).unwrap()
     }
 
     /// Places a hold. With no `tables`, all are held.

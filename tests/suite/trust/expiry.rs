@@ -126,7 +126,9 @@ fn a_query_that_races_expiry_finds_no_tampering() {
             pseudonyms: None,
         };
         let session = Session::new(node.catalog(), options).unwrap();
-        let (query, _) = block_on(session.plan(COUNT, &Default::default())).unwrap();
+        let query = block_on(session.plan(COUNT, &Default::default()))
+            .unwrap()
+            .rows;
 
         let error = if has_listed {
             let context = Arc::new(query.task_ctx());

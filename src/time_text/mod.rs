@@ -1,9 +1,9 @@
-//! Reads times and durations from text.
+//! Reads times and durations from the text of a record or a frame. Only the value comes out.
+
+mod minute_cache;
 
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
-
-use super::fast::minute_cache;
 
 /// No time in PostgreSQL's form is this long, so a longer text is not worth copying.
 const TOO_LONG_FOR_A_TIME: usize = 64;
