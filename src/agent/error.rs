@@ -1,8 +1,5 @@
 //! Why an agent or an import can't go on.
 
-use std::io;
-use std::path::Path;
-
 use crate::admit::NeedsPseudonymKey;
 use crate::format::keys::KeyError;
 use crate::spool::SpoolError;
@@ -28,10 +25,4 @@ pub enum AgentError {
     /// Delivery has been given up, for the reason in the text.
     #[error("{0}; nothing is lost: what was read waits in the state directory for the next run")]
     NotStored(String),
-}
-
-/// The error of a start at which the pod log root can't be listed.
-pub(super) fn unreadable_root(root: &Path, error: &io::Error) -> AgentError {
-    let fix = "the kubelet's logs can be read by root, and by group 0";
-    AgentError::Setup(format!("cannot list {}: {error}; {fix}", root.display()))
 }

@@ -29,7 +29,6 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::config::AgentConfig;
 use self::drift::DriftLog;
 pub use self::error::AgentError;
-use self::error::unreadable_root;
 pub use self::schedule::TICK;
 use self::schedule::{AfterReading, NextAction, Schedule};
 use self::seal::{PendingSeal, recover};
@@ -91,7 +90,11 @@ impl Agent {
         let mut discovery = Discovery::new(agent.bindings());
         agent.see(discovery.survey(), now);
         if let Some(error) = discovery.root_fault() {
-            return Err(unreadable_root(&agent.config.settings.pod_logs, error));
+            let root = agent.config.settings.pod_logs.display();
+            let fix = "the kubelet's logs can be read by root, and by group 0";
+            return Err(AgentError::Setup(format!(
+                "cannot list {root}: {error}; {fix}"
+            )));
         }
 
         if setup.state_was_damaged {
@@ -178,7 +181,7 @@ impl Agent {
     /// have been taken in.
     fn look(&mut self, now: Now) {
         let earlier = self.open_report.last_look.take();
-        self.open_report.last_look = Some(LastLook::take(&self.bindings, earlier, now.wall));
+        self.open_report.last_look = Some(LastLook::take(&self.tail, earlier, now.wall));
     }
 
     /// Takes in what discovery has found.

@@ -9,7 +9,9 @@ mod input;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod setting_flags;
+mod tolerance;
 
+pub use self::tolerance::ToleranceFlag;
 pub use agent::{AgentOptions, ApprovalNeed, archive_url};
 pub use archive::{ArchiveOptions, Reviewers};
 #[cfg(feature = "query")]

@@ -13,10 +13,11 @@ use datafusion::error::DataFusionError;
 
 use super::audit::read_catalog;
 use super::caveats::{describe_caveats, describe_trust};
-use super::options::{ArchiveOptions, pair, pseudonym_key, read_input};
+use super::options::{ArchiveOptions, ToleranceFlag, pair, pseudonym_key, read_input};
 use super::output::{PageFormat, complain, count, is_closed_pipe, lines, print, print_json};
 use super::{Outcome, Status};
 use crate::catalog::Finding;
+use crate::completeness::Tolerance;
 use crate::completeness::{Completeness, CompletenessVerdict, Hole};
 use crate::evidence::{self, CheckResult, EvidenceVerdict, Recipe, Section};
 use crate::policy::{Pipeline, suggest};
@@ -63,6 +64,7 @@ impl SessionOptions {
             cites: false,
             memory: self.memory.map_or(DEFAULT_MEMORY, |size| size.0 as usize),
             pseudonyms,
+            tolerate: Tolerance::Default,
         })
     }
 
@@ -264,6 +266,8 @@ pub struct EvidenceCommand {
     #[arg(long, value_enum, default_value = "text")]
     format: PageFormat,
     #[command(flatten)]
+    tolerance: ToleranceFlag,
+    #[command(flatten)]
     session: SessionOptions,
 }
 
@@ -289,6 +293,7 @@ impl EvidenceCommand {
         let schemas = recipe.schemas(pipeline)?;
         let mut options = self.session.query_options()?;
         options.cites = true;
+        options.tolerate = self.tolerance.tolerance();
         let mut session = self.session.open(options).await?;
         let archive = self.session.archive.url()?;
 
@@ -386,6 +391,7 @@ pub async fn tour(
         recipe: recipe.first().cloned(),
         arguments: recipe[1..].to_vec(),
         format: PageFormat::Text,
+        tolerance: ToleranceFlag::default(),
         session: SessionOptions::for_archive(archive),
     };
     evidence.run().await

@@ -61,7 +61,7 @@ impl RunCommand {
 
     fn follow(self) -> anyhow::Result<()> {
         let mut refusal = None;
-        let Loaded { config, inputs } = match load_enforceable(&self.agent, &self.pipeline) {
+        let mut loaded = match load_enforceable(&self.agent, &self.pipeline) {
             Ok(loaded) => loaded,
             // A refused policy stops no running agent, so it must not stop one that restarts.
             Err(error) => {
@@ -76,16 +76,27 @@ impl RunCommand {
             }
         };
 
-        let Some(process) = self.open_or_take_over(&config)? else {
+        let Some(process) = self.open_or_take_over(&loaded.config)? else {
             return Ok(());
         };
+        if process.has_stood_by() {
+            // The agent before it may have gone on to a later policy. If the one on disk is refused
+            // now, this process exits, and the next starts under that agent's last good one.
+            let starting_values = loaded.config.settings;
+            loaded = load_enforceable(&self.agent, &self.pipeline)?;
+            loaded
+                .config
+                .settings
+                .keep_starting_values(&starting_values);
+        }
+
         let load = move || load_enforceable(&self.agent, &self.pipeline);
-        let mut reload = reload_with(load, inputs);
+        let mut reload = reload_with(load, loaded.inputs);
         if let Some(error) = refusal {
             reload.refuse(&format!("{error:#}"), process.metrics());
         }
 
-        process.follow(config, reload)?;
+        process.follow(loaded.config, reload)?;
         Ok(())
     }
 

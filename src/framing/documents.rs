@@ -40,8 +40,30 @@ pub enum NextDocument {
     /// There is nothing but white space and empty arrays.
     End,
     /// JSON's grammar is broken at the offset `at`, which is the input's length if it is only cut
-    /// short. `start` is that of the document in which that happens, if it is in one.
-    Broken { start: Option<usize>, at: usize },
+    /// short, or the nesting there is deeper than the parser goes.
+    Broken {
+        /// The document in which that happens, if it is in one.
+        document: Option<BegunDocument>,
+        at: usize,
+    },
+}
+
+/// A document whose end has not been found.
+#[derive(Clone, Copy)]
+pub struct BegunDocument {
+    /// The offset of its first byte.
+    pub start: usize,
+    expected_after: Expected,
+}
+
+impl BegunDocument {
+    /// The place after it, once it is known to be this long.
+    pub fn cursor_after(self, length: usize) -> DocumentCursor {
+        DocumentCursor {
+            offset: self.start + length,
+            expected: self.expected_after,
+        }
+    }
 }
 
 /// Finds the first document of `input` after `cursor`.
@@ -68,26 +90,27 @@ pub fn find_document(input: &[u8], cursor: DocumentCursor) -> NextDocument {
 }
 
 fn broken_between_documents(at: usize) -> NextDocument {
-    NextDocument::Broken { start: None, at }
+    NextDocument::Broken { document: None, at }
 }
 
 fn document_at(input: &[u8], start: usize, expected_after: Expected) -> NextDocument {
+    let document = BegunDocument {
+        start,
+        expected_after,
+    };
     let mut parser = Jiter::new(&input[start..]);
     // Only the offset is kept, since the parser's error could quote the input.
     if let Err(error) = parser.next_skip() {
         return NextDocument::Broken {
-            start: Some(start),
+            document: Some(document),
             at: start + error.index,
         };
     }
 
-    let end = start + parser.current_index();
+    let length = parser.current_index();
     NextDocument::Found {
-        range: start..end,
-        next: DocumentCursor {
-            offset: end,
-            expected: expected_after,
-        },
+        range: start..start + length,
+        next: document.cursor_after(length),
     }
 }
 

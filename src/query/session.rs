@@ -29,7 +29,7 @@ use super::views::{self, COLUMNS, PERSONAL, TABLES};
 use super::{functions, memory, subqueries};
 use crate::admit::PseudonymKey;
 use crate::catalog::{Catalog, Finding};
-use crate::completeness::{Completeness, Hole, Question, Scope};
+use crate::completeness::{Completeness, Hole, Question, Scope, Tolerance};
 use crate::policy::{Schema, suggest, table_name};
 use crate::store::StoreError;
 
@@ -48,6 +48,8 @@ pub struct QueryOptions {
     pub memory: usize,
     /// The key of the SQL function `pseudonym`.
     pub pseudonyms: Option<PseudonymKey>,
+    /// Which silences pass when an answer's completeness is judged.
+    pub tolerate: Tolerance,
 }
 
 /// A statement that is ready to run.
@@ -66,6 +68,7 @@ pub struct Session {
     tables: BTreeMap<String, Schema>,
     /// The names of the results that were kept as tables.
     kept: BTreeSet<String>,
+    tolerate: Tolerance,
 }
 
 impl Session {
@@ -87,6 +90,7 @@ impl Session {
             scans: Arc::new(ScanContext::new(catalog, options.verifies, options.cites)),
             tables,
             kept: BTreeSet::new(),
+            tolerate: options.tolerate,
         })
     }
 
@@ -225,7 +229,8 @@ impl Session {
 
     /// What qualifies an answer that rests on `scopes`, with what the scans so far have met.
     pub fn completeness(&self, scopes: Vec<Scope>) -> Completeness {
-        let question = Question::about(scopes);
+        let mut question = Question::about(scopes);
+        question.tolerate = self.tolerate;
         let mut completeness = Completeness::of(self.catalog(), &question);
         completeness.findings = self.findings();
 

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use redb::backends::FileBackend;
-use rustix::fs::FallocateFlags;
+use rustix::fs::{Access, FallocateFlags};
+use rustix::io::Errno;
 
 use super::Spool;
 use super::error::{Result, SpoolError};
@@ -73,6 +74,18 @@ impl StateDirectory {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(disk_error(error)),
         }
+    }
+
+    /// Fails unless this process could write to the folder and to its spool. It takes no lock.
+    pub fn check_access(path: &Path) -> Result<()> {
+        for path in [path.to_owned(), path.join(SPOOL)] {
+            let access = Access::READ_OK | Access::WRITE_OK;
+            match rustix::fs::access(&path, access) {
+                Ok(()) | Err(Errno::NOENT) => {}
+                Err(error) => return Err(SpoolError::Disk(format!("{}: {error}", path.display()))),
+            }
+        }
+        Ok(())
     }
 
     /// Whether an agent has run with this folder. It takes no lock.

@@ -93,6 +93,11 @@ impl Spool {
         Ok(spool)
     }
 
+    /// An empty spool that is kept nowhere.
+    pub fn in_memory() -> Result<Self> {
+        Self::open(redb::backends::InMemoryBackend::new())
+    }
+
     fn count_contents(&mut self, writes: &WriteTransaction) -> Result<()> {
         let next_rows_number = self.next_rows_number.get_mut();
         for entry in writes.open_table(ROWS)?.iter()? {

@@ -169,6 +169,11 @@ impl Follower {
         self.state == SourceState::Ended || self.known.last_restart.is_some()
     }
 
+    /// Whether the file that is being written to is open, and known by its fingerprint.
+    pub fn has_live_log(&self) -> bool {
+        self.known.logs.iter().any(Log::is_live)
+    }
+
     /// Whether a log of it that could still grow has vanished since the agent started.
     pub fn has_lost_a_growing_log(&self) -> bool {
         self.known.has_lost_a_growing_log

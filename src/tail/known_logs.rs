@@ -102,7 +102,9 @@ impl KnownLogs {
     /// Removes the logs that have no file any more, and returns them.
     pub fn take_lost(&mut self) -> Vec<Log> {
         let lost: Vec<Log> = self.logs.extract_if(.., |log| log.is_lost()).collect();
-        self.has_lost_a_growing_log |= lost.iter().any(|log| !log.is_done);
+        // A truncated log has its gap already, and no file to grow in.
+        let could_grow = |log: &Log| !log.is_done && !log.awaits_copy();
+        self.has_lost_a_growing_log |= lost.iter().any(could_grow);
         lost
     }
 
@@ -165,7 +167,8 @@ impl KnownLogs {
             if metadata.nlink() == 0 {
                 total.deleted += metadata.len();
             }
-            if file.try_reading().is_err() {
+            // Any other is a copy that is still being made.
+            if file.name.is_live || file.try_reading().is_err() {
                 total.unread += metadata.len();
             }
         }

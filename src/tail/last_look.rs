@@ -1,8 +1,9 @@
 //! Shows whether logs can have come and gone while no agent ran.
 //!
 //! A source that the agent knew has a position, and its follower accounts for it after a restart.
-//! That leaves the places where a log may appear: the pod log root, and a followed path that is
-//! absent or empty. A [`LastLook`] keeps their times of change, and the next agent compares them.
+//! That leaves the places where a log may appear: the pod log root, and a followed path of
+//! which nothing has been read, such as an absent or an empty one. A [`LastLook`] keeps their times
+//! of change, and the next agent compares them.
 //!
 //! Such a time tells only of the last change. So a pod that was made and is still there hides any
 //! that came and went before it, and the break is then of unknown harm.
@@ -16,8 +17,10 @@ use std::time::{Duration, SystemTime};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::Tail;
 use super::binding::{Bindings, folder_of};
 use super::discover::RemovalWatch;
+use super::follower::Follower;
 use super::watcher::POLL_EVERY;
 use crate::digest::Digest;
 use crate::provenance::BreakEvidence;
@@ -34,30 +37,33 @@ pub struct LastLook {
     at: Timestamp,
     /// `None` if no pod is bound, or the root could not be listed.
     pods: Option<PodFolders>,
-    /// For each followed path that held nothing, the time that a first line would change.
-    blank_paths: BTreeMap<String, SystemTime>,
+    /// For each followed path whose file was no log yet, the time that a write would change.
+    unknown_files: BTreeMap<String, SystemTime>,
 }
 
 impl LastLook {
     /// Looks at the node. The root is listed only if it has changed since the `earlier` look.
-    pub fn take(bindings: &Bindings, earlier: Option<Self>, now: Timestamp) -> Self {
+    pub fn take(tail: &Tail, earlier: Option<Self>, now: Timestamp) -> Self {
+        let bindings = &tail.bindings;
         let known_pods = earlier.and_then(|look| look.pods);
         let pods = match bindings.pod_root() {
             Some(root) => PodFolders::list(root, known_pods).ok(),
             None => None,
         };
 
-        let mut blank_paths = BTreeMap::new();
+        let mut unknown_files = BTreeMap::new();
         for followed in &bindings.files {
-            if let Some(modified) = modified_if_blank(&followed.path) {
-                blank_paths.insert(followed.origin.to_string(), modified);
+            let follower = tail.followers.get(&followed.origin);
+            if !follower.is_some_and(Follower::has_live_log) {
+                let modified = time_of_change(&followed.path);
+                unknown_files.insert(followed.origin.to_string(), modified);
             }
         }
 
         Self {
             at: now,
             pods,
-            blank_paths,
+            unknown_files,
         }
     }
 
@@ -74,7 +80,7 @@ impl LastLook {
         } else {
             self.judge_pods(bindings)
         };
-        of_pods.max(self.judge_blank_paths(bindings))
+        of_pods.max(self.judge_unknown_files(bindings))
     }
 
     fn judge_pods(&self, bindings: &Bindings) -> BreakEvidence {
@@ -85,13 +91,13 @@ impl LastLook {
         }
     }
 
-    /// A file that had no line has nothing by which a truncation or a replacement would show.
-    fn judge_blank_paths(&self, bindings: &Bindings) -> BreakEvidence {
+    /// A file that is no log yet has no fingerprint by which a truncation would show.
+    fn judge_unknown_files(&self, bindings: &Bindings) -> BreakEvidence {
         for followed in &bindings.files {
-            let Some(earlier) = self.blank_paths.get(&followed.origin.to_string()) else {
+            let Some(earlier) = self.unknown_files.get(&followed.origin.to_string()) else {
                 continue;
             };
-            if modified_if_blank(&followed.path) != Some(*earlier) {
+            if time_of_change(&followed.path) != *earlier {
                 return BreakEvidence::Unknown;
             }
         }
@@ -99,18 +105,15 @@ impl LastLook {
     }
 }
 
-/// The time of change of an empty file, or of the folder of an absent one. It is `None` if the file
-/// has text. Where the folder is absent too, the start of 1970 stands for that.
-fn modified_if_blank(file: &Path) -> Option<SystemTime> {
-    match file.metadata() {
-        Ok(metadata) if metadata.len() > 0 => None,
-        Ok(metadata) => metadata.modified().ok(),
-        Err(_) => Some(modified(folder_of(file)).unwrap_or(SystemTime::UNIX_EPOCH)),
-    }
+/// A file's time of change, or its folder's if it is absent. Where that is absent too, the start of
+/// 1970 stands for it.
+fn time_of_change(file: &Path) -> SystemTime {
+    let of_either = modified(file).or_else(|_| modified(folder_of(file)));
+    of_either.unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
-fn modified(folder: &Path) -> io::Result<SystemTime> {
-    folder.metadata()?.modified()
+fn modified(path: &Path) -> io::Result<SystemTime> {
+    path.metadata()?.modified()
 }
 
 /// The pod log root at one moment.

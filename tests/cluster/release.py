@@ -53,11 +53,14 @@ class Release:
 
     def roll_out_with_overlap(self, port: int) -> None:
         """Rolls the agent out as the chart does off the node's network. Here the new one needs a port of its own."""
-        daemon_set = self.render_agent(agent={"port": port})
-        daemon_set["spec"]["updateStrategy"] = self.render_agent(hostNetwork=False)["spec"]["updateStrategy"]
+        daemon_set = self.render_agent(hostNetwork=False, agent={"port": port})
+        daemon_set["spec"]["template"]["spec"]["hostNetwork"] = True
 
         as_helm = ["--server-side", "--field-manager=helm", "--filename=-"]
         run("kubectl", "apply", *as_helm, stdin=json.dumps(daemon_set))
+        self.wait_rolled_out(port)
+
+    def wait_rolled_out(self, port: int = AGENT_PORT) -> None:
         kubectl("auditsink", "rollout", "status", "daemonset/auditsink-agent", "--timeout=120s")
         wait_until("the old agent to go", lambda: len(self.pods("agent")) == 1)
         wait_until("the new agent to read", lambda: self.metric("sources", port))

@@ -174,6 +174,10 @@ class Scenario:
         print("        silences:", [str(end - start) for start, end in map(span_of, coverage["silences"])])
         assert (silences, coverage["gaps"]) == ([("restart", True)] * 2, []), coverage
 
+        with self.interruption():
+            self.release.upgrade()
+            self.release.wait_rolled_out()
+
     def the_agents_pod_is_force_deleted(self) -> None:
         with self.interruption():
             kubectl("auditsink", "delete", "pod", self.release.pods("agent")[0]["metadata"]["name"], "--force")
@@ -383,7 +387,9 @@ class Scenario:
         for path, lines in self.logs.read().items():
             assert not any(CANARY.decode() in line for line in lines), path
             if Path(path).parent.name in ("agent", "archiver"):
-                assert all(line.startswith("{") and json.loads(line) for line in lines), f"{path} is not JSON"
+                # A force-deleted agent can still hold the state when its successor first starts, and exits.
+                logged = lines[:-1] if lines and lines[-1].startswith("error: another auditsink") else lines
+                assert all(line.startswith("{") and json.loads(line) for line in logged), f"{path} is not JSON"
 
     def assert_no_content_in(self, folder: Path) -> None:
         files = [path for path in folder.rglob("*") if path.is_file()]

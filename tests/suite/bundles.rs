@@ -60,6 +60,19 @@ fn assert_incomplete(site: &Site, key: &str, words: &str) {
 }
 
 #[test]
+fn a_restart_that_may_hide_logs_leaves_a_bundle_incomplete_unless_it_is_tolerated() {
+    let site = passing_site();
+    std::thread::sleep(Duration::from_millis(300));
+    site.container("b").refunds(3..4);
+    site.once();
+
+    assert_incomplete(&site, "silences", "may have come and gone");
+    site.run(&format!("{BUNDLE} --tolerate 10m"))
+        .exits(0)
+        .says("may have come and gone");
+}
+
+#[test]
 fn a_stream_that_the_policy_never_collects_is_a_limit_and_one_that_it_should_is_not() {
     let site = passing_site();
 

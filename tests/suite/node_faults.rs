@@ -30,16 +30,19 @@ fn follow(site: &Site, command: Command) -> Running {
     agent
 }
 
-/// Starts an agent that file modes apply to. Root reads any folder unless it gives up these two
+/// A command that file modes apply to. Root reads any folder unless it gives up these two
 /// capabilities.
-fn follow_unprivileged(site: &Site) -> Running {
-    let command = if rustix::process::geteuid().is_root() {
+fn unprivileged(site: &Site, words: &str) -> Command {
+    if rustix::process::geteuid().is_root() {
         let wrapper = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"];
-        site.command_under(&wrapper, FOLLOW)
+        site.command_under(&wrapper, words)
     } else {
-        site.command(FOLLOW)
-    };
-    follow(site, command)
+        site.command(words)
+    }
+}
+
+fn follow_unprivileged(site: &Site) -> Running {
+    follow(site, unprivileged(site, FOLLOW))
 }
 
 fn set_mode(path: &Path, mode: u32) {
@@ -146,6 +149,20 @@ fn a_pod_that_is_listable_again_at_a_reload_is_not_left_unreadable() {
     let silences = node.coverage().completeness.silences;
     assert_eq!(silences, []);
     assert_eq!(node.stored_refunds(), [0]);
+}
+
+#[test]
+fn a_standby_that_lacks_a_right_fails_before_it_is_ready() {
+    let site = Site::new();
+    site.container("a").refunds(0..1);
+    let _old = follow(&site, site.command(FOLLOW));
+
+    for (path, cause) in [("state/spool.redb", "spool.redb"), ("pods", "cannot list")] {
+        set_mode(&site.path(path), 0);
+        let mut standby = unprivileged(&site, "run shop.yaml --standby");
+        Ran::of(&mut standby, b"").exits(2).says(cause);
+        set_mode(&site.path(path), 0o700);
+    }
 }
 
 #[test]

@@ -52,12 +52,13 @@ pub(super) fn for_each_record(
                 cursor = next;
             }
             NextDocument::End => return Ok(()),
-            NextDocument::Broken { start, at } => {
-                // The records before the fault are visited, so that the error can say which it is.
-                if let Some(start) = start {
-                    DocumentWalk::new(input, start).split_value(path, visit)?;
-                }
-                return Err(SplitStop::Malformed { at });
+            NextDocument::Broken { document, at } => {
+                let document = document.ok_or(SplitStop::Malformed { at })?;
+                // The walk visits the records before the fault, so that the error can say which is
+                // broken. It counts depth from each record, and so may find no fault at all.
+                let mut walk = DocumentWalk::new(input, document.start);
+                walk.split_value(path, visit)?;
+                cursor = document.cursor_after(walk.parser.current_index());
             }
         }
     }
@@ -172,6 +173,14 @@ mod tests {
         assert_eq!(split("1\n[2,3]\n", &[]), "1 2 3");
         let pages = r#"[{"a":[{"b":[1,2]},{"x":0,"b":{}}]}] {"a":[]}"#;
         assert_eq!(split(pages, &["a", "b"]), "1 2 {}");
+    }
+
+    #[test]
+    fn a_records_depth_does_not_count_the_document_around_it() {
+        let record = format!(r#"{{"b":{}{}}}"#, "[".repeat(199), "]".repeat(199));
+        let input = format!(r#"[{{"a":[{record}]}},{{"a":[1]}}]"#);
+
+        assert_eq!(split(&input, &["a"]), format!("{record} 1"));
     }
 
     #[test]

@@ -21,6 +21,7 @@ use tokio::runtime::Runtime;
 
 use self::base::{ProcessBase, ProcessEvent};
 pub use self::destination::{Destination, OpenDelivery};
+use self::standby::StoodBy;
 use self::system::cannot;
 pub use self::system::{on_signal, raise_open_files, runtime};
 pub use super::reload::{Load, Loaded, Reload};
@@ -30,7 +31,7 @@ use crate::clock::{Clock, SystemClock};
 use crate::metrics::Metrics;
 use crate::policy::Settings;
 use crate::spool::{MaxObjectBytes, Spool, StateDirectory};
-use crate::tail::{Discovery, Progress, RemovalWatch, Watcher};
+use crate::tail::{Discovery, Progress, Watcher};
 
 /// How long `--once` and `import` keep trying a store that fails.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -55,8 +56,8 @@ pub struct AgentProcess {
     /// When the process was told to stop. The deadlines for its last steps count from then.
     signalled_at: Option<Instant>,
     uploader: Uploader,
-    /// What it saw of the pods while it stood by. The agent takes that at its start.
-    removals: Option<RemovalWatch>,
+    /// Set if it waited for another agent, until its own agent starts.
+    stood_by: Option<StoodBy>,
     /// This is the last field, so that the directory stays locked until the spool is closed.
     state: StateDirectory,
 }
@@ -99,7 +100,7 @@ impl AgentProcess {
             has_reserve: false,
             signalled_at: None,
             uploader,
-            removals: None,
+            stood_by: None,
             state,
         })
     }
@@ -176,12 +177,14 @@ impl AgentProcess {
         raise_open_files();
         self.keep_reserve();
 
+        let stood_by = self.stood_by.take();
+        let removals = stood_by.and_then(|stood_by| stood_by.removals_under(&config));
         let state_was_damaged = self.state.has_unreported_damage();
         let setup = AgentSetup {
             spool: self.spool.clone(),
             limit: self.limit,
             metrics: self.base.metrics.clone(),
-            removals: self.removals.take(),
+            removals,
             state_was_damaged,
         };
         let (agent, discovery) = Agent::start(config, setup, &SystemClock)?;
@@ -205,21 +208,22 @@ impl AgentProcess {
     /// Reads what is left, seals a stop, and waits for the uploads.
     ///
     /// The stop vouches for all the time before it. So the watcher goes on while the logs are read,
-    /// and only what its last survey finds is read without it.
+    /// and what its last survey finds gets one step. Any more than that is reported as unread.
     fn finish(&mut self, mut agent: Agent, watcher: Watcher) -> Result<Discovery, AgentError> {
         self.uploader.shorten_backoff();
         agent.drain();
+        let outcome = self.read_to_ends(&mut agent);
+        if let Err(AgentError::Spool(error)) = outcome {
+            return Err(error.into());
+        }
 
-        let mut outcome = self.read_to_ends(&mut agent);
         let discovery = watcher.stop()?;
-        if outcome.is_ok() {
-            outcome = self.read_to_ends(&mut agent);
-        }
+        self.handle_waiting_events(&mut agent);
+        let last_watched = SystemClock.now();
+        agent.step(last_watched)?;
 
-        // If only the uploads were given up, the spool is sound and the run did end here.
-        if !matches!(outcome, Err(AgentError::Spool(_))) {
-            agent.stop(SystemClock.now())?;
-        }
+        // The stop is sealed even if the uploads were given up, since the run did end here.
+        agent.stop(last_watched)?;
         outcome?;
 
         self.flush()?;
@@ -244,6 +248,12 @@ impl AgentProcess {
         }
     }
 
+    fn handle_waiting_events(&mut self, agent: &mut Agent) {
+        while let Ok(event) = self.base.events.try_recv() {
+            self.handle(event, agent);
+        }
+    }
+
     fn handle(&mut self, event: ProcessEvent, agent: &mut Agent) {
         match event {
             ProcessEvent::Discovered(events) => agent.see(events, SystemClock.now()),
@@ -261,9 +271,7 @@ impl AgentProcess {
             {
                 self.handle(event, agent);
             }
-            while let Ok(event) = self.base.events.try_recv() {
-                self.handle(event, agent);
-            }
+            self.handle_waiting_events(agent);
 
             let progress = agent.step(SystemClock.now())?;
             self.uploader.notify();

@@ -4,22 +4,42 @@
 //! pod log root meanwhile, which lets it show that no pod came and went between the two.
 //!
 //! The rollout stops the old agent once this process is ready. So before it says that it is, it
-//! tries all that it can without the state. A release that can't run then displaces nobody.
+//! tries all that it can without the state, and rehearses a start on a spool in memory.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::base::{ProcessBase, ProcessEvent};
-use super::{AgentProcess, Destination};
+use super::{AgentProcess, Destination, raise_open_files};
 use crate::agent::upload::KeyFile;
-use crate::agent::{AgentConfig, AgentError, unreadable_root};
-use crate::clock::SystemClock;
+use crate::agent::{Agent, AgentConfig, AgentError, AgentSetup};
+use crate::clock::{Clock, SystemClock};
+use crate::digest::Digest;
 use crate::format::chain::Chain;
-use crate::spool::StateDirectory;
+use crate::policy::Settings;
+use crate::spool::{Spool, StateDirectory};
 use crate::tail::RemovalWatch;
 
 /// How often the lock is tried.
 const TRY_EVERY: Duration = Duration::from_millis(20);
+
+/// What a process saw while it waited.
+pub(super) struct StoodBy {
+    removals: RemovalWatch,
+    /// The digest of the policy by which the watch told bound pods from others.
+    policy: Digest,
+}
+
+impl StoodBy {
+    /// The watch, unless the agent starts under another policy, which may bind other pods.
+    pub fn removals_under(self, config: &AgentConfig) -> Option<RemovalWatch> {
+        if self.policy != config.approved.policy.digest() {
+            return None;
+        }
+        Some(self.removals)
+    }
+}
 
 impl AgentProcess {
     /// As [`Self::open`] and then [`Self::listen`], but waits for as long as another process holds
@@ -39,31 +59,53 @@ impl AgentProcess {
             return Self::with_state(base, state, settings, destination).map(Some);
         }
 
-        check_without_state(&base, config, &destination)?;
+        StateDirectory::check_access(&settings.state)?;
+        check_delivery(&base, settings, &destination)?;
+        rehearse(config, &destination)?;
+
         let mut removals = RemovalWatch::new(config.bindings(), &SystemClock);
         let Some(state) = wait_for_state(&base, config, &mut removals)? else {
             return Ok(None);
         };
 
         let mut process = Self::with_state(base, state, settings, destination)?;
-        process.removals = Some(removals);
+        process.stood_by = Some(StoodBy {
+            removals,
+            policy: config.approved.policy.digest(),
+        });
         Ok(Some(process))
+    }
+
+    /// Whether it had to wait for the state. If so, the policy's files may have changed meanwhile.
+    pub fn has_stood_by(&self) -> bool {
+        self.stood_by.is_some()
     }
 }
 
-/// Fails as a start would, if the logs can't be listed or the key or the destination is wrong.
-fn check_without_state(
+/// Starts an agent on the node's logs, and has it read and seal one round. Its spool is dropped, so
+/// nothing is stored.
+fn rehearse(config: &AgentConfig, destination: &Destination) -> Result<(), AgentError> {
+    raise_open_files();
+    let setup = AgentSetup {
+        spool: Arc::new(Spool::in_memory()?),
+        limit: destination.max_object_bytes(),
+        metrics: Arc::default(),
+        removals: None,
+        state_was_damaged: false,
+    };
+
+    let (mut agent, _) = Agent::start(config.clone(), setup, &SystemClock)?;
+    agent.step(SystemClock.now())?;
+    agent.stop(SystemClock.now())?;
+    Ok(())
+}
+
+/// Fails if the key or the destination's settings are wrong.
+fn check_delivery(
     base: &ProcessBase,
-    config: &AgentConfig,
+    settings: &Settings,
     destination: &Destination,
 ) -> Result<(), AgentError> {
-    let settings = &config.settings;
-    if let Some(root) = config.bindings().pod_root()
-        && let Err(error) = root.read_dir()
-    {
-        return Err(unreadable_root(root, &error));
-    }
-
     // The state's own key is made at need, and so can't be wrong.
     let key = match &settings.signing_key {
         Some(path) => KeyFile::read(path.clone())?,

@@ -7,11 +7,11 @@ use super::catalog::read_catalog;
 use crate::catalog::{self, Catalog};
 use crate::cli::caveats::{describe_caveats, describe_trust};
 use crate::cli::options::ArchiveOptions;
+use crate::cli::options::ToleranceFlag;
 use crate::cli::output::{PageFormat, lines, print, print_json};
 use crate::cli::preview::{TALLY_HEADER, tally_row};
 use crate::cli::{Outcome, Status};
 use crate::clock::{self, Window, parse_duration};
-use crate::completeness::Tolerance;
 use crate::coverage::{self, CoverageOptions};
 use crate::policy::{suggest, table_name};
 use crate::{display, pages};
@@ -29,10 +29,8 @@ pub struct CoverageCommand {
     /// [default: whatever was bound]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     table: Vec<String>,
-    /// Accept a silence up to this long, even if logs may have come and gone in it
-    /// [default: 30s, and a restart only if the node shows that none did]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    tolerate: Option<SignedDuration>,
+    #[command(flatten)]
+    tolerance: ToleranceFlag,
     /// Flag a source that has logged for this long with no audit record
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1h")]
     quiet_after: SignedDuration,
@@ -63,7 +61,7 @@ impl CoverageCommand {
         let options = CoverageOptions {
             window: Window { from, to },
             tables: find_tables(&catalog, &self.table)?,
-            tolerate: self.tolerate.map_or(Tolerance::Default, Tolerance::UpTo),
+            tolerate: self.tolerance.tolerance(),
             quiet_after: Some(self.quiet_after),
             expected_nodes: self.expect_node,
         };

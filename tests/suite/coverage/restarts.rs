@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use auditsink::completeness::Tolerance;
 use auditsink::coverage::{Coverage, CoverageOptions};
+use jiff::Timestamp;
 use rustix::process::Signal;
 
 use super::{MINUTE, failing};
 use crate::rig::logs::append_to;
-use crate::rig::{GAPS, Node, REFUNDS, Site, refund, wait_for_next_file_time};
+use crate::rig::{Node, REFUNDS, Site, refund, refund_with, wait_for_next_file_time};
 
 /// Which tolerance it takes for a period to be covered.
 #[derive(Debug, PartialEq)]
@@ -162,6 +163,40 @@ fn a_followed_file_that_held_nothing_must_not_have_changed() {
 }
 
 #[test]
+fn a_followed_file_whose_first_lines_were_not_read_must_not_have_changed() {
+    let mut node = Node::new();
+    drop(append_to(&node.followed_file()));
+    node.config.settings.spool_size = 1;
+    node.start();
+    // The start waits in the outbox, so the agent is paused and only looks.
+    print_to_followed_file(&node, 1);
+    node.step();
+    node.reload();
+    node.kill();
+    wait_for_next_file_time();
+
+    std::fs::write(node.followed_file(), refund(2) + "\n").unwrap();
+    node.once();
+
+    assert!(!node.coverage().ok);
+}
+
+#[test]
+fn a_truncation_that_has_its_gap_does_not_count_against_the_next_restart() {
+    let mut node = Node::new();
+    print_to_followed_file(&node, 1);
+    node.start();
+    node.settle();
+    std::fs::write(node.followed_file(), refund(22) + "\n").unwrap();
+    node.settle();
+    node.stop();
+
+    node.once();
+
+    assert_eq!(failing(&node.coverage().completeness), [""; 0]);
+}
+
+#[test]
 fn a_rotated_file_that_could_still_grow_must_not_have_gone() {
     let rotated = |node: &Node| node.followed_file().with_added_extension("1");
     let rotates = |node: &mut Node| {
@@ -213,6 +248,26 @@ fn a_rollout_through_a_standby_is_covered_and_stores_each_record_once() {
 }
 
 #[test]
+fn a_standby_takes_over_under_the_policy_that_is_approved_by_then() {
+    let site = Site::new();
+    let mut pod = site.container("a");
+    let old = site.spawn(STANDBY);
+    site.wait_for_log("following logs");
+    let new = site.spawn(STANDBY);
+    site.wait_for_log("standing by");
+
+    let with_till = "fields:\n  till: {type: int, why: Where it was paid out.}";
+    site.edit("schemas/shop.refund.v1.yaml", "fields:", with_till);
+    site.approve();
+    assert_eq!(old.stop(), Some(0));
+    pod.print(refund_with(1, r#","till":7"#));
+
+    site.wait_for(|| !site.rows(REFUNDS).is_empty());
+    assert_eq!(new.stop(), Some(0));
+    assert_eq!(site.rows(REFUNDS)[0]["till"], 7);
+}
+
+#[test]
 fn a_standby_that_could_not_run_fails_before_it_is_ready_and_a_signal_ends_any_other() {
     let site = Site::new();
     site.container("a").refunds(0..1);
@@ -222,7 +277,6 @@ fn a_standby_that_could_not_run_fails_before_it_is_ready_and_a_signal_ends_any_o
     for (flag, cause) in [
         ("--signing-key absent.key", "absent.key"),
         ("--archive ftp://audit", "is no archive"),
-        ("--pod-logs absent", "cannot list absent"),
     ] {
         site.run(&format!("{STANDBY} {flag}")).exits(2).says(cause);
     }
@@ -253,20 +307,28 @@ fn a_restart_that_may_hide_logs_says_so_in_every_format() {
 }
 
 #[test]
-fn a_pod_that_comes_and_goes_during_a_single_run_is_stored_or_is_a_gap() {
-    let site = Site::new();
-    site.container("a").refunds(0..3000);
-    // With no room in the spool and no archive to empty it into, the run can't end yet.
-    site.write("archive", "");
-    let run = site.spawn("run shop.yaml --once --spool-size 1KiB --flush-size 1KiB");
-    site.wait_for_log("archive");
+fn a_single_run_that_waits_for_its_store_misses_no_pod() {
+    // The smaller backlog fills the spool with its last round, and the larger with an earlier one.
+    for backlog in [2000, 20_000] {
+        let site = Site::new();
+        site.container("a").refunds(0..backlog);
+        // With a file in its way, the archive takes nothing from the spool.
+        site.write("archive", "");
+        let run = site.spawn("run shop.yaml --once --spool-size 4KiB");
+        site.wait_for_log("archive");
+        std::thread::sleep(Duration::from_secs(1));
 
-    let mut job = site.container("job");
-    job.refunds(3000..3001);
-    job.delete();
-    std::fs::remove_file(site.path("archive")).unwrap();
-    assert_eq!(run.wait(), Some(0));
+        let began = Timestamp::now();
+        let mut job = site.container("job");
+        job.refunds(backlog..backlog + 1);
+        std::thread::sleep(Duration::from_millis(300));
+        job.delete();
+        std::fs::remove_file(site.path("archive")).unwrap();
+        assert_eq!(run.wait(), Some(0));
+        site.once();
 
-    let is_stored = site.rows(REFUNDS).len() == 3001;
-    assert!(is_stored || !site.rows(GAPS).is_empty());
+        let is_stored = site.rows(REFUNDS).len() as u64 == backlog + 1;
+        let coverage = site.run(&format!("coverage --from {began}"));
+        assert!(is_stored || coverage.code == 1, "{}", coverage.output());
+    }
 }

@@ -113,6 +113,7 @@ mod sql {
             let options = QueryOptions {
                 verifies: true,
                 cites: true,
+                tolerate: Default::default(),
                 memory: 256 << 20,
                 pseudonyms: None,
             };

@@ -122,6 +122,7 @@ fn a_query_that_races_expiry_finds_no_tampering() {
         let options = QueryOptions {
             verifies: true,
             cites: false,
+            tolerate: Default::default(),
             memory: 64 << 20,
             pseudonyms: None,
         };

@@ -1,7 +1,12 @@
+{{/* Gives a text if a rollout's agents overlap. On the node's own network, two agents would need the same port. */}}
+{{- define "auditsink.overlaps" -}}
+{{- if and .Values.agent.overlap (not .Values.hostNetwork) }}yes{{ end -}}
+{{- end }}
+
 {{- define "auditsink.agent" -}}
 {{- $agent := .root.Values.agent -}}
 {{- $user := ternary 0 65532 $agent.runAsRoot -}}
-args: [run, {{ include "auditsink.pipeline" .root | quote }}, --standby]
+args: [run, {{ include "auditsink.pipeline" .root | quote }}{{ if include "auditsink.overlaps" .root }}, --standby{{ end }}]
 env:
   AUDITSINK_POD_LOGS: {{ quote $agent.podLogs }}
   AUDITSINK_STATE: /var/lib/auditsink
@@ -58,8 +63,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     {{- $atOnce := toJson $.Values.agent.maxUnavailable }}
-    {{- /* On the node's own network, two agents would need the same port. */}}
-    {{- if and $.Values.agent.overlap (not $.Values.hostNetwork) }}
+    {{- if include "auditsink.overlaps" $ }}
     # The new agent stands by until the old one has ended, so that the node's pods are never unwatched.
     rollingUpdate: {maxSurge: {{ $atOnce }}, maxUnavailable: 0}
     {{- else }}
