@@ -6,7 +6,7 @@
 //! of change, and the next agent compares them.
 //!
 //! Such a time tells only of the last change. So a pod that was made and is still there hides any
-//! that came and went before it, and the break is then of unknown harm.
+//! that came and went before it, and the evidence is then [`BreakEvidence::Unknown`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;

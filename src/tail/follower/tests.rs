@@ -149,8 +149,8 @@ fn files_that_were_rotated_away_while_a_known_log_was_held_open_are_a_gap() {
     assert_eq!(source.sink.gaps, [GapReason::RotatedAway]);
 }
 
-#[test]
-fn a_log_that_keeps_failing_has_one_gap_at_first_and_another_at_its_end() {
+/// A container whose first line was read, and whose reads have failed since.
+fn failed_at_its_second_line() -> TestSource {
     let mut source = container();
     source.folder.write("0.log", &cri_line(1, "one"));
     source.list_and_read(Absence::WatchedOrUnbound);
@@ -159,6 +159,12 @@ fn a_log_that_keeps_failing_has_one_gap_at_first_and_another_at_its_end() {
     let failing = source.folder.write("0.log", &text).with_failing_reads();
     source.follower.known.logs[0].file = Some(failing);
     source.read_after(1);
+    source
+}
+
+#[test]
+fn a_log_that_keeps_failing_has_one_gap_at_first_and_another_at_its_end() {
+    let mut source = failed_at_its_second_line();
     source.read_after(1);
     assert_eq!(source.sink.gaps, [GapReason::Unreadable]);
 
@@ -173,14 +179,7 @@ fn a_log_that_keeps_failing_has_one_gap_at_first_and_another_at_its_end() {
 
 #[test]
 fn a_log_that_can_be_read_again_goes_on_where_it_failed() {
-    let mut source = container();
-    source.folder.write("0.log", &cri_line(1, "one"));
-    source.list_and_read(Absence::WatchedOrUnbound);
-
-    let text = cri_line(1, "one") + &cri_line(2, "two");
-    let failing = source.folder.write("0.log", &text).with_failing_reads();
-    source.follower.known.logs[0].file = Some(failing);
-    source.read_after(1);
+    let mut source = failed_at_its_second_line();
     source.list_and_read(Absence::WatchedOrUnbound);
 
     assert_eq!(source.sink.lines, ["one", "two"]);
