@@ -15,7 +15,7 @@ import pytest
 
 from rig.namespace import Namespace, new_namespace
 from rig.net import free_address, metric
-from rig.process import SettableClock, eventually, shifted_clock
+from rig.process import SettableClock, shifted_clock
 from rig.proxy import Loss
 from rig.site import Node, Site
 from rig.stores import Bucket
