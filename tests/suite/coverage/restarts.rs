@@ -59,7 +59,12 @@ fn check_restart(before: impl Fn(&mut Node), meanwhile: impl Fn(&mut Node), expe
         node.once();
 
         assert_eq!(how_covered(&node), *expected);
-        assert!(failing(&node.coverage().completeness).len() <= 1);
+        let silences = failing(&node.coverage().completeness);
+        match expected {
+            Covered::ByDefault => assert_eq!(silences, [""; 0]),
+            Covered::OnRequest => assert_eq!(silences.len(), 1),
+            Covered::Never => assert_eq!(silences, ["node-1: missed_pod"]),
+        }
     }
 }
 
