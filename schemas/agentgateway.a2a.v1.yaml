@@ -7,6 +7,7 @@ purpose: >-
 match:
   scope: request
   http.path: {$prefix: /api/a2a/}
+event_time: time
 
 fields:
   time:

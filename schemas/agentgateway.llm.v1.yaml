@@ -4,6 +4,7 @@ purpose: >-
   One call to a language model through agentgateway. It names no user or task, so it can support a delegation record but
   never be joined to one.
 match: {scope: request, protocol: llm}
+event_time: time
 
 fields:
   time:

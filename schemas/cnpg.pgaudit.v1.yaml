@@ -8,24 +8,30 @@ match:
   msg: record
   record: {audit: {class: [DDL, ROLE]}}
 lookup: [database_role, object_name]
+event_time: time
 
 fields:
   time:
     from: [record, log_time]
+    fallback: ts
     type: timestamp
-    why: When the statement ran, by the database's clock.
+    why: >-
+      When the statement ran, by the database's clock. If the database names its zone ambiguously, as with CST, it is
+      when the instance's manager read the line.
   pod:
     from: logging_pod
     type: kubernetes_dns_name
     why: Which instance of the database ran it.
   database_role:
     from: [record, user_name]
-    type: postgres_name
+    type: name
+    max_len: 63
     personal: true
     why: Who made the change, by database role.
   database_name:
     from: [record, database_name]
-    type: postgres_name
+    type: name
+    max_len: 63
     why: Which database was changed.
   session_id:
     from: [record, session_id]
@@ -66,10 +72,8 @@ fields:
     why: The kind of object that changed.
   object_name:
     from: [record, audit, object_name]
-    type: pattern
-    pattern: '[A-Za-z0-9_$."(),\[\]-]+'
-    max_len: 256
-    why: Which object changed. A name with a space in it is withheld.
+    type: name
+    why: Which object changed.
   statement:
     from: [record, audit, statement]
     type: enum
@@ -82,7 +86,7 @@ fields:
     why: Proves that the database kept values out of its log. Any value here is withheld, and shows as drift.
 
 ignore: [
-  level, ts, [record, audit, rows],
+  level, [record, audit, rows],
   [record, process_id], [record, session_line_num], [record, command_tag], [record, session_start_time],
   [record, virtual_transaction_id], [record, transaction_id], [record, error_severity], [record, sql_state_code],
   [record, backend_type], [record, leader_pid], [record, query_id], [record, location], [record, query_pos],

@@ -5,6 +5,7 @@ purpose: >-
 # The record does not name its schema, so its source must admit this one alone.
 on_violation: reject
 lookup: [acting_admin]
+event_time: occurred_at
 
 fields:
   occurred_at:

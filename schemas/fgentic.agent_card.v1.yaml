@@ -4,6 +4,7 @@ purpose: >-
   The bridge's decision to trust or distrust a remote agent, after checking the signed card that describes it.
 match: {log_stream: audit, audit_schema: fgentic.agent_card.v1}
 lookup: [ghost]
+event_time: time
 
 fields:
   time:

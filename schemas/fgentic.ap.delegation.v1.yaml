@@ -7,6 +7,7 @@ purpose: >-
   record.
 match: {log_stream: audit, audit_schema: fgentic.ap.delegation.v1}
 lookup: [a2a_user_id, context_id]
+event_time: time
 
 fields:
   time:

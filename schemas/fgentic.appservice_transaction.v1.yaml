@@ -5,6 +5,7 @@ purpose: >-
   contents.
 match: {log_stream: audit, audit_schema: fgentic.appservice_transaction.v1}
 lookup: [transaction_id]
+event_time: time
 
 fields:
   time:

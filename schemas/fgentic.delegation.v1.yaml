@@ -5,6 +5,7 @@ purpose: >-
   addressed in it.
 match: {log_stream: audit, audit_schema: fgentic.delegation.v1}
 lookup: [matrix_event_id, sender_mxid, room_id, ghost]
+event_time: time
 
 fields:
   time:

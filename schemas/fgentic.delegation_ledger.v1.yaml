@@ -5,6 +5,7 @@ purpose: >-
   committing it, so a crash can lose one.
 match: {log_stream: audit, audit_schema: fgentic.delegation_ledger.v1}
 lookup: [job_id, matrix_event_id]
+event_time: time
 
 fields:
   time:

@@ -25,6 +25,7 @@ match:
     - "AUDIT-ONLY mode: diffs are computed and reported but NO Matrix mutation is made (set ENFORCE=true after reviewed room adoption)"
     - "shutdown signal received"
 lookup: [mxid, room]
+event_time: time
 
 fields:
   time:
@@ -37,8 +38,7 @@ fields:
   # Grants and revocations
   group_path:
     from: group
-    type: pattern
-    pattern: '(/[A-Za-z0-9._@:+=-]+)+'
+    type: name
     max_len: 255
     personal: true
     why: The directory group that gives the right to the room.

@@ -6,6 +6,7 @@ purpose: >-
   results are kept.
 match: {log_stream: audit, audit_schema: fgentic.knowledge_retrieval.v1}
 lookup: [delegation_id]
+event_time: time
 
 fields:
   time:

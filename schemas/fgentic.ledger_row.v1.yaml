@@ -7,6 +7,7 @@ purpose: >-
 unique: [job_id]
 snapshot: true
 lookup: [job_id, matrix_event_id, appservice_transaction_id]
+event_time: created_at
 
 fields:
   job_id:

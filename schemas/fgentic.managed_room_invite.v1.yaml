@@ -4,6 +4,7 @@ purpose: >-
   The bridge's decision on an invitation for an agent to join a room.
 match: {log_stream: audit, audit_schema: fgentic.managed_room_invite.v1}
 lookup: [room_id, event_id, inviter_mxid]
+event_time: time
 
 fields:
   time:

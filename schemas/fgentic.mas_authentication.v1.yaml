@@ -6,6 +6,7 @@ purpose: >-
 on_violation: reject
 unique: [authentication_id]
 lookup: [matrix_user, authentication_id]
+event_time: occurred_at
 
 fields:
   occurred_at:

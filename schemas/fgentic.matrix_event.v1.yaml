@@ -6,6 +6,7 @@ purpose: >-
 on_violation: reject
 unique: [event_id]
 lookup: [event_id, sender, room_id]
+event_time: time
 
 fields:
   origin_server_ts:
@@ -36,6 +37,11 @@ fields:
   stream_ordering:
     type: int
     why: The event's place in the homeserver's own order, which shows how far collection had got.
+  time:
+    from: received_ts
+    type: timestamp
+    unit: ms
+    why: When this homeserver received it, as a time that holds and timelines can go by.
 
 forbid: [content, body, state_key, prev_content, unsigned, transaction_id, displayname]
 

@@ -10,6 +10,7 @@ match:
   http.path: {$prefix: /mcp}
   mcp.method: {$present: true}
 lookup: [fgentic_agent, mcp_tool_name]
+event_time: time
 
 fields:
   time:

@@ -4,6 +4,7 @@ purpose: >-
   A request that was refused because its room had used up its budget of model tokens.
 match: {log_stream: audit, audit_schema: fgentic.room_token_budget.v1}
 lookup: [room_id]
+event_time: time
 
 fields:
   time:

@@ -5,6 +5,7 @@ purpose: >-
   A person's decision on an agent's use of a guarded tool, the use of that approval, or a refused attempt to use one.
 match: {log_stream: audit, audit_schema: fgentic.tool_approval.v1}
 lookup: [job_id, approval_id]
+event_time: time
 
 fields:
   time:

@@ -6,6 +6,7 @@ purpose: >-
 match:
   receipt: {schema: fgentic.usage-receipt.v1}
 lookup: [task_id, azp]
+event_time: time
 
 fields:
   time:

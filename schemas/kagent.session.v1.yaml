@@ -8,6 +8,7 @@ records: [data]
 unique: [id, user_id]
 snapshot: true
 lookup: [id, user_id]
+event_time: created_at
 
 fields:
   id:

@@ -7,6 +7,7 @@ records: [data]
 unique: [id]
 snapshot: true
 lookup: [id, context_id]
+event_time: status_timestamp
 
 fields:
   id:

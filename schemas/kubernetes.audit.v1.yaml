@@ -1,12 +1,15 @@
 # yaml-language-server: $schema=editor/schema.json
 name: kubernetes.audit.v1
 purpose: >-
-  One stage of a request to the Kubernetes API server, from its audit log. Request URLs, bodies and error texts are
+  One stage of a request to the Kubernetes API server, from its audit log. Query strings, bodies and error texts are
   never kept.
+parse:
+  - {key: requestURI, format: url}
 match: {kind: Event, apiVersion: audit.k8s.io/v1}
 # Another version, or a line cut short, is then a rejection and not noise.
 marker: apiVersion
 lookup: [username, name, audit_id]
+event_time: time
 
 fields:
   time:
@@ -35,26 +38,37 @@ fields:
     why: What was attempted, such as create, patch, delete or get.
   username:
     from: [user, username]
-    type: kubernetes_subject
+    type: name
     personal: true
     why: Who made the request, a person or a service account.
   user_groups:
     from: [user, groups]
-    type: kubernetes_subject
-    list: {max_items: 32}
+    type: name
+    list: {max_items: 256}
     personal: true
     why: The groups whose rights the caller held.
   impersonated_username:
     from: [impersonatedUser, username]
-    type: kubernetes_subject
+    type: name
     personal: true
     why: Whose identity the caller assumed, if anyone's.
+  impersonated_groups:
+    from: [impersonatedUser, groups]
+    type: name
+    list: {max_items: 256}
+    personal: true
+    why: The groups whose rights the caller assumed, such as system:masters.
+  peer_ip:
+    from: [sourceIPs, [last]]
+    type: ip
+    personal: true
+    why: The address that the API server itself saw, which a client can't forge. It may be a proxy's.
   source_ips:
     from: sourceIPs
     type: ip
     list: {max_items: 8}
     personal: true
-    why: Where the request came from. A client can forge all but the last address.
+    why: The first addresses that the request claims to have come through. A client can forge all but peer_ip.
   api_group:
     from: [objectRef, apiGroup]
     type: kubernetes_dns_name
@@ -73,10 +87,14 @@ fields:
     why: The object's namespace. Null for an object that belongs to the whole cluster.
   name:
     from: [objectRef, name]
-    type: pattern
-    pattern: '[A-Za-z0-9._:@-]+'
+    type: name
     max_len: 253
     why: Which object was read or changed.
+  path:
+    from: [requestURI, path]
+    unless: objectRef
+    type: name
+    why: What a request that has no object asked for, such as /metrics or /debug/pprof/heap.
   response_code:
     from: [responseStatus, code]
     type: int
@@ -93,7 +111,7 @@ ignore: [
   [user, uid], [user, extra], impersonatedUser, authenticationMetadata,
   [objectRef, apiVersion], [objectRef, uid], [objectRef, resourceVersion],
   # Content that ordinary events carry, such as the arguments of a command. It is dropped, and is no sign of drift.
-  requestURI, userAgent, responseStatus, annotations]
+  userAgent, responseStatus, annotations]
 forbid: [requestObject, responseObject]
 
 examples:
@@ -108,6 +126,10 @@ examples:
       "name": "api", "apiGroup": "apps", "apiVersion": "v1", "subresource": "scale"}, "responseStatus": {"metadata": {},
       "code": 200}, "requestReceivedTimestamp": "2026-09-08T07:40:18.330942Z",
       "stageTimestamp": "2026-09-08T07:40:18.351077Z", "annotations": {"authorization.k8s.io/decision": "allow"}}
+    - >-
+      {"kind": "Event", "apiVersion": "audit.k8s.io/v1", "verb": "get", "requestURI": "/debug/pprof/heap?debug=1",
+      "user": {"username": "Zoé Roux", "groups": ["Domain Users"]},
+      "impersonatedUser": {"username": "nobody", "groups": ["system:masters"]}}
   refuse:
     - withheld: [requestObject]
       line: >-
@@ -118,8 +140,8 @@ examples:
         {"kind": "Event", "apiVersion": "audit.k8s.io/v1", "auditID": "please summarise the merger plan"}
     - withheld: [source_ips]
       line: >-
-        {"kind": "Event", "apiVersion": "audit.k8s.io/v1", "sourceIPs": ["192.0.2.17",
-        "please summarise the merger plan"]}
+        {"kind": "Event", "apiVersion": "audit.k8s.io/v1", "sourceIPs": ["please summarise the merger plan",
+        "192.0.2.17"]}
     - rejected: unknown_schema
       line: >-
         {"kind": "Event", "apiVersion": "audit.k8s.io/v2"}

@@ -20,6 +20,7 @@ from rig import tool
 BENCHMARKS: dict[str, Callable[[Bench], Table]] = {
     "ingest": backlog.ingest,
     "shapes": backlog.shapes,
+    "formats": backlog.formats,
     "size": backlog.size,
     "cores": backlog.cores,
     "scaling": backlog.scaling,
@@ -75,7 +76,7 @@ def main() -> int:
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size; 0.02 is a quick trial")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--runs", type=int, default=3, help="how many runs each median is taken from")
-    parser.add_argument("--shape", action="append", default=[], help="limits `ingest` and `shapes`; may repeat")
+    parser.add_argument("--shape", action="append", default=[], help="limits the three on logs; may repeat")
     parser.add_argument("--fresh", action="store_true", help="deletes the cached inputs first")
     parser.add_argument("--prepare", action="store_true", help="only fills the cache of inputs")
     options = parser.parse_args()

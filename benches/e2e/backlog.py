@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import product
@@ -21,14 +22,17 @@ from e2e.bench import (
     schemas_only,
     scratch,
 )
-from e2e.shapes import MAIN, OTHERS, SHAPES, Logs, write_logs
+from e2e.formats import FORMATS
+from e2e.shapes import MAIN, OTHERS, Logs, Shape, write_logs
 from rig import REPOSITORY
 from rig.minio import client_env, run_minio
 from rig.site import BRIDGE_SOURCE, REJECTIONS, Node, Site
 from rig.stores import s3_bucket
 from rig.traffic import DELEGATIONS, Traffic
 
+SHAPES = MAIN | OTHERS | FORMATS
 SMALL, LARGE, FULL = 8 * MIB, 128 * MIB, 512 * MIB
+IMPORTED_RECORDS = (75_000, 750_000)
 
 
 def logs_of(bench: Bench, name: str, size: int | None = None) -> Logs:
@@ -41,6 +45,16 @@ def fgentic(site: Site) -> Path:
     pipeline.write_text(json.dumps({"extends": str(REPOSITORY / "pipelines/fgentic.yaml")}))
     site.run("schema", "approve", pipeline)
     return pipeline
+
+
+def policy_for(shape: Shape, site: Site) -> Path:
+    if shape.schema is None:
+        return fgentic(site)
+    folder = schemas_only(site.root)
+    for schemas in (REPOSITORY / "schemas", REPOSITORY / "benches/schemas"):
+        for file in schemas.glob(f"{shape.schema}.yaml"):
+            shutil.copy(file, folder)
+    return site.approve("one", [BRIDGE_SOURCE | {"admit": [shape.schema]}], folder)
 
 
 def read_logs(
@@ -82,7 +96,7 @@ def _beside_duckdb(bench: Bench, names: Iterable[str], sizes: Iterable[int]) -> 
     for name, size in product((name for name in names if name in (bench.only_shapes or SHAPES)), sizes):
         logs, our_runs, their_runs = logs_of(bench, name, size), [], []
         for _ in range(bench.runs):  # In turn, so that a change in the machine's load falls on both.
-            our_runs.append(to_directory(logs))
+            our_runs.append(to_directory(logs, partial(policy_for, logs.shape)))
             if logs.shape.table != REJECTIONS:
                 their_runs.append(with_duckdb(logs))
         ours, theirs = median(our_runs), median(their_runs) if their_runs else None
@@ -109,6 +123,11 @@ def ingest(bench: Bench) -> Table:
 def shapes(bench: Bench) -> Table:
     """The same job on other kinds of log, small and large. DuckDB has no counterpart to a rejection."""
     return _beside_duckdb(bench, OTHERS, [SMALL, LARGE])
+
+
+def formats(bench: Bench) -> Table:
+    """Logs in each format that a schema can declare, beside a DuckDB query that extracts the same values."""
+    return _beside_duckdb(bench, FORMATS, [SMALL, LARGE])
 
 
 def size(bench: Bench) -> Table:
@@ -199,39 +218,41 @@ def s3(bench: Bench) -> Table:
     return table
 
 
-def _records_file(bench: Bench) -> tuple[Path, int]:
-    count = min(bench.scaled(150_000), 150_000)  # An import is at most 256 MiB.
-
+def _records_file(bench: Bench, count: int) -> Path:
     def generate(folder: Path) -> Facts:
         traffic = Traffic(bench.seed)
         with (folder / "records.jsonl").open("w") as file:
             file.writelines(traffic.delegation() + "\n" for _ in range(count))
         return {}
 
-    return bench.cached(f"import-{count}", generate)[0] / "records.jsonl", count
+    return bench.cached(f"import-{count}", generate)[0] / "records.jsonl"
 
 
 def imports(bench: Bench) -> Table:
-    """`import` of delegation records in JSON Lines."""
-    (records, count), schema = _records_file(bench), "fgentic.delegation.v1"
+    """`import` of delegation records in JSON Lines, and of ten times as many."""
+    schema, table = "fgentic.delegation.v1", []
 
-    def once() -> Cost:
+    def once(records: Path, count: int) -> Cost:
         with new_site() as site:
             pipeline = site.approve("import", [{"import": True, "admit": [schema]}])
             cost = measure(site, "import", pipeline, schema, records, *Node(site).flags())
             check_rows(site, DELEGATIONS, count)
             return cost
 
-    cost, mib = bench.repeat(once), records.stat().st_size / MIB
-    return [{"MiB": f"{mib:.0f}", **cost.row_cells(count)}]
+    for count in map(bench.scaled, IMPORTED_RECORDS):
+        records = _records_file(bench, count)
+        cost = bench.repeat(once, records, count)
+        table.append({"MiB": f"{records.stat().st_size / MIB:.0f}", **cost.row_cells(count)})
+    return table
 
 
 def prepare(bench: Bench) -> None:
     for name in SHAPES:
         logs_of(bench, name)
-    for name in OTHERS:
+    for name in OTHERS | FORMATS:
         logs_of(bench, name, SMALL)
     for name in ("dense", "mixed"):
         _many_pods(bench, name)
     _tenfold(bench)
-    _records_file(bench)
+    for count in IMPORTED_RECORDS:
+        _records_file(bench, bench.scaled(count))

@@ -131,6 +131,9 @@ class Shape:
     needle: str = "fgentic.delegation.v1"
     condition: str = "r.log_stream = 'audit' and r.audit_schema = 'fgentic.delegation.v1'"
     ignored: Sequence[str] = ("level", "msg")
+    # For a log that is not plain JSON: the schema that admits it, and DuckDB's query over the `text` of `lines`.
+    schema: str | None = None
+    extraction: str | None = None
 
     def line(self, traffic: Traffic) -> tuple[str, bool]:
         is_record = traffic.random.random() < self.share
@@ -145,17 +148,20 @@ class Shape:
             return {key: structure(v) if isinstance(v, dict) else kinds[type(v)] for key, v in kept.items()}
 
         text = "line ->> 'log'" if self.is_docker else "substring(line, instr(line, ' F ') + 3)"
+        query = self.extraction
+        if query is None:
+            keys = json.dumps(structure(json.loads(self.record(Traffic(0)))))
+            parsed = f"select from_json(text, '{keys}') as r from lines"
+            query = f"select unnest(r, recursive := true) from ({parsed}) where {self.condition}"
         return f"""
             copy (
                 with lines as (
+                    select {text} as text
                     from read_csv('{pod_logs}/*/*/*', columns = {{'line': 'varchar'}}, auto_detect = false,
                                   delim = e'\\x1f', quote = '', escape = '', ignore_errors = true)
                     where contains(line, '{self.needle}')
-                ), parsed as (
-                    select from_json({text}, '{json.dumps(structure(json.loads(self.record(Traffic(0)))))}') as r
-                    from lines
                 )
-                select unnest(r, recursive := true) from parsed where {self.condition}
+                {query}
             ) to '{output}' (format parquet, compression zstd)"""
 
 
@@ -194,7 +200,6 @@ OTHERS = {
     "docker": Shape(share=0.1, is_docker=True),
     "rejections": Shape(next_version, table=REJECTIONS),
 }
-SHAPES = MAIN | OTHERS
 
 
 @dataclass(frozen=True)

@@ -155,6 +155,28 @@ tests:
         expr: ALERTS{alertname="AuditsinkValuesWithheld", alertstate="firing"}
         exp_samples: []
 
+  - name: a table that stops getting rows fires, and one that moves to another node does not
+    interval: 5m
+    input_series:
+      - series: auditsink_admitted_total{namespace="auditsink", node="a", table="busy"}
+        values: 100+100x36 3700x400
+      - series: auditsink_admitted_total{namespace="auditsink", node="a", table="rare"}
+        values: _x12 1x420
+      - series: auditsink_admitted_total{namespace="auditsink", node="a", table="moved"}
+        values: 100+100x36 stale
+      - series: auditsink_admitted_total{namespace="auditsink", node="b", table="moved"}
+        values: _x40 1+1x400
+    promql_expr_test:
+      - eval_time: 3h30m
+        expr: ALERTS{alertname="AuditsinkTableSilent", alertstate="firing"}
+        exp_samples: []
+      - eval_time: 4h30m
+        expr: count by (table) (ALERTS{alertname="AuditsinkTableSilent", alertstate="firing"})
+        exp_samples: [{labels: '{table="busy"}', value: 1}]
+      - eval_time: 29h
+        expr: count by (table) (ALERTS{alertname="AuditsinkTableSilent", alertstate="firing"})
+        exp_samples: [{labels: '{table="busy"}', value: 1}, {labels: '{table="rare"}', value: 1}]
+
   - name: losing every scrape fires
     interval: 1m
     input_series:

@@ -209,6 +209,11 @@ impl Admitter {
         batches
     }
 
+    /// The rows of one schema's table since they were last taken.
+    pub(super) fn take_rows_of(&mut self, schema: usize) -> Vec<AdmittedRows> {
+        self.rows[schema].take(&self.stamp)
+    }
+
     /// Lets rejections have a row each again. Call it right after [`Self::take_rows`].
     pub fn end_period(&mut self) {
         self.own_rows.end_period();

@@ -1,4 +1,4 @@
-//! One field's column. A value is appended whole if it passes, and as null if it doesn't.
+//! One field's column. What passes of a value is appended, and null if nothing does.
 //!
 //! [`ColumnBuilder::push`] is the only method that is given anything from a line. The `push_own`
 //! methods check nothing, and are for the policy's names and for what auditsink itself knows.
@@ -12,9 +12,9 @@ use arrow_buffer::OffsetBuffer;
 use super::fast::nulls::NullRows;
 use super::fast::strings::{DictionarySize, StringColumn};
 use super::field_check::{FieldCheck, PassedItem};
-use super::json::{Json, JsonKind};
+use super::raw_value::RawValue;
 use super::verdict::Fault;
-use crate::policy::{ColumnType, Field, FieldType};
+use crate::policy::{ColumnType, Field};
 
 /// The values of one field, growing into an Arrow array.
 pub(super) struct ColumnBuilder {
@@ -62,7 +62,8 @@ pub(super) struct ColumnSize {
 
 /// Storing what a line says.
 impl ColumnBuilder {
-    /// Appends one row: `value` if it passes `check`, and null if it is absent or fails.
+    /// Appends one row: what passes `check` of `value`, and null if it is absent or nothing does.
+    /// It fails if anything was left out.
     ///
     /// `check` must be of this column's field. `has_passed` says that [`FieldCheck::pass`] has
     /// already passed this very value, so that a string need not be matched a second time.
@@ -70,49 +71,49 @@ impl ColumnBuilder {
     pub fn push(
         &mut self,
         check: &FieldCheck,
-        value: Option<Json<'_>>,
+        value: Option<RawValue<'_>>,
         has_passed: bool,
     ) -> Result<(), Fault> {
         let Some(value) = value else {
             self.push_null();
             return Ok(());
         };
-
-        let outcome = self.push_if_it_passes(check, value, has_passed);
-        if outcome.is_err() {
-            self.push_null();
+        if check.is_one_plain_item() && self.push_if_usual(check, value, has_passed) {
+            return Ok(());
         }
-        outcome
+        self.push_checked(check, value)
     }
 
-    /// Appends nothing if the value fails. The first two arms are the usual cases of the third,
-    /// and make the same checks without allocating.
+    /// Appends a number, or a string that is stored as it is written, if it passes. These are the
+    /// usual cases of [`Self::push_checked`], and get the same checks without allocating.
     #[inline(always)]
-    fn push_if_it_passes(
-        &mut self,
-        check: &FieldCheck,
-        value: Json<'_>,
-        has_passed: bool,
-    ) -> Result<(), Fault> {
+    fn push_if_usual(&mut self, check: &FieldCheck, value: RawValue<'_>, has_passed: bool) -> bool {
         match &mut self.items {
-            ColumnItems::Strings(strings)
-                if value.kind == JsonKind::PlainString && check.is_stored_as_written() =>
-            {
-                let pass = || {
-                    if has_passed {
-                        Ok(())
-                    } else {
-                        check.pass(value)
-                    }
+            ColumnItems::Strings(strings) => match value.plain_text() {
+                Some(text) => strings.push_if(text, || check.keeps_as_written(text, has_passed)),
+                None => false,
+            },
+            ColumnItems::Numbers(numbers) => {
+                let Ok(number) = check.number(value) else {
+                    return false;
                 };
-                strings.push_if(value.between_quotes(), pass)?;
+                numbers.bits.push(number.bits());
+                true
             }
-            ColumnItems::Numbers(numbers) if check.is_stored_as_written() => {
-                numbers.bits.push(check.number(value)?.bits());
-            }
-            _ => self.push_passed(&check.items(value)?),
         }
-        Ok(())
+    }
+
+    fn push_checked(&mut self, check: &FieldCheck, value: RawValue<'_>) -> Result<(), Fault> {
+        match check.items(value) {
+            Ok(passed) => {
+                self.push_passed(&passed.items);
+                passed.loss.map_or(Ok(()), Err)
+            }
+            Err(fault) => {
+                self.push_null();
+                Err(fault)
+            }
+        }
     }
 
     #[inline(always)]
@@ -177,7 +178,7 @@ impl ColumnBuilder {
             });
         }
         Self {
-            items: ColumnItems::new(&field.kind),
+            items: ColumnItems::new(field.stored_as()),
             lists,
         }
     }
@@ -241,8 +242,8 @@ impl ColumnBuilder {
 }
 
 impl ColumnItems {
-    fn new(kind: &FieldType) -> Self {
-        let kind = match ColumnType::of(kind) {
+    fn new(stored_as: ColumnType) -> Self {
+        let kind = match stored_as {
             ColumnType::Boolean => NumberKind::Bool,
             ColumnType::Float => NumberKind::Float,
             ColumnType::Integer => NumberKind::Integer,
@@ -334,19 +335,19 @@ mod tests {
     use crate::admit::testing::{json, list_of, word_field};
 
     #[test]
-    fn a_list_with_one_bad_item_leaves_none_of_its_items() {
+    fn a_list_keeps_its_good_items_and_is_null_if_it_has_only_bad_ones() {
         let field = list_of(word_field(), 3, None);
         let check = FieldCheck::new(&field, false, None).unwrap();
         let mut column = ColumnBuilder::new(&field);
+        let mut push = |list| column.push(&check, Some(json(list)), false);
 
-        let bad = column.push(&check, Some(json(r#"["ok","Not ok"]"#)), false);
-        let good = column.push(&check, Some(json(r#"["a","b"]"#)), false);
-        assert_eq!(bad, Err(Fault::NotAllowed));
-        assert_eq!(good, Ok(()));
+        assert_eq!(push(r#"["Not ok"]"#), Err(Fault::NoMatch));
+        assert_eq!(push(r#"["ok","Not ok"]"#), Err(Fault::NoMatch));
+        assert_eq!(push(r#"["a","b"]"#), Ok(()));
 
         let column = column.finish();
         let lists = column.as_list::<i32>();
-        assert!(lists.is_null(0));
-        assert_eq!(lists.value_offsets(), [0, 0, 2]);
+        assert!(lists.is_null(0) && lists.is_valid(1));
+        assert_eq!(lists.value_offsets(), [0, 0, 1, 3]);
     }
 }

@@ -31,7 +31,7 @@ const SHAPES: &[&str] = &[
     // Slack, Stripe, Vault and Synapse
     r"xox[abeprs]-[0-9][\w-]{10}",
     r"[rs]k_(live|test)_[A-Za-z0-9]{16}",
-    r"hvs\.[\w-]{24}",
+    r"hv[sbr]\.[\w-]{24}",
     r"\bsyt_[A-Za-z0-9]+_[A-Za-z]{20}_",
     // A password in a URL, and a PEM header
     r"://[^/:@]*:[^/@]+@",

@@ -43,21 +43,6 @@ impl AdmittedRows {
     pub fn rows(&self) -> &RecordBatch {
         &self.rows
     }
-
-    /// Sets every row's `sink_file`. An import's identity is known only once all its rows are.
-    pub(super) fn set_file(&mut self, file: &str) {
-        let mut files = StringColumn::new();
-        files.push_repeated(Some(file), self.rows.num_rows());
-
-        let schema = self.rows.schema();
-        let index = schema
-            .index_of("sink_file")
-            .expect("every table has provenance");
-        let mut columns = self.rows.columns().to_vec();
-        columns[index] = files.finish();
-        self.rows =
-            RecordBatch::try_new(schema, columns).expect("the column keeps its type and length");
-    }
 }
 
 /// What every row of a writer says about that writer.

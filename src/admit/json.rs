@@ -1,246 +1,335 @@
-//! JSON values as views into a line.
+//! Finds where JSON's keys and values start and end.
 //!
-//! The parser's errors could quote their input, so they stop here and become [`NotJson`].
+//! Whoever acts can often choose a value, so nothing inside one may cost the line. A string ends at
+//! its closing quote whatever its escapes are, and `NaN` and `Infinity` are numbers. The parser's
+//! errors could quote their input, so they stop here and become [`NotJson`].
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use jiter::{Jiter, JiterError, Peek};
-use regex_automata::meta::Regex;
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+
+use super::escapes::Encoding;
+use super::number;
+use super::raw_value::{RawValue, ValueKind, ValueSpan};
+use super::verdict::Fault;
+
+/// Two longer lists or objects are the same only if they are written alike.
+const LONGEST_COMPARED: usize = 64 << 10;
 
 /// The text breaks JSON's grammar. This says nothing of where or how.
 pub(super) struct NotJson;
 
-impl From<JiterError> for NotJson {
-    #[inline]
-    fn from(_: JiterError) -> Self {
-        Self
-    }
+/// What follows an object's opening brace, or one of its values.
+pub(super) enum ScannedKey<'a> {
+    /// The name's escapes have been decoded.
+    Named {
+        name: Cow<'a, [u8]>,
+        value_at: usize,
+    },
+    /// `end` is just after the closing brace.
+    EndOfObject { end: usize },
 }
 
-/// What sort of value a [`Json`] is.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum JsonKind {
-    #[default]
-    Null,
-    Bool,
-    Number,
-    /// A string with no escape in it.
-    PlainString,
-    EscapedString,
-    Array,
-    Object,
-}
-
-/// A value as it was written. It is content, so it has no `Debug`.
-#[derive(Clone, Copy)]
-pub(super) struct Json<'a> {
-    pub kind: JsonKind,
-    /// Valid JSON of that kind, except that it need not be UTF-8. A string keeps its quotes.
-    pub raw: &'a [u8],
-}
-
-impl<'a> Json<'a> {
-    /// A string's decoded bytes, which need not be UTF-8.
-    #[inline]
-    pub fn text(self) -> Option<Cow<'a, [u8]>> {
-        match self.kind {
-            JsonKind::PlainString => Some(Cow::Borrowed(self.between_quotes())),
-            JsonKind::EscapedString => unescape(self.raw).map(Cow::Owned),
-            _ => None,
-        }
-    }
-
-    /// A string's bytes as they were written. The value must be a string.
-    #[inline(always)]
-    pub fn between_quotes(self) -> &'a [u8] {
-        &self.raw[1..self.raw.len() - 1]
-    }
-
-    /// The value of `true` or `false`.
-    #[inline]
-    pub fn boolean(self) -> Option<bool> {
-        match self.kind {
-            JsonKind::Bool => Some(self.raw == b"true"),
-            _ => None,
-        }
-    }
-
-    /// An array's items.
-    pub fn items(self) -> Option<impl Iterator<Item = Json<'a>>> {
-        let mut parser = Jiter::new(self.raw);
-        let mut next = parser.next_array().ok()?;
-        Some(std::iter::from_fn(move || {
-            let start = parser.current_index();
-            let kind = skip_value(&mut parser, next?).ok()?;
-            let raw = &self.raw[start..parser.current_index()];
-            next = parser.array_step().ok()?;
-            Some(Json { kind, raw })
-        }))
-    }
-}
-
-/// Decodes a string that is given with its quotes. It fails if the string is not UTF-8.
-pub(super) fn unescape(quoted: &[u8]) -> Option<Vec<u8>> {
-    let mut parser = Jiter::new(quoted);
-    let text = parser.next_str().ok()?;
-    Some(text.as_bytes().to_vec())
-}
-
-/// Reads a text that is an integer and nothing else.
+/// The offset of the first byte from `at` on that is not white space.
 #[inline]
-pub(super) fn integer(digits: &[u8]) -> Option<i64> {
-    let number = atoi::atoi(digits)?;
-    // `atoi` stops at the first byte that is no digit, and only the first byte may be a sign.
-    let is_whole_text = digits.iter().skip(1).all(u8::is_ascii_digit)
-        && digits.last().is_some_and(u8::is_ascii_digit);
-    is_whole_text.then_some(number)
-}
-
-/// Reads a text that is a finite number and nothing else.
-pub(super) fn float(digits: &[u8]) -> Option<f64> {
-    let number: f64 = str::from_utf8(digits).ok()?.parse().ok()?;
-    number.is_finite().then_some(number)
-}
-
-/// Checks the value that `peek` starts, and passes over it. Strings are not checked for UTF-8
-/// here, so that one bad byte costs a field and not the record.
-#[inline]
-pub(super) fn skip_value(parser: &mut Jiter<'_>, peek: Peek) -> Result<JsonKind, NotJson> {
-    match peek {
-        Peek::String => match memchr::memchr(b'\\', parser.known_bytes()?) {
-            Some(_) => Ok(JsonKind::EscapedString),
-            None => Ok(JsonKind::PlainString),
-        },
-        Peek::True | Peek::False => {
-            parser.known_bool(peek)?;
-            Ok(JsonKind::Bool)
-        }
-        Peek::Null => {
-            parser.known_null()?;
-            Ok(JsonKind::Null)
-        }
-        Peek::Array => {
-            parser.known_skip(peek)?;
-            Ok(JsonKind::Array)
-        }
-        Peek::Object => {
-            parser.known_skip(peek)?;
-            Ok(JsonKind::Object)
-        }
-        _ => {
-            parser.known_number_bytes(peek)?;
-            Ok(JsonKind::Number)
-        }
-    }
-}
-
-/// Returns a repaired copy of `text`, if it has half of a surrogate pair.
-///
-/// JSON's grammar allows those, and Python and JavaScript write them, but the parser refuses them.
-/// Each becomes a NUL escape of the same length, which no approved string type admits.
-pub(super) fn without_lone_surrogates(text: &[u8]) -> Option<Vec<u8>> {
-    const NUL: &[u8] = br"\u0000";
-    // The first two are matched only so that no part of them is taken for the third.
-    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
-        let backslash = r"\\\\";
-        let pair = r"(?i:\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})";
-        let lone = r"(?i:\\ud[89a-f][0-9a-f]{2})";
-        Regex::new(&format!("{backslash}|{pair}|{lone}")).expect("the pattern is valid")
-    });
-
-    let mut repaired = None;
-    for escape in ESCAPES.find_iter(text) {
-        let is_lone = escape.len() == NUL.len();
-        if is_lone {
-            let copy = repaired.get_or_insert_with(|| text.to_vec());
-            copy[escape.range()].copy_from_slice(NUL);
-        }
-    }
-    repaired
-}
-
-/// Follows quotes and brackets through text that may be broken, and returns the greatest depth.
-/// `visit_top_key` gets each string at depth 1 that a colon follows, with its quotes.
-pub(super) fn outline(text: &[u8], mut visit_top_key: impl FnMut(&[u8])) -> usize {
-    let mut depth = 0_usize;
-    let mut deepest = 0;
-    let mut at = 0;
-    while let Some(byte) = text.get(at) {
-        match byte {
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth = depth.saturating_sub(1),
-            b'"' => {
-                let start = at;
-                at = closing_quote(text, start);
-                if depth == 1 && text.get(at + 1..).is_some_and(starts_with_colon) {
-                    visit_top_key(&text[start..=at]);
-                }
-            }
-            _ => {}
-        }
-        deepest = deepest.max(depth);
+pub(super) fn skip_space(text: &[u8], mut at: usize) -> usize {
+    while let Some(b' ' | b'\t' | b'\r' | b'\n') = text.get(at) {
         at += 1;
     }
-    deepest
+    at
 }
 
-/// Where a string closes. The result is outside `text` if it never does.
+/// Reads from `at` up to the next key's value, or through the object's closing brace. Before the
+/// first key, `at` is where the object starts.
 #[inline]
-fn closing_quote(text: &[u8], opening_quote: usize) -> usize {
-    let mut at = opening_quote + 1;
+pub(super) fn scan_key(text: &[u8], at: usize, is_first: bool) -> Result<ScannedKey<'_>, NotJson> {
+    let mark = skip_space(text, at);
+    let quote = skip_space(text, mark + 1);
+    match (is_first, text.get(mark), text.get(quote)) {
+        (true, Some(b'{'), Some(b'}')) => return Ok(ScannedKey::EndOfObject { end: quote + 1 }),
+        (false, Some(b'}'), _) => return Ok(ScannedKey::EndOfObject { end: mark + 1 }),
+        (true, Some(b'{'), Some(b'"')) | (false, Some(b','), Some(b'"')) => {}
+        _ => return Err(NotJson),
+    }
+
+    let name = read_string(text, quote)?;
+    let colon = skip_space(text, name.end_in_json());
+    if text.get(colon) != Some(&b':') {
+        return Err(NotJson);
+    }
+    Ok(ScannedKey::Named {
+        name: name.within(text).text().ok_or(NotJson)?,
+        value_at: skip_space(text, colon + 1),
+    })
+}
+
+/// Passes over the value that starts at `at`, or after white space there.
+#[inline]
+pub(super) fn read_value(text: &[u8], at: usize) -> Result<ValueSpan, NotJson> {
+    let start = skip_space(text, at);
+    let kind = match text.get(start).ok_or(NotJson)? {
+        b'"' => return read_string(text, start),
+        b'[' => ValueKind::Array,
+        b'{' => ValueKind::Object,
+        b't' | b'f' => ValueKind::Bool,
+        b'n' => ValueKind::Null,
+        _ => ValueKind::Number,
+    };
+
+    let rest = &text[start..];
+    let mut parser = Jiter::new(rest).with_allow_inf_nan();
+    let error = match kind {
+        ValueKind::Number => parser.known_number_bytes(Peek::new(rest[0])).err(),
+        _ => parser.next_skip().err(),
+    };
+    let length = match error {
+        None => parser.current_index(),
+        Some(error) if is_only_a_blemish(&error) => length_by_punctuation(rest).ok_or(NotJson)?,
+        Some(_) => return Err(NotJson),
+    };
+    Ok(ValueSpan::new(kind, start..start + length))
+}
+
+#[inline]
+fn read_string(text: &[u8], opening_quote: usize) -> Result<ValueSpan, NotJson> {
+    let start = opening_quote + 1;
+    let first_stop = start + memchr::memchr3(b'"', b'\\', 0, &text[start..]).ok_or(NotJson)?;
+    if text[first_stop] == b'"' {
+        return Ok(ValueSpan::new(ValueKind::String, start..first_stop));
+    }
+
+    let end = closing_quote(text, first_stop).ok_or(NotJson)?;
+    Ok(ValueSpan::new(ValueKind::EscapedString, start..end))
+}
+
+/// The first quote from `at` on that no backslash escapes. There is none after a NUL, since that is
+/// what a power cut leaves between the halves of two different lines.
+#[inline]
+pub(super) fn closing_quote(text: &[u8], mut at: usize) -> Option<usize> {
     loop {
-        match text.get(at) {
-            None | Some(b'"') => return at,
-            Some(b'\\') => at += 2,
-            Some(_) => at += 1,
+        at += memchr::memchr3(b'"', b'\\', 0, text.get(at..)?)?;
+        match text[at] {
+            b'"' => return Some(at),
+            b'\\' => at += 2,
+            _ => return None,
         }
     }
 }
 
-fn starts_with_colon(text: &[u8]) -> bool {
-    text.trim_ascii_start().starts_with(b":")
+/// Whether the parser gave up over something that leaves no doubt about where the value ends.
+fn is_only_a_blemish(error: &JiterError) -> bool {
+    matches!(
+        error.error_type,
+        JiterErrorType::JsonError(
+            JsonErrorType::InvalidEscape
+                | JsonErrorType::InvalidUnicodeCodePoint
+                | JsonErrorType::LoneLeadingSurrogateInHexEscape
+                | JsonErrorType::UnexpectedEndOfHexEscape
+                | JsonErrorType::ControlCharacterWhileParsingString
+                | JsonErrorType::EofWhileParsingString
+                | JsonErrorType::NumberOutOfRange
+                | JsonErrorType::RecursionLimitExceeded
+        )
+    )
+}
+
+/// The length of the number, array or object with which `text` starts.
+#[cold]
+fn length_by_punctuation(text: &[u8]) -> Option<usize> {
+    if !matches!(text[0], b'[' | b'{') {
+        return text
+            .iter()
+            .position(|byte| !b"0123456789+-.eE".contains(byte));
+    }
+    let outermost_end = Outline::new(text).find(|mark| mark.depth == 0)?;
+    Some(outermost_end.end)
+}
+
+/// A bracket or a string in text that may be broken.
+pub(super) struct OutlineMark {
+    /// How many brackets are open after it.
+    pub depth: usize,
+    /// Set if it is a string.
+    pub string: Option<ValueSpan>,
+    /// The offset just after it.
+    pub end: usize,
+}
+
+/// Follows quotes and brackets, and checks nothing else. It stops at a string that never ends.
+pub(super) struct Outline<'a> {
+    text: &'a [u8],
+    at: usize,
+    depth: usize,
+}
+
+impl<'a> Outline<'a> {
+    pub fn new(text: &'a [u8]) -> Self {
+        Self {
+            text,
+            at: 0,
+            depth: 0,
+        }
+    }
+}
+
+impl Iterator for Outline<'_> {
+    type Item = OutlineMark;
+
+    fn next(&mut self) -> Option<OutlineMark> {
+        let mut rest = self.text[self.at..].iter();
+        let start = self.at + rest.position(|byte| b"{}[]\"".contains(byte))?;
+        self.at = start + 1;
+
+        let mut string = None;
+        match self.text[start] {
+            b'{' | b'[' => self.depth += 1,
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            _ => {
+                let span = read_string(self.text, start).ok()?;
+                self.at = span.end_in_json();
+                string = Some(span);
+            }
+        }
+        Some(OutlineMark {
+            depth: self.depth,
+            string,
+            end: self.at,
+        })
+    }
+}
+
+/// Whether brackets nest more than `levels` deep.
+#[inline]
+pub(super) fn is_deeper_than(text: &[u8], levels: usize) -> bool {
+    // Most values have too few opening brackets for that, and counting them is quick.
+    let mut brackets = memchr::memchr2_iter(b'[', b'{', text);
+    brackets.nth(levels).is_some() && Outline::new(text).any(|mark| mark.depth > levels)
+}
+
+/// Whether the text is one JSON value and nothing else.
+pub(super) fn is_one_value(text: &[u8]) -> bool {
+    read_value(text, 0).is_ok_and(|value| skip_space(text, value.end_in_json()) == text.len())
+}
+
+/// An array's items, or `None` for any other value. If the array is broken, the last item is
+/// unreadable.
+pub(super) fn items(array: RawValue<'_>) -> Option<impl Iterator<Item = RawValue<'_>>> {
+    if array.kind != ValueKind::Array {
+        return None;
+    }
+
+    let text = array.raw;
+    let first = skip_space(text, 1);
+    let mut next = (text[first] != b']').then_some(first);
+    Some(std::iter::from_fn(move || {
+        let Ok(item) = read_value(text, next.take()?) else {
+            return Some(RawValue::unreadable(Fault::WrongType));
+        };
+        let after = skip_space(text, item.end_in_json());
+        match text.get(after) {
+            Some(b',') => next = Some(after + 1),
+            Some(b']') => {}
+            _ => return Some(RawValue::unreadable(Fault::WrongType)),
+        }
+        Some(item.within(text))
+    }))
+}
+
+/// Calls `visit` with each key and value of the object that is all of `text`.
+pub(super) fn for_each_member<'a>(
+    text: &'a [u8],
+    mut visit: impl FnMut(&[u8], RawValue<'a>),
+) -> Result<(), NotJson> {
+    let mut at = 0;
+    while let ScannedKey::Named { name, value_at } = scan_key(text, at, at == 0)? {
+        let value = read_value(text, value_at)?;
+        visit(&name, value.within(text));
+        at = value.end_in_json();
+    }
+    Ok(())
+}
+
+/// Whether two values of one key mean the same. The time that this takes grows only with `later`,
+/// so a key can be repeated any number of times.
+#[cold]
+pub(super) fn is_same_value(first: RawValue<'_>, later: RawValue<'_>) -> bool {
+    if first.kind == later.kind && first.raw == later.raw {
+        return true;
+    }
+    // An escape is at most six times as long as what it spells.
+    if first.raw.len() > 6 * later.raw.len() + 64 {
+        return false;
+    }
+
+    if let (Some(first), Some(later)) = (first.text(), later.text()) {
+        return first == later;
+    }
+    match (first.kind, later.kind) {
+        (ValueKind::Number, ValueKind::Number) => number::are_equal(first.raw, later.raw),
+        (ValueKind::Array, ValueKind::Array) | (ValueKind::Object, ValueKind::Object) => {
+            let first = parse_if_short(first.raw);
+            first.is_some() && first == parse_if_short(later.raw)
+        }
+        _ => false,
+    }
+}
+
+fn parse_if_short(text: &[u8]) -> Option<serde_json::Value> {
+    if text.len() > LONGEST_COMPARED {
+        return None;
+    }
+    serde_json::from_slice(text).ok()
+}
+
+/// Decodes a key's name, which is given without its quotes.
+pub(super) fn decode_name(written: &[u8]) -> Cow<'_, [u8]> {
+    Encoding::Json.decode(written)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::admit::testing::json;
 
     #[test]
-    fn only_half_of_a_surrogate_pair_is_replaced() {
-        let repaired = without_lone_surrogates(br#""a\ud83db\uDE00""#).unwrap();
-        assert_eq!(repaired, br#""a\u0000b\u0000""#);
-        assert_eq!(without_lone_surrogates(br#""\ud83d\ude00""#), None);
-        assert_eq!(without_lone_surrogates(br#""\\ud83d""#), None);
-    }
-
-    #[test]
-    fn the_outline_of_a_torn_line_has_its_top_keys_and_its_depth() {
-        let mut keys = Vec::new();
-        let line = br#"{"a":{"b":["[[\""]},"c" : "d","e"#;
-        let depth = outline(line, |key| keys.push(key.to_vec()));
-        assert_eq!(keys, [br#""a""#, br#""c""#]);
-        assert_eq!(depth, 3);
-    }
-
-    #[test]
-    fn an_integer_is_all_of_its_text() {
-        for text in [
-            "0",
-            "-7",
-            "+7",
-            "",
-            "-",
-            "1.0",
-            "1e3",
-            "7 ",
-            "x7",
-            "--7",
-            "9223372036854775807",
-            "9223372036854775808",
-            "-9223372036854775808",
+    fn a_blemish_inside_a_value_does_not_hide_its_end() {
+        let deep = "[".repeat(1000) + &"]".repeat(1000);
+        let long_number = format!("[{}]", "9".repeat(5000));
+        for value in [
+            "NaN",
+            "-Infinity",
+            r#""a\q\ud83d\u12""#,
+            "\"a\tb\"",
+            r#"[{"a\x":["\x41]\"",NaN]}]"#,
+            r#"["\u12"]"#,
+            &deep,
+            &long_number,
         ] {
-            assert_eq!(integer(text.as_bytes()), text.parse().ok(), "{text}");
+            assert!(is_one_value(value.as_bytes()), "{value}");
         }
+        for broken in [
+            "nope", "[1 2]", r#"{"a"}"#, r#"["\q""#, r#""a\""#, "1 2", "",
+        ] {
+            assert!(!is_one_value(broken.as_bytes()), "{broken}");
+        }
+    }
+
+    #[test]
+    fn the_outline_of_a_torn_line_has_its_strings_and_their_depths() {
+        let line = br#"{"a":{"b":["[[\""]},"c" : "d","e"#;
+        let strings = Outline::new(line).filter(|mark| mark.string.is_some());
+        let depths: Vec<_> = strings.map(|mark| mark.depth).collect();
+        assert_eq!(depths, [1, 2, 3, 1, 1]);
+    }
+
+    #[test]
+    fn two_values_are_the_same_if_they_mean_the_same() {
+        let is_same = |first, later| is_same_value(json(first), json(later));
+        assert!(is_same(r#""a""#, r#""\u0061""#));
+        assert!(is_same("2", "2.0"));
+        assert!(is_same(r#"{"a":1,"b":[2]}"#, r#"{ "b": [2], "a": 1 }"#));
+        assert!(!is_same("2", r#""2""#));
+        assert!(!is_same("9007199254740992", "9007199254740993"));
+        assert!(!is_same("[1]", "[1,1]"));
     }
 }

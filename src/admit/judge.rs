@@ -3,14 +3,13 @@
 //! Everything that can cost a whole record is found here, before any of the record is appended,
 //! because a column can't take a value back. The judge stores nothing itself.
 
-use std::borrow::Cow;
-
-use super::gate::{Gate, GateId, Selection};
-use super::key_index::{IndexedLine, KeyIndex};
-use super::key_tree::KeyId;
+use super::gate::{Gate, GateId};
+use super::key_index::IndexedLine;
 use super::raw_line::RawLine;
+use super::raw_value::RawValue;
 use super::rule::Rule;
 use super::schema::CompiledSchema;
+use super::schema_group::Selection;
 use super::verdict::{Rejection, RejectionReason};
 use super::violations::Violations;
 use crate::text::bytes_without_bom;
@@ -42,9 +41,7 @@ pub(super) struct AcceptedRecord<'a> {
     /// The forbidden keys that it has, as ascending indexes into the schema's `forbid`.
     pub forbidden_keys: &'a [usize],
     rule: &'a Rule,
-    index: &'a KeyIndex,
-    /// The bytes that `index` describes.
-    bytes: Cow<'a, [u8]>,
+    line: IndexedLine<'a>,
 }
 
 impl Judge {
@@ -74,7 +71,9 @@ impl Judge {
     pub fn add_gate(&mut self, admitted: &[usize], schemas: &[CompiledSchema]) {
         let mut gate = Gate::new(admitted, schemas, self.max_depth);
         if self.reveals_unknown_keys {
-            gate.index.keep_unknown_names();
+            for group in &mut gate.groups {
+                group.index.keep_unknown_names();
+            }
         }
         self.gates.push(gate);
     }
@@ -93,13 +92,14 @@ impl Judge {
         }
 
         let gate = &mut self.gates[gate.0];
-        let bytes = gate.index.parse(bytes_without_bom(line.bytes()));
-        let line = gate.index.over(&bytes);
-        let rule = match gate.select(line) {
+        let bytes = bytes_without_bom(line.bytes());
+        let (group, rule) = match gate.select(bytes) {
             Selection::Noise => return Judgement::Noise,
             Selection::Rejected(rejection) => return Judgement::Rejected(rejection),
-            Selection::Matched(rule) => rule,
+            Selection::Matched { group, rule } => (&gate.groups[group], rule),
         };
+        let rule = &group.rules[rule];
+        let line = group.index.over(bytes);
 
         let undeclared_keys = rule.find_disallowed_keys(line, &mut self.forbidden_keys);
         if undeclared_keys > 0 {
@@ -112,8 +112,7 @@ impl Judge {
             undeclared_keys,
             forbidden_keys: &self.forbidden_keys,
             rule,
-            index: &gate.index,
-            bytes,
+            line,
         };
         if let Some(rejection) = record.failed_decisive_field() {
             return Judgement::Rejected(rejection);
@@ -132,24 +131,18 @@ impl AcceptedRecord<'_> {
         self.rule.schema
     }
 
-    /// The key of each of the schema's fields, in order.
+    /// The value that the line offers to each of the schema's fields, in order.
     #[inline]
-    pub fn field_keys(&self) -> &[KeyId] {
-        &self.rule.field_keys
-    }
-
-    /// The line, in which the value of each of those keys can be looked up.
-    #[inline]
-    pub fn line(&self) -> IndexedLine<'_> {
-        self.index.over(&self.bytes)
+    pub fn values(&self) -> impl Iterator<Item = Option<RawValue<'_>>> {
+        let fields = self.rule.lookups.iter().zip(&self.schema.checks);
+        fields.map(|(lookup, check)| lookup.find(self.line, check))
     }
 
     #[inline]
     fn failed_decisive_field(&self) -> Option<Rejection> {
-        let line = self.line();
         for &field in &self.schema.decisive_fields {
             let check = &self.schema.checks[field];
-            let reason = match line.field_value(self.rule.field_keys[field]) {
+            let reason = match self.rule.lookups[field].find(self.line, check) {
                 None if check.is_required() => RejectionReason::MissingField,
                 Some(value) if check.pass(value).is_err() => RejectionReason::InvalidField,
                 _ => continue,

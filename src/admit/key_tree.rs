@@ -57,6 +57,12 @@ impl KeyTree {
         key
     }
 
+    /// The key at this path, if a schema names it.
+    pub fn find(&self, path: &KeyPath) -> Option<KeyId> {
+        let mut names = path.0.iter();
+        names.try_fold(ROOT, |key, name| self.child(key, name.as_bytes()))
+    }
+
     fn add_child(&mut self, parent: KeyId, name: &[u8]) -> KeyId {
         let child = self.keys.len();
         self.keys.push(KnownKey::new(name, parent));
@@ -75,6 +81,11 @@ impl KeyTree {
         candidates
             .copied()
             .find(|key| equal(&self.keys[*key].name, name))
+    }
+
+    /// The last name of the key's path.
+    pub fn name(&self, key: KeyId) -> &[u8] {
+        &self.keys[key].name
     }
 
     /// The object that holds `key`.

@@ -7,8 +7,7 @@
 //! # What to read
 //!
 //! A line enters as a [`RawLine`], which no code outside this folder can read or print. Nothing
-//! here does I/O or logs. To believe that no content gets out, follow a line through these six
-//! files:
+//! here does I/O or logs. To believe that no content gets out, follow a line through these files:
 //!
 //! 1. `admitter.rs` takes the line and hands it to the other parts. It shows what comes back.
 //! 2. `judge.rs` decides whether the line is noise, a rejection or a record of one schema. Noise
@@ -18,8 +17,10 @@
 //! 4. `column.rs` appends each field's value if it passes, and a null if it doesn't.
 //!    `ColumnBuilder::push` is the only function that stores a value from a line.
 //! 5. `field_check.rs` applies a field to a value: its type, its list bounds and its pseudonym.
-//! 6. `value.rs` says what passes each type. A string must match the approved pattern from end to
-//!    end. A number or a time is stored as its value, so only its bounds keep a card number out.
+//! 6. `text_check.rs` says which strings pass. One must match the approved pattern from end to end,
+//!    or be a name, which `name.rs` defines.
+//! 7. `number_check.rs` says what passes the other types. A number or a time is stored as its
+//!    value, so only its bounds keep a card number out.
 //!
 //! # What comes out
 //!
@@ -29,6 +30,8 @@
 //! - A [`LineVerdict`] holds only numbers and enums.
 //! - [`Violations`] hold only counts. The one exception is a dry run whose operator asks for the
 //!   names of unknown keys, through [`Admitter::reveal_unknown_keys`].
+//! - [`sample`] shows `schema infer` what the parsers find in text that the caller already has. It
+//!   takes no [`RawLine`].
 //!
 //! # The other files
 //!
@@ -40,37 +43,49 @@
 //!
 //! | Job | Files |
 //! |-|-|
-//! | Find the declared keys in a line | `json`, `key_tree`, `key_index` |
-//! | Choose the schema | `gate`, `rule`, `schema` |
-//! | Help the checks | `credential`, `pseudonym` |
+//! | Cut a line into values | `json`, `formats/`, `escapes`, `raw_value` |
+//! | Find the declared keys among them | `key_tree`, `key_index/`, `lookup`, `item_path` |
+//! | Choose the schema | `gate`, `schema_group`, `rule`, `schema` |
+//! | Help the checks | `number`, `address`, `credential`, `pseudonym` |
 //! | Add what auditsink itself knows | `day_rows`, `own_rows` |
 //! | Say what happened | `verdict`, `violations` |
-//! | Find a document's records, which then travel as lines do | `import/` |
+//! | Admit an import's records, which travel as lines do | `import` |
 //! | Check rows again in an archiver | `recheck` |
 //! | Reach the same result sooner. Each file says why it admits nothing more | `fast/` |
 
+mod address;
 mod admitter;
 mod column;
 mod credential;
 mod day_rows;
+mod escapes;
 mod fast;
 mod field_check;
+mod formats;
 mod gate;
 pub mod import;
+mod item_path;
 mod json;
 mod judge;
 mod key_index;
 mod key_tree;
+mod lookup;
+mod name;
+mod number;
+mod number_check;
 mod own_rows;
 mod pseudonym;
 mod raw_line;
+mod raw_value;
 mod recheck;
 mod row_buffer;
 mod rule;
+pub mod sample;
 mod schema;
+mod schema_group;
 #[cfg(test)]
 mod testing;
-mod value;
+mod text_check;
 mod verdict;
 mod violations;
 

@@ -1,7 +1,6 @@
 //! The wrapper that keeps what a pod printed out of logs, errors and metrics.
 
-use jiter::{Jiter, Peek};
-
+use super::json;
 use crate::text::bytes_without_bom;
 
 /// What a pod printed. It has no `Debug`, `Display` or `Serialize`, and only `admit` can look
@@ -10,7 +9,7 @@ use crate::text::bytes_without_bom;
 pub struct RawLine<'a>(&'a [u8]);
 
 impl<'a> RawLine<'a> {
-    /// Wraps a line, a buffer of many lines, or a document to import.
+    /// Wraps a line, a buffer of many lines, or a record to import.
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
@@ -18,9 +17,8 @@ impl<'a> RawLine<'a> {
 
     /// Whether it is one whole JSON object, which no further byte could complete.
     pub fn is_whole_object(self) -> bool {
-        let mut parser = Jiter::new(bytes_without_bom(self.0));
-        let is_object = matches!(parser.peek(), Ok(Peek::Object));
-        is_object && parser.next_skip().is_ok() && parser.finish().is_ok()
+        let line = bytes_without_bom(self.0);
+        line.trim_ascii_start().starts_with(b"{") && json::is_one_value(line)
     }
 
     #[inline]

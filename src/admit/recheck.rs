@@ -13,7 +13,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
 use arrow_schema::SchemaRef;
 
 use super::column::ColumnBuilder;
-use super::value::TextCheck;
+use super::text_check::TextCheck;
 use crate::policy::{Field, FieldType, Policy, Schema, provenance_columns};
 
 /// A table's columns as admission builds them: `fields` and then the provenance columns, with

@@ -42,7 +42,6 @@ impl RowBuffer {
         violations: &mut Violations,
     ) -> LineVerdict {
         let schema = record.schema;
-        let line = record.line();
         let rows = self.rows_for(place);
 
         // What is withheld is named as the policy names it, never as the line spells it.
@@ -53,11 +52,11 @@ impl RowBuffer {
         };
 
         let columns = rows.columns.iter_mut().zip(&schema.checks);
-        for (field, ((column, check), key)) in columns.zip(record.field_keys()).enumerate() {
+        for (field, ((column, check), value)) in columns.zip(record.values()).enumerate() {
             // `Judge::failed_decisive_field` has already checked these same bytes, and would have
             // rejected the record.
             let has_passed = check.is_decisive();
-            if let Err(fault) = column.push(check, line.field_value(*key), has_passed) {
+            if let Err(fault) = column.push(check, value, has_passed) {
                 withhold(field, fault);
             }
         }

@@ -4,18 +4,22 @@
 //! A gate knows the keys of all its schemas. Each rule gives each of those keys a [`KeyRole`], so
 //! that a record's keys can be sorted out without comparing any names.
 
-use super::json::{self, Json, JsonKind};
+use super::fast::needles::telling_condition;
 use super::key_index::IndexedLine;
 use super::key_tree::{KeyId, KeyTree, ROOT};
+use super::lookup::FieldLookup;
+use super::number;
+use super::raw_value::{RawValue, ValueKind};
 use crate::policy::{ConditionTest, KeyPath, Scalar, Schema};
 
 /// A schema, in terms of its gate's keys.
 pub(super) struct Rule {
     /// The schema's index among the policy's.
     pub schema: usize,
-    /// The key of each of the schema's fields, in order.
-    pub field_keys: Vec<KeyId>,
-    /// The schema's `match`. The marker's condition comes first, since it tells schemas apart.
+    /// One for each of the schema's fields, in order.
+    pub lookups: Vec<FieldLookup>,
+    /// The schema's `match`. The condition that best tells its records from other lines comes
+    /// first, which is the marker's if there is one.
     conditions: Vec<KeyCondition>,
     has_marker: bool,
     /// Indexed by [`KeyId`]. It is empty until [`Self::assign_roles`].
@@ -24,6 +28,8 @@ pub(super) struct Rule {
 
 struct KeyCondition {
     key: KeyId,
+    /// The key itself, or the string in the line from which it is parsed.
+    key_in_line: KeyId,
     test: ConditionTest,
 }
 
@@ -53,24 +59,30 @@ impl Rule {
             tree.declare(path);
         }
 
-        let mut marker_first: Vec<_> = schema.conditions.iter().collect();
-        marker_first.sort_by_key(|condition| Some(&condition.key) != schema.marker.as_ref());
+        for parsing in &schema.parse {
+            tree.declare(&parsing.key);
+        }
+
+        let telling = telling_condition(schema);
+        let mut telling_first: Vec<_> = schema.conditions.iter().collect();
+        telling_first.sort_by_key(|condition| Some(*condition) != telling);
         let mut conditions = Vec::new();
-        for condition in marker_first {
+        for condition in telling_first {
             conditions.push(KeyCondition {
                 key: tree.declare(&condition.key),
+                key_in_line: tree.declare(&schema.path_in_line(&condition.key)),
                 test: condition.test.clone(),
             });
         }
 
-        let mut field_keys = Vec::new();
+        let mut lookups = Vec::new();
         for field in &schema.fields {
-            field_keys.push(tree.declare(&field.from));
+            lookups.push(FieldLookup::new(field, schema, tree));
         }
 
         Self {
             schema: index,
-            field_keys,
+            lookups,
             conditions,
             has_marker: schema.marker.is_some(),
             roles: Vec::new(),
@@ -79,7 +91,18 @@ impl Rule {
 
     /// Gives a role to each of the gate's keys. `paths` is indexed by [`KeyId`].
     pub fn assign_roles(&mut self, schema: &Schema, paths: &[KeyPath]) {
-        self.roles = paths.iter().map(|path| role_of(path, schema)).collect();
+        let parts = parts_of_formats(schema);
+        self.roles = paths
+            .iter()
+            .map(|path| role_of(path, schema, &parts))
+            .collect();
+    }
+
+    /// The keys in a JSON line on which the schema's `match` depends.
+    pub fn condition_keys(&self) -> impl Iterator<Item = KeyId> {
+        self.conditions
+            .iter()
+            .map(|condition| condition.key_in_line)
     }
 
     /// Whether every condition of the schema's `match` holds.
@@ -87,6 +110,28 @@ impl Rule {
     pub fn matches(&self, line: IndexedLine<'_>) -> bool {
         let mut conditions = self.conditions.iter();
         conditions.all(|condition| condition.holds(line))
+    }
+
+    /// Whether every condition holds, apart from those whose keys a broken string may hide.
+    pub fn may_have_matched(&self, line: IndexedLine<'_>) -> bool {
+        let mut conditions = self.conditions.iter();
+        conditions
+            .all(|condition| condition.holds(line) || line.is_lost_in_broken_text(condition.key))
+    }
+
+    /// Whether the keys that were found in a fragment could be those of a record. The most telling
+    /// condition must hold. Without a marker, so must any other whose key was found.
+    pub fn fits_fragment(&self, line: IndexedLine<'_>) -> bool {
+        let Some((telling, others)) = self.conditions.split_first() else {
+            return false;
+        };
+        if !line.has(telling.key) || !telling.holds(line) {
+            return false;
+        }
+        self.has_marker
+            || others
+                .iter()
+                .all(|other| !line.has(other.key_in_line) || other.holds(line))
     }
 
     /// Whether the line has the schema's marker, with any value.
@@ -100,15 +145,23 @@ impl Rule {
         self.has_marker && self.conditions[0].holds(line)
     }
 
-    /// Whether a declared key, or an object above one, occurs twice. Parsers disagree about which
-    /// of the two values counts.
+    /// Whether a declared key, or an object above one, has two values in JSON. Parsers disagree
+    /// about which of them counts.
     #[inline]
     pub fn has_repeated_declared_key(&self, line: IndexedLine<'_>) -> bool {
-        line.repeated_keys().any(|key| match self.roles[key] {
-            KeyRole::Declared => true,
-            KeyRole::Parent { has_declared, .. } => has_declared,
-            _ => false,
-        })
+        line.keys_repeated_in_json()
+            .any(|key| match self.roles[key] {
+                KeyRole::Declared => true,
+                KeyRole::Parent { has_declared, .. } => has_declared,
+                _ => false,
+            })
+    }
+
+    /// Whether the line nests too deeply under a key that the schema neither names nor ignores.
+    #[inline]
+    pub fn has_too_deep_undeclared_key(&self, line: IndexedLine<'_>) -> bool {
+        let mut objects = line.too_deep_objects().iter();
+        objects.any(|object| self.counts_unknown_keys_in(*object))
     }
 
     /// Returns how many undeclared keys the line has, and fills `forbidden` with its forbidden
@@ -136,7 +189,7 @@ impl Rule {
                 KeyRole::Declared | KeyRole::Parent { .. } | KeyRole::Uncounted => {}
             }
         }
-        for key in line.repeated_keys() {
+        for key in line.keys_repeated_in_json() {
             if matches!(self.roles[key], KeyRole::Undeclared) {
                 undeclared += 1;
             }
@@ -185,35 +238,50 @@ impl KeyCondition {
     /// A repeated key meets the condition if any of its values does.
     #[inline]
     fn holds(&self, line: IndexedLine<'_>) -> bool {
-        line.values(self.key).any(|value| match &self.test {
-            ConditionTest::Present => value.kind != JsonKind::Null,
-            ConditionTest::Prefix(prefix) => value
-                .text()
-                .is_some_and(|text| text.starts_with(prefix.as_bytes())),
-            ConditionTest::OneOf(allowed) => allowed.iter().any(|scalar| equals(value, scalar)),
-        })
+        let mut values = line.values(self.key);
+        match &self.test {
+            ConditionTest::Present => values.any(|value| value.kind != ValueKind::Null),
+            ConditionTest::Absent => values.all(|value| value.kind == ValueKind::Null),
+            ConditionTest::Prefix(prefix) => {
+                values.any(|value| value.starts_with(prefix.as_bytes()))
+            }
+            ConditionTest::OneOf(allowed) => {
+                values.any(|value| allowed.iter().any(|scalar| equals(value, scalar)))
+            }
+        }
     }
 }
 
 #[inline]
-fn equals(value: Json<'_>, scalar: &Scalar) -> bool {
+fn equals(value: RawValue<'_>, scalar: &Scalar) -> bool {
     match scalar {
         Scalar::Text(expected) => value
             .text()
             .is_some_and(|text| *text == *expected.as_bytes()),
         Scalar::Bool(expected) => value.boolean() == Some(*expected),
-        Scalar::Int(expected) => {
-            value.kind == JsonKind::Number && json::integer(value.raw) == Some(*expected)
-        }
+        Scalar::Int(expected) => value
+            .unquoted_text()
+            .is_some_and(|digits| number::whole(&digits) == Ok(i128::from(*expected))),
     }
 }
 
 /// A null stands for an absent object.
-fn is_not_an_object(value: Json<'_>) -> bool {
-    !matches!(value.kind, JsonKind::Object | JsonKind::Null)
+fn is_not_an_object(value: RawValue<'_>) -> bool {
+    !matches!(value.kind, ValueKind::Object | ValueKind::Null)
 }
 
-fn role_of(path: &KeyPath, schema: &Schema) -> KeyRole {
+/// The paths of the columns, groups and URL parts that the schema's formats name.
+fn parts_of_formats(schema: &Schema) -> Vec<KeyPath> {
+    let mut parts = Vec::new();
+    for parsing in &schema.parse {
+        let names = parsing.format.value_names().unwrap_or_default();
+        parts.extend(names.iter().map(|name| parsing.key.join(name)));
+    }
+    parts
+}
+
+/// `parts` are those of the schema's formats. One that it makes no use of is as good as ignored.
+fn role_of(path: &KeyPath, schema: &Schema, parts: &[KeyPath]) -> KeyRole {
     if let Some(index) = schema.forbid.iter().position(|key| key == path) {
         return KeyRole::Forbidden(index);
     }
@@ -232,17 +300,21 @@ fn role_of(path: &KeyPath, schema: &Schema) -> KeyRole {
     // The schema sees a key only if it looks inside the object that holds it.
     let mut parent = path.clone();
     parent.0.pop();
-    if !is_ignored && names_a_key_inside(schema, &parent) {
+    if !is_ignored && !parts.contains(path) && names_a_key_inside(schema, &parent) {
         return KeyRole::Undeclared;
     }
     KeyRole::Uncounted
 }
 
-/// The keys of the schema's fields and of its `match`.
+/// The keys of the schema's fields, of its `match` and of the strings that it parses.
 fn declared_paths(schema: &Schema) -> impl Iterator<Item = &KeyPath> {
-    let fields = schema.fields.iter().map(|field| &field.from);
+    let fields = schema
+        .fields
+        .iter()
+        .flat_map(|field| field.paths().chain(&field.unless));
     let conditions = schema.conditions.iter().map(|condition| &condition.key);
-    fields.chain(conditions)
+    let strings = schema.parse.iter().map(|parsing| &parsing.key);
+    fields.chain(conditions).chain(strings)
 }
 
 /// Whether the schema declares, ignores or forbids any key below `object`.
@@ -260,7 +332,7 @@ mod tests {
 
     #[test]
     fn each_key_of_a_gate_has_one_role_in_a_schema() {
-        let role = |key| role_of(&path(key), &schema());
+        let role = |key| role_of(&path(key), &schema(), &[]);
         let parent = |has_declared| KeyRole::Parent {
             is_ignored: false,
             has_declared,

@@ -1,9 +1,9 @@
 //! Small policies and values for this folder's unit tests.
 
-use jiter::Jiter;
 use serde_json::{from_value, json};
 
-use super::json::{Json, skip_value};
+use super::json::read_value;
+use super::raw_value::RawValue;
 use crate::policy::{Field, KeyPath, List, Policy, Schema};
 
 /// A path whose keys are joined by dots.
@@ -12,12 +12,9 @@ pub fn path(dotted: &str) -> KeyPath {
 }
 
 /// The value that `text` spells.
-pub fn json(text: &str) -> Json<'_> {
-    let raw = text.as_bytes();
-    let mut parser = Jiter::new(raw);
-    let peek = parser.peek().unwrap();
-    let kind = skip_value(&mut parser, peek).ok().unwrap();
-    Json { kind, raw }
+pub fn json(text: &str) -> RawValue<'_> {
+    let text = text.as_bytes();
+    read_value(text, 0).ok().unwrap().within(text)
 }
 
 /// The field `clerk`, which keeps `actor.id` if it is up to eight small letters.

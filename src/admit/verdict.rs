@@ -72,6 +72,9 @@ pub enum RejectionReason {
     UnknownSchema,
     Mismatch,
     Malformed,
+    Prefixed,
+    Multiline,
+    WrongFormat,
     RepeatedKey,
     MissingField,
     InvalidField,
@@ -95,13 +98,20 @@ impl RejectionReason {
             }
             Self::Mismatch => "its marker names the schema, but another `match` key differs",
             Self::Malformed => "it is not one valid JSON object",
-            Self::RepeatedKey => "a declared key appears twice",
+            Self::Prefixed => {
+                "a record is in it, but what comes before that is not the schema's `prefix`"
+            }
+            Self::Multiline => "it is a part of a record that is spread over several lines",
+            Self::WrongFormat => {
+                "it looks like a record, but has none of the formats under `parse`"
+            }
+            Self::RepeatedKey => "a declared key appears twice, with different values",
             Self::MissingField => "a required field is absent or null",
             Self::InvalidField => "a value fails its type, in a required field or a closed record",
             Self::ForbiddenKey => "a closed record has a forbidden key",
             Self::UnknownKey => "a closed record has an undeclared key",
             Self::TooLong => "it is longer than `max_line`",
-            Self::TooDeep => "it is nested deeper than `max_depth`",
+            Self::TooDeep => "an undeclared key in it is nested deeper than `max_depth`",
             Self::Unframed => "it lacks the container runtime's header",
             Self::Forged => "it is a message with no valid signature",
             Self::BadBatch => "it is a signed batch that does not fit its policy",
@@ -134,11 +144,27 @@ impl fmt::Display for RejectionReason {
 pub enum Fault {
     Forbidden,
     WrongType,
+    Quoted,
+    Fraction,
     OutOfRange,
+    NoUnit,
+    NoZone,
+    AmbiguousTime,
     TooLong,
-    NotAllowed,
+    NotUtf8,
+    NoMatch,
+    NotListed,
+    NotAName,
+    TooManyWords,
+    NotAnEmail,
     Credential,
     TooManyItems,
+    NotAList,
+    UnexpectedList,
+    NotAnObject,
+    WrongFormat,
+    CutShort,
+    Repeated,
 }
 
 impl Fault {
@@ -147,11 +173,32 @@ impl Fault {
         match self {
             Self::Forbidden => "the schema forbids this key",
             Self::WrongType => "the value is not of the declared type",
+            Self::Quoted => "the number is in a string, and the field lacks `quoted: true`",
+            Self::Fraction => "the number has a fraction, and the type takes whole numbers",
             Self::OutOfRange => "the value is out of range",
+            Self::NoUnit => "the time is a number, and the field declares no `unit`",
+            Self::NoZone => "the time names no zone, and the field declares no `zone`",
+            Self::AmbiguousTime => {
+                "the time's zone is an abbreviation that `zone` does not settle, \
+                 or the clocks changed at that hour"
+            }
             Self::TooLong => "the value is longer than its type allows",
-            Self::NotAllowed => "the value does not match the pattern or the listed values",
+            Self::NotUtf8 => "the value is not UTF-8, or has a broken escape",
+            Self::NoMatch => "the value does not match the pattern",
+            Self::NotListed => "the value is not among the enum's `values`",
+            Self::NotAName => "the value has a character that no name has, or a stray space",
+            Self::TooManyWords => "the value has more than the four words of a name",
+            Self::NotAnEmail => "the value is not an email address",
             Self::Credential => "the value is shaped like a credential",
-            Self::TooManyItems => "the list has more than `max_items`",
+            Self::TooManyItems => "the list has more than `max_items`, so the rest was left out",
+            Self::NotAList => "the field expects a list, and the value is not one",
+            Self::UnexpectedList => {
+                "the path meets a list, which needs `list`, or [each], [first] or [last] in `from`"
+            }
+            Self::NotAnObject => "the path goes on into a value that is not an object",
+            Self::WrongFormat => "the string that holds it has none of the formats under `parse`",
+            Self::CutShort => "the text that holds it breaks off before the value ends",
+            Self::Repeated => "the key appears twice, with different values",
         }
     }
 }

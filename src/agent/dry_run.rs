@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::binding_mistakes::BindingMistakes;
 use super::{AgentConfig, AgentError};
-use crate::admit::Admitter;
-use crate::admit::Withholding;
+use crate::admit::{Admitter, Withholding};
 use crate::clock::{Clock, SystemClock};
 use crate::display::to_json;
 use crate::provenance::Tally;
@@ -28,6 +28,8 @@ pub struct Preview {
     pub rejected: Vec<Drifted>,
     /// Their names are content, so they are given only when the operator asks for them.
     pub unknown_keys: Vec<Drifted>,
+    #[serde(flatten)]
+    pub bindings: BindingMistakes,
 }
 
 /// One way in which lines differ from the policy, and how often they do.
@@ -50,8 +52,17 @@ pub enum UnknownKeys {
     Named,
 }
 
-/// Reads every bound log to its end.
+/// Reads every bound log to its end, and looks for mistakes in the bindings.
 pub fn dry_run(config: &AgentConfig, unknown_keys: UnknownKeys) -> Result<Preview, AgentError> {
+    let mut preview = read_bound_logs(config, unknown_keys)?;
+    preview.bindings = BindingMistakes::find(config)?;
+    Ok(preview)
+}
+
+pub(super) fn read_bound_logs(
+    config: &AgentConfig,
+    unknown_keys: UnknownKeys,
+) -> Result<Preview, AgentError> {
     super::run::raise_open_files();
     let now = SystemClock.now();
     let mut admitter = config.admitter()?;

@@ -8,6 +8,7 @@
 //! An [`Agent`] is told the time and leaves no thread running, so that a simulation can drive it.
 //! [`run`] gives it a clock, a thread for discovery, and an uploader that empties the spool.
 
+pub mod binding_mistakes;
 mod config;
 mod drift;
 pub mod dry_run;
@@ -95,6 +96,12 @@ impl Agent {
             return Err(AgentError::Setup(format!(
                 "cannot list {root}: {error}; {fix}"
             )));
+        }
+        if let Some(root) = agent.bindings().pod_root()
+            && !root.is_dir()
+        {
+            let root = root.display();
+            tracing::warn!("{root} does not exist, so no pod is read yet; check --pod-logs");
         }
 
         if setup.state_was_damaged {

@@ -4,7 +4,7 @@
 //! `sink_day` in its paths. Such an engine checks no signatures.
 
 use crate::format::layout;
-use crate::policy::{ColumnType, Field, FieldType, Schema, provenance_columns};
+use crate::policy::{ColumnType, Field, Schema, provenance_columns};
 
 /// Hive keeps this many characters of a comment.
 const MAX_COMMENT_CHARACTERS: usize = 255;
@@ -75,8 +75,8 @@ impl Engine {
     }
 
     /// The type of one value of a field.
-    fn value_type(self, kind: &FieldType) -> &'static str {
-        match ColumnType::of(kind) {
+    fn value_type(self, field: &Field) -> &'static str {
+        match field.stored_as() {
             ColumnType::Boolean => "boolean",
             ColumnType::Integer => "bigint",
             ColumnType::Float => "double",
@@ -88,7 +88,7 @@ impl Engine {
     }
 
     fn column_type(self, field: &Field) -> String {
-        let value = self.value_type(&field.kind);
+        let value = self.value_type(field);
         if !field.is_list_column() {
             return value.to_owned();
         }

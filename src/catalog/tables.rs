@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::policy::{Field, FieldType, Policy, Schema};
+use crate::policy::{ColumnType, Field, FieldType, Policy, Schema};
 
 /// By table name, the newest schema, with the fields that only older ones had at its end.
 /// `policies` are oldest first.
@@ -37,8 +37,8 @@ fn add_older_fields(table: &mut Schema, older_fields: Vec<Field>) {
 /// stored. It stays a list only if every version was a list of text.
 fn add_older_version(column: &mut Field, older: &Field) {
     if column.column_type() != older.column_type() {
-        let is_stored_alike = column.kind.is_text()
-            && older.kind.is_text()
+        let is_stored_alike = column.stored_as() == ColumnType::Text
+            && older.stored_as() == ColumnType::Text
             && column.is_list_column() == older.is_list_column();
         if !is_stored_alike {
             column.list = None;

@@ -18,7 +18,6 @@ use super::options::{AgentOptions, ApprovalNeed, ArchiveOptions};
 use super::output::{print, verifying};
 use super::preview::{TALLY_HEADER, describe_drift, tally_row};
 use super::{Outcome, Status, block_on};
-use crate::admit::RawLine;
 use crate::admit::import::OnRejection;
 use crate::agent::AgentConfig;
 use crate::agent::dry_run::{Preview, UnknownKeys, dry_run};
@@ -152,8 +151,13 @@ impl Demo {
         for (schema, document) in &story.imports {
             let destination = options.destination(&config)?;
             let text = with_time(document, time);
-            let input = RawLine::new(text.as_bytes());
-            import(&config, Some(destination), schema, input, OnRejection::Fail)?;
+            import(
+                &config,
+                Some(destination),
+                schema,
+                text.as_bytes(),
+                OnRejection::Fail,
+            )?;
         }
         run_agent_once(&options, &config)?;
         Ok(preview)

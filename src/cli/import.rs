@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 
-use super::options::{AgentOptions, ApprovalNeed, read_input};
+use super::options::{AgentOptions, ApprovalNeed, open_input};
 use super::output::{Output, complain, count};
 use super::{Outcome, Status};
-use crate::admit::RawLine;
 use crate::admit::import::{ImportError, OnRejection};
 use crate::agent::import::{ImportFailure, ImportOutcome, import};
 use crate::policy::{Emitter, Policy};
@@ -18,7 +17,7 @@ pub struct ImportCommand {
     pipeline: PathBuf,
     /// A schema that the pipeline admits from `import: true`
     schema: String,
-    /// Up to 256 MiB, or - for stdin
+    /// JSON, or lines in the schema's format, plain or gzipped; - for stdin
     file: PathBuf,
     /// Store a rejection for each record that is refused, instead of storing nothing
     #[arg(long)]
@@ -49,8 +48,7 @@ impl ImportCommand {
         } else {
             Some(self.agent.destination(&config)?)
         };
-        let document = read_input(&self.file)?;
-        let input = RawLine::new(&document);
+        let input = open_input(&self.file)?;
 
         let on_rejection = if self.keep_going {
             OnRejection::KeepGoing

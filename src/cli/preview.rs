@@ -1,6 +1,7 @@
 //! Puts into words what was read from each source, and what a dry run found.
 
 use super::output::lines;
+use crate::agent::binding_mistakes::BindingMistakes;
 use crate::agent::dry_run::{Drifted, Preview};
 use crate::display;
 use crate::provenance::Tally;
@@ -26,9 +27,12 @@ pub fn tally_row(tally: &Tally) -> Vec<String> {
 
 /// The text that `run --dry-run` prints.
 pub fn describe_preview(preview: &Preview) -> String {
+    let mistakes = describe_mistakes(&preview.bindings);
     if preview.sources.is_empty() {
-        return "No container or file on this node is bound by the pipeline. Nothing was written."
-            .into();
+        return format!(
+            "{mistakes}No container or file on this node is bound by the pipeline. \
+             Nothing was written."
+        );
     }
 
     let sources = display::table(&TALLY_HEADER, preview.sources.iter().map(tally_row));
@@ -39,7 +43,12 @@ pub fn describe_preview(preview: &Preview) -> String {
         .map(|(table, row)| format!("{table}: {row}"));
     let first_rows = lines("first row of ", first_rows);
 
-    format!("{sources}\n\n{drift}\n{first_rows}\nNothing was written.")
+    format!("{sources}\n\n{drift}{mistakes}\n{first_rows}\nNothing was written.")
+}
+
+fn describe_mistakes(mistakes: &BindingMistakes) -> String {
+    lines("unmatched ", &mistakes.unmatched_sources)
+        + &lines("unbound   ", &mistakes.unbound_streams)
 }
 
 /// One line for each way in which records did not fit their schemas.

@@ -277,7 +277,7 @@ impl EvidenceCommand {
         let pipeline = Pipeline::load(&self.pipeline)?;
         let recipes = evidence::recipes(&pipeline)?;
         let Some(name) = &self.recipe else {
-            print(describe_recipes(&recipes)?)?;
+            print(describe_recipes(&recipes, &pipeline)?)?;
             return Ok(Status::Done);
         };
         let Some(path) = recipes.get(name) else {
@@ -321,11 +321,17 @@ impl EvidenceCommand {
     }
 }
 
-fn describe_recipes(recipes: &BTreeMap<String, PathBuf>) -> anyhow::Result<String> {
+/// Pipelines in one folder share their recipes, so those for other streams are left out.
+fn describe_recipes(
+    recipes: &BTreeMap<String, PathBuf>,
+    pipeline: &Pipeline,
+) -> anyhow::Result<String> {
     let mut text = String::new();
     for path in recipes.values() {
         let recipe = Recipe::read(path)?;
-        text += &format!("{}\n    {}\n", recipe.usage(), recipe.purpose());
+        if recipe.concerns(pipeline) {
+            text += &format!("{}\n    {}\n", recipe.usage(), recipe.purpose());
+        }
     }
     Ok(text)
 }

@@ -4,10 +4,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde_json::json;
 
-use super::options::{pair, read_input};
+use super::options::{open_input, pair};
 use super::output::{Output, count, lines, print, print_json};
 use super::{Outcome, Status};
 use crate::pages::render;
@@ -103,7 +103,7 @@ impl CheckArgs {
 pub struct InferArgs {
     /// The schema's name
     name: String,
-    /// Logs or JSON documents, or - for stdin
+    /// Logs or JSON documents, plain or gzipped, or - for stdin
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// Take only the records whose top-level KEY has this value
@@ -119,21 +119,19 @@ pub struct InferArgs {
 
 impl InferArgs {
     fn run(self) -> Outcome {
-        let mut sample = Sample::new(self.conditions);
-        for file in &self.files {
-            let bytes = read_input(file)?;
-            sample.read(&String::from_utf8_lossy(&bytes));
-        }
-        ensure!(
-            sample.records > 0,
-            "the sample holds no JSON record that matches; check --where, and that it is UTF-8"
-        );
-
         let named_patterns = match &self.schemas {
             Some(folder) => policy::named_patterns(folder)?,
             None => Vec::new(),
         };
-        print(sample.draft(&self.name, &named_patterns, self.show_values))?;
+
+        let mut sample = Sample::new(self.conditions, named_patterns);
+        for file in &self.files {
+            let input = open_input(file)?;
+            sample
+                .read(input)
+                .with_context(|| file.display().to_string())?;
+        }
+        print(sample.draft(&self.name, self.show_values)?)?;
         Ok(Status::Done)
     }
 }

@@ -8,6 +8,7 @@ use rustix::fs::StatFs;
 
 use super::check::DoctorCheck;
 use crate::agent::AgentConfig;
+use crate::agent::binding_mistakes::BindingMistakes;
 use crate::format::keys::{PRIVATE_FILE, Role, Signer};
 use crate::tail::{Discovery, DiscoveryEvent};
 
@@ -22,9 +23,10 @@ pub(super) fn examine(config: &AgentConfig) -> Vec<DoctorCheck> {
     let mut checks = vec![
         DoctorCheck::ok("policy", format!("{policy} is approved")),
         check_logs(config),
-        check_state(&config.settings.state),
-        check_signing_key(config),
     ];
+    checks.extend(check_bindings(config));
+    checks.push(check_state(&config.settings.state));
+    checks.push(check_signing_key(config));
 
     // Making an admitter fails only for want of a usable pseudonym key.
     if let Err(error) = config.admitter() {
@@ -66,6 +68,24 @@ fn check_logs(config: &AgentConfig) -> DoctorCheck {
         );
     }
     DoctorCheck::ok(NAME, "every bound source on this node can be read")
+}
+
+/// One check for each mistake. If logs can't be read or a key is missing, another check says so.
+fn check_bindings(config: &AgentConfig) -> Vec<DoctorCheck> {
+    let Ok(mistakes) = BindingMistakes::find(config) else {
+        return Vec::new();
+    };
+
+    let mut checks = Vec::new();
+    for source in mistakes.unmatched_sources {
+        let fix = "if its emitter runs on this node, correct the source's names";
+        checks.push(DoctorCheck::warning("source", source, fix));
+    }
+    for stream in mistakes.unbound_streams {
+        let fix = "if these are its records, give the source that `stream`, or \"*\" for both";
+        checks.push(DoctorCheck::warning("stream", stream, fix));
+    }
+    checks
 }
 
 fn check_state(folder: &Path) -> DoctorCheck {

@@ -177,6 +177,12 @@ impl Recipe {
         }
         Ok(schemas)
     }
+
+    /// False only if the recipe names schemas, and the pipeline admits none of them.
+    pub fn concerns(&self, pipeline: &Pipeline) -> bool {
+        let mut names = self.file.requires.iter().chain(&self.file.uses).peekable();
+        names.peek().is_none() || names.any(|name| pipeline.policy.schemas.contains_key(name))
+    }
 }
 
 /// The schema in the pipeline's policy, or else in a file of that name in the pipeline's folders.

@@ -1,183 +1,261 @@
-//! JSON Lines as tools export them: any number of JSON values, with any white space in and between
-//! them. Each value is a document, or an array of documents.
+//! Cuts JSON as tools export it into records, without holding more than one in memory.
 //!
-//! [`find_document`] copies nothing, and only says where the next document is. [`DocumentDecoder`]
-//! wraps it as a tokio-util [`Decoder`].
+//! The input is any number of JSON values, with any white space in and between them. Each is a
+//! document, or an array of documents. A path leads from a document to its records, through objects
+//! and arrays of objects. If the path is empty, each document is itself a record.
+//!
+//! The decoder checks the punctuation around the records. Inside a value it only follows quotes
+//! and brackets, so whoever takes a record must still parse it.
 
 use std::io;
-use std::ops::Range;
 
-use bytes::BytesMut;
-use jiter::Jiter;
+use bytes::{Buf, BytesMut};
 use tokio_util::codec::Decoder;
 
 use super::decoder::RawText;
+use super::value_end::{ValueEnd, ValueScan};
 
-/// A place between two documents, and what may come next there.
-#[derive(Clone, Copy, Default)]
-pub struct DocumentCursor {
-    offset: usize,
-    expected: Expected,
+/// One record, and the line of the input on which it starts. Lines count from 1.
+pub struct DocumentRecord {
+    /// It is `None` if the record was discarded for its length.
+    pub text: Option<RawText>,
+    pub line: u64,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Expected {
-    /// No array is open.
-    #[default]
-    ValueOrEnd,
-    ItemOrBracket,
-    CommaOrBracket,
-    Item,
+/// Why the rest of the input can't be cut. None of these quotes it.
+#[derive(Debug, thiserror::Error)]
+pub enum DocumentError {
+    #[error("line {line} is not valid JSON in UTF-8")]
+    Malformed { line: u64 },
+    /// The value that starts on this line has no object or array under the path's next key.
+    #[error("the document at line {line} has no records")]
+    NoRecords { line: u64 },
+    #[error(transparent)]
+    Read(#[from] io::Error),
 }
 
-/// What follows a cursor.
-pub enum NextDocument {
-    /// A whole document, and the place after it.
-    Found {
-        range: Range<usize>,
-        next: DocumentCursor,
-    },
-    /// There is nothing but white space and empty arrays.
-    End,
-    /// JSON's grammar is broken at the offset `at`, which is the input's length if it is only cut
-    /// short, or the nesting there is deeper than the parser goes.
-    Broken {
-        /// The document in which that happens, if it is in one.
-        document: Option<BegunDocument>,
-        at: usize,
-    },
-}
-
-/// A document whose end has not been found.
-#[derive(Clone, Copy)]
-pub struct BegunDocument {
-    /// The offset of its first byte.
-    pub start: usize,
-    expected_after: Expected,
-}
-
-impl BegunDocument {
-    /// The place after it, once it is known to be this long.
-    pub fn cursor_after(self, length: usize) -> DocumentCursor {
-        DocumentCursor {
-            offset: self.start + length,
-            expected: self.expected_after,
-        }
-    }
-}
-
-/// Finds the first document of `input` after `cursor`.
-pub fn find_document(input: &[u8], cursor: DocumentCursor) -> NextDocument {
-    let mut expected = cursor.expected;
-    for (offset, byte) in input.iter().enumerate().skip(cursor.offset) {
-        expected = match (expected, byte) {
-            (_, b' ' | b'\t' | b'\r' | b'\n') => expected,
-            (Expected::ValueOrEnd, b'[') => Expected::ItemOrBracket,
-            (Expected::ItemOrBracket | Expected::CommaOrBracket, b']') => Expected::ValueOrEnd,
-            (Expected::CommaOrBracket, b',') => Expected::Item,
-            (Expected::CommaOrBracket, _) => return broken_between_documents(offset),
-            (Expected::ValueOrEnd, _) => return document_at(input, offset, Expected::ValueOrEnd),
-            (Expected::ItemOrBracket | Expected::Item, _) => {
-                return document_at(input, offset, Expected::CommaOrBracket);
-            }
-        };
-    }
-
-    if expected != Expected::ValueOrEnd {
-        return broken_between_documents(input.len());
-    }
-    NextDocument::End
-}
-
-fn broken_between_documents(at: usize) -> NextDocument {
-    NextDocument::Broken { document: None, at }
-}
-
-fn document_at(input: &[u8], start: usize, expected_after: Expected) -> NextDocument {
-    let document = BegunDocument {
-        start,
-        expected_after,
-    };
-    let mut parser = Jiter::new(&input[start..]);
-    // Only the offset is kept, since the parser's error could quote the input.
-    if let Err(error) = parser.next_skip() {
-        return NextDocument::Broken {
-            document: Some(document),
-            at: start + error.index,
-        };
-    }
-
-    let length = parser.current_index();
-    NextDocument::Found {
-        range: start..start + length,
-        next: document.cursor_after(length),
-    }
-}
-
-/// Decodes the documents of a stream. Text that is not JSON ends the stream with an error, since
-/// nothing shows where the next document would start.
-#[derive(Default)]
+/// Decodes the records of a stream of documents.
 pub struct DocumentDecoder {
-    /// What may come at the start of the buffer.
+    path: Vec<String>,
+    longest_record: usize,
+    /// The arrays and objects around the start of the buffer. The path bounds how many there are.
+    open: Vec<OpenContainer>,
     expected: Expected,
-    /// The buffer is not searched again until it is this long. So a large document that arrives in
-    /// small pieces costs linear time.
-    wanted_bytes: usize,
+    /// The value that starts the buffer, if its end has not come yet.
+    scan: Option<(ValueScan, Purpose)>,
+    /// The line of the buffer's first byte, or of that value's.
+    line: u64,
+    has_document: bool,
 }
+
+struct OpenContainer {
+    /// How many of the path's keys lead to it.
+    level: usize,
+    is_array: bool,
+    /// For an object, its line until the path's next key has led anywhere.
+    line_without_records: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Expected {
+    /// A value. In an object, `is_on_path` says whether its key is the path's next.
+    Value {
+        is_on_path: bool,
+    },
+    ItemOrBracket,
+    KeyOrBrace,
+    Key,
+    Colon {
+        is_on_path: bool,
+    },
+    CommaOrClose,
+}
+
+/// Why a value is being read to its end.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Record,
+    Key,
+    Skip,
+}
+
+const ITEM: Expected = Expected::Value { is_on_path: true };
 
 impl DocumentDecoder {
-    fn find(&self, buffer: &[u8]) -> NextDocument {
-        let cursor = DocumentCursor {
-            offset: 0,
-            expected: self.expected,
-        };
-        find_document(buffer, cursor)
+    /// Makes a decoder that keeps no more than `longest_record` bytes of an unfinished value.
+    pub fn new(path: Vec<String>, longest_record: usize) -> Self {
+        Self {
+            path,
+            longest_record,
+            open: Vec::new(),
+            expected: ITEM,
+            scan: None,
+            line: 1,
+            has_document: false,
+        }
     }
 
-    fn take(&mut self, found: NextDocument, buffer: &mut BytesMut) -> io::Result<Option<RawText>> {
-        match found {
-            NextDocument::Found { range, next } => {
-                self.expected = next.expected;
-                self.wanted_bytes = 0;
-                let text = buffer.split_to(range.end).freeze().slice(range);
-                Ok(Some(RawText(text)))
+    fn next_record(
+        &mut self,
+        buffer: &mut BytesMut,
+        is_all_there: bool,
+    ) -> Result<Option<DocumentRecord>, DocumentError> {
+        loop {
+            let Some((scan, purpose)) = &mut self.scan else {
+                let Some(&byte) = buffer.first() else {
+                    return Ok(None);
+                };
+                self.take_byte(byte)?;
+                if self.scan.is_none() {
+                    buffer.advance(1);
+                }
+                continue;
+            };
+
+            let purpose = *purpose;
+            match scan.advance(buffer, self.longest_record, is_all_there) {
+                ValueEnd::NotYet => return Ok(None),
+                ValueEnd::Broken => return Err(DocumentError::Malformed { line: self.line }),
+                ValueEnd::Found { text, newlines } => {
+                    let line = self.line;
+                    self.line += newlines;
+                    self.end_value(purpose, text.as_deref());
+                    if purpose == Purpose::Record {
+                        let text = text.map(RawText);
+                        return Ok(Some(DocumentRecord { text, line }));
+                    }
+                }
             }
-            NextDocument::End => {
-                self.expected = Expected::ValueOrEnd;
-                buffer.clear();
-                Ok(None)
-            }
-            NextDocument::Broken { .. } => Err(io::ErrorKind::InvalidData.into()),
         }
+    }
+
+    /// Takes a byte between values. If it starts one that is not entered, a scan begins.
+    fn take_byte(&mut self, byte: u8) -> Result<(), DocumentError> {
+        let is_in_array = self.open.last().is_some_and(|open| open.is_array);
+        match (self.expected, byte) {
+            (_, b'\n') => self.line += 1,
+            (_, b' ' | b'\t' | b'\r') => {}
+            // These are the bytes of a byte-order mark, with which each joined file may start.
+            (_, 0xef | 0xbb | 0xbf) if self.open.is_empty() => {}
+            (Expected::ItemOrBracket | Expected::CommaOrClose, b']') if is_in_array => {
+                self.close()?
+            }
+            (Expected::KeyOrBrace | Expected::CommaOrClose, b'}') if !is_in_array => {
+                self.close()?
+            }
+            (Expected::CommaOrClose, b',') if is_in_array => self.expected = ITEM,
+            (Expected::CommaOrClose, b',') => self.expected = Expected::Key,
+            (Expected::KeyOrBrace | Expected::Key, b'"') => self.start_scan(Purpose::Key),
+            (Expected::Colon { is_on_path }, b':') => {
+                self.expected = Expected::Value { is_on_path }
+            }
+            (Expected::Value { is_on_path }, _) => self.start_value(byte, is_on_path)?,
+            (Expected::ItemOrBracket, _) => self.start_value(byte, true)?,
+            _ => return Err(DocumentError::Malformed { line: self.line }),
+        }
+        Ok(())
+    }
+
+    fn start_value(&mut self, byte: u8, is_on_path: bool) -> Result<(), DocumentError> {
+        if !b"{[\"-0123456789tfnNI".contains(&byte) {
+            return Err(DocumentError::Malformed { line: self.line });
+        }
+        self.has_document = true;
+
+        let (level, may_enter_array) = match self.open.last_mut() {
+            None => (0, true),
+            Some(array) if array.is_array => (array.level, false),
+            Some(object) if is_on_path && matches!(byte, b'{' | b'[') => {
+                object.line_without_records = None;
+                (object.level + 1, true)
+            }
+            Some(_) => {
+                self.start_scan(Purpose::Skip);
+                return Ok(());
+            }
+        };
+
+        match byte {
+            b'[' if may_enter_array => self.enter(level, true),
+            _ if level == self.path.len() => self.start_scan(Purpose::Record),
+            b'{' => self.enter(level, false),
+            _ => return Err(DocumentError::NoRecords { line: self.line }),
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, level: usize, is_array: bool) {
+        self.open.push(OpenContainer {
+            level,
+            is_array,
+            line_without_records: (!is_array).then_some(self.line),
+        });
+        self.expected = if is_array {
+            Expected::ItemOrBracket
+        } else {
+            Expected::KeyOrBrace
+        };
+    }
+
+    fn close(&mut self) -> Result<(), DocumentError> {
+        if let Some(line) = self.open.pop().and_then(|open| open.line_without_records) {
+            return Err(DocumentError::NoRecords { line });
+        }
+        self.expect_what_follows_a_value();
+        Ok(())
+    }
+
+    fn start_scan(&mut self, purpose: Purpose) {
+        self.scan = Some((ValueScan::default(), purpose));
+    }
+
+    fn end_value(&mut self, purpose: Purpose, text: Option<&[u8]>) {
+        self.scan = None;
+        if purpose != Purpose::Key {
+            self.expect_what_follows_a_value();
+            return;
+        }
+
+        let name = text.and_then(|text| serde_json::from_slice::<String>(text).ok());
+        let wanted = self.open.last().map(|object| &self.path[object.level]);
+        self.expected = Expected::Colon {
+            is_on_path: name.as_ref() == wanted,
+        };
+    }
+
+    fn expect_what_follows_a_value(&mut self) {
+        self.expected = if self.open.is_empty() {
+            ITEM
+        } else {
+            Expected::CommaOrClose
+        };
     }
 }
 
 impl Decoder for DocumentDecoder {
-    type Item = RawText;
-    type Error = io::Error;
+    type Item = DocumentRecord;
+    type Error = DocumentError;
 
-    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<RawText>> {
-        if buffer.len() < self.wanted_bytes {
-            return Ok(None);
-        }
-
-        let found = self.find(buffer);
-        let may_go_on = match &found {
-            // A number can have more digits.
-            NextDocument::Found { range, .. } => range.end == buffer.len(),
-            NextDocument::Broken { at, .. } => *at >= buffer.len(),
-            NextDocument::End => false,
-        };
-        if may_go_on {
-            self.wanted_bytes = 2 * buffer.len();
-            return Ok(None);
-        }
-        self.take(found, buffer)
+    fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<DocumentRecord>, DocumentError> {
+        self.next_record(buffer, false)
     }
 
-    fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<RawText>> {
-        let found = self.find(buffer);
-        self.take(found, buffer)
+    fn decode_eof(
+        &mut self,
+        buffer: &mut BytesMut,
+    ) -> Result<Option<DocumentRecord>, DocumentError> {
+        if let Some(record) = self.next_record(buffer, true)? {
+            return Ok(Some(record));
+        }
+        if !self.open.is_empty() {
+            return Err(DocumentError::Malformed { line: self.line });
+        }
+        // Empty JSON Lines are no records. But a path expects a reply, and no reply at all means
+        // that the request failed.
+        if !self.path.is_empty() && !self.has_document {
+            return Err(DocumentError::NoRecords { line: 1 });
+        }
+        Ok(None)
     }
 }
 
@@ -185,42 +263,99 @@ impl Decoder for DocumentDecoder {
 mod tests {
     use super::*;
 
-    /// The documents with `|` between them, when the input arrives in pieces of this size.
-    fn decode_in_pieces(input: &str, size: usize) -> io::Result<String> {
-        let mut decoder = DocumentDecoder::default();
+    /// Each record after its line's number, or else the error. It must be the same however the
+    /// input arrives.
+    fn records(input: &str, path: &[&str]) -> String {
+        let whole = decode_in_pieces(input, path, input.len().max(1));
+        for size in 1..input.len().min(50) {
+            assert_eq!(
+                decode_in_pieces(input, path, size),
+                whole,
+                "pieces of {size}"
+            );
+        }
+        whole.unwrap_or_else(|error| error)
+    }
+
+    fn decode_in_pieces(input: &str, path: &[&str], size: usize) -> Result<String, String> {
+        let mut decoder = DocumentDecoder::new(path.iter().map(ToString::to_string).collect(), 500);
         let mut buffer = BytesMut::new();
-        let mut documents = Vec::new();
+        let mut found = Vec::new();
         for piece in input.as_bytes().chunks(size) {
             buffer.extend_from_slice(piece);
-            while let Some(document) = decoder.decode(&mut buffer)? {
-                documents.push(document.0);
+            while let Some(record) = decoder
+                .decode(&mut buffer)
+                .map_err(|error| error.to_string())?
+            {
+                found.push(record);
             }
+            assert!(buffer.len() <= 500);
         }
-        while let Some(document) = decoder.decode_eof(&mut buffer)? {
-            documents.push(document.0);
+        while let Some(record) = decoder
+            .decode_eof(&mut buffer)
+            .map_err(|error| error.to_string())?
+        {
+            found.push(record);
         }
-        Ok(String::from_utf8(documents.join(&b'|')).unwrap())
+
+        let show = |record: &DocumentRecord| {
+            let text = record
+                .text
+                .as_ref()
+                .map_or(&b"too long"[..], RawText::as_bytes);
+            format!("{}:{}", record.line, String::from_utf8_lossy(text))
+        };
+        Ok(found.iter().map(show).collect::<Vec<_>>().join(" "))
     }
 
     #[test]
-    fn the_documents_are_the_same_however_the_input_is_cut() {
-        let document = r#"{"é\u00e9\ud83d\ude00\n":[-1.5e+3,true,null]}"#;
-        let input = format!("{document}\r\n[ ]\n[{document},\n [2] ,-12.5e3]123 \"a\"");
-        let expected = format!("{document}|{document}|[2]|-12.5e3|123|\"a\"");
+    fn each_value_and_each_item_of_an_array_is_a_record() {
+        let document = "{\"é\\u00e9\\\"]\\\\\":\n[-1.5e+3,true,null]}";
+        let input = format!("\u{feff}{document}\r\n[ ]\n[{document},\n [2] ,-12.5e3]123 \"a\"");
+        let expected = format!("1:{document} 4:{document} 6:[2] 6:-12.5e3 6:123 6:\"a\"");
+        assert_eq!(records(&input, &[]), expected);
+    }
 
-        for size in 1..=input.len() {
-            assert_eq!(decode_in_pieces(&input, size).unwrap(), expected, "{size}");
-        }
+    #[test]
+    fn a_path_leads_through_objects_and_arrays() {
+        let pages = r#"[{"a":[{"b":[1,2]},{"x":{"b":[3]},"\u0062":{}}]}] {"a":[]}"#;
+        assert_eq!(records(pages, &["a", "b"]), "1:1 1:2 1:{}");
+    }
+
+    #[test]
+    fn a_long_value_is_never_held_whole() {
+        let long = format!("[{}1]", "1,\n".repeat(200));
+        let input = format!(r#"{{"x":{long},"a":[{long},2]}}"#);
+        assert_eq!(records(&input, &["a"]), "201:too long 401:2");
+    }
+
+    #[test]
+    fn a_document_without_its_path_is_not_an_empty_one() {
+        assert_eq!(records("", &[]), "");
+        assert_eq!(records("", &["a"]), "the document at line 1 has no records");
+        let second_is_null = "{\"a\":[]}\n{\"a\":null}";
+        assert_eq!(
+            records(second_is_null, &["a"]),
+            "the document at line 2 has no records"
+        );
     }
 
     #[test]
     fn broken_punctuation_is_never_passed_over() {
+        let malformed = "line 1 is not valid JSON in UTF-8";
         for input in [
-            "[", "[1", "[1,", "[1,]", "[,1]", "[1 2]", "]", "1,2", "{", "<a>",
+            "[", "[1", "[1,", "[1,]", "[,1]", "[1 2]", "]", "1,2", "{", "<a>", "[1}", "\"a\n\"",
         ] {
-            for size in 1..=input.len() {
-                assert!(decode_in_pieces(input, size).is_err(), "{input}");
-            }
+            assert_eq!(records(input, &[]), malformed, "{input}");
+        }
+        for input in [
+            "<html>",
+            r#"{"a":[]"#,
+            r#"{"a" []}"#,
+            r#"{"a":[],}"#,
+            r#"{"a":[]]"#,
+        ] {
+            assert_eq!(records(input, &["a"]), malformed, "{input}");
         }
     }
 }

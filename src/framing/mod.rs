@@ -8,8 +8,8 @@
 //! where a frame's parts are, which suits the agent's hot path. [`FrameDecoder`] wraps the same
 //! functions as a tokio-util `Decoder`, for callers that want only the texts.
 //!
-//! An export or a sample may spread one JSON value over many lines. `documents` frames those, in
-//! the same two ways, for `import` and `schema infer`.
+//! An export or a sample may spread one JSON value over many lines. [`DocumentDecoder`] frames
+//! those for `import` and `schema infer`, which feed either decoder from an [`Input`].
 //!
 //! A frame's text is content, so no type that holds it has `Debug` or `Display`.
 
@@ -18,10 +18,13 @@ mod decoder;
 mod docker;
 mod documents;
 mod frame;
+mod input;
+mod value_end;
 
 pub use self::decoder::{DecodedLine, FrameDecoder, Framing, RawText};
-pub use self::documents::{DocumentCursor, DocumentDecoder, NextDocument, find_document};
+pub use self::documents::{DocumentDecoder, DocumentError};
 pub use self::frame::{Frame, PerStream, Stream, parse_time};
+pub use self::input::Input;
 
 /// Finds the parts of a frame that any container runtime wrote. `line` has no newline.
 #[inline(always)]

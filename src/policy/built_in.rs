@@ -23,7 +23,7 @@ pub fn provenance_columns() -> [Field; 11] {
     let mut withheld = name_column(
         "sink_withheld",
         128,
-        "Fields that failed their type, and forbidden keys that were present.",
+        "Fields that failed their type or lost items, and forbidden keys that were present.",
     );
     withheld.list = Some(List {
         max_items: 256,
@@ -145,6 +145,7 @@ fn built_in_table(name: &str, purpose: &str, retention_days: u32, fields: Vec<Fi
         snapshot: false,
         lookup: Vec::new(),
         event_time: None,
+        parse: Vec::new(),
     }
 }
 
@@ -163,5 +164,5 @@ fn number_column(name: &str, why: &str) -> Field {
 }
 
 fn time_column(name: &str, why: &str) -> Field {
-    Field::built_in(name, FieldType::Timestamp { unit: None }, why)
+    Field::built_in(name, FieldType::TIMESTAMP, why)
 }

@@ -1,19 +1,22 @@
 //! The review that keeps content and secrets from being approved by accident.
 //!
-//! It judges each field by its name (`names`) and by what its pattern can hold (`prose`). Unlike
-//! loading, it goes on after a problem, so that an author sees all of them at once.
+//! It judges each field by its name (`names`), by what its type can hold (`prose`), and by whether
+//! its path leads anywhere (`reachability`). Unlike loading, it goes on after a problem, so that an
+//! author sees all of them at once.
 
 use std::collections::HashMap;
 
-use super::document::Diagnostic;
+use super::document::{Diagnostic, Document};
 use super::field::{Field, FieldType};
 use super::load::Pipeline;
 use super::names::{naming_key, says_content, secret_name};
 use super::pattern_dfa::PatternDfa;
 use super::prose::Freedom;
+use super::reachability::{fix_for_field_path, fix_for_path};
+use super::schema::Schema;
 use super::string_pattern::StringPattern;
 
-/// The highest `max_len` that a pattern may have.
+/// The highest `max_len` that a type may have.
 const MAX_LEN: usize = 1024;
 
 impl Pipeline {
@@ -29,9 +32,13 @@ impl Pipeline {
                 problems.push(file.problem(&["purpose"], fix));
             }
 
+            problems.extend(unreachable_keys(schema, file));
+
             for field in &schema.fields {
                 let name = &field.name;
-                for fix in fixes_for_field(field, &mut patterns) {
+                let mut fixes = fixes_for_field(field, &mut patterns);
+                fixes.extend(fix_for_field_path(schema, field));
+                for fix in fixes {
                     problems.push(file.problem(&["fields", name], format!("{name}: {fix}")));
                 }
             }
@@ -52,6 +59,22 @@ impl Pipeline {
         }
         Ok(())
     }
+}
+
+/// The keys under `match` and `parse` that no record can have.
+fn unreachable_keys(schema: &Schema, file: &Document) -> Vec<Diagnostic> {
+    let mut problems = Vec::new();
+    for condition in &schema.conditions {
+        if let Some(fix) = fix_for_path(schema, &condition.key) {
+            problems.push(file.problem(&["match", &condition.key.0[0]], fix));
+        }
+    }
+    for (index, parsing) in schema.parse.iter().enumerate() {
+        if let Some(fix) = fix_for_path(schema, &parsing.key) {
+            problems.push(file.problem(&["parse", &index.to_string(), "key"], fix));
+        }
+    }
+    problems
 }
 
 /// The patterns that have been judged so far. Named ones recur, and judging one is slow.
@@ -75,12 +98,17 @@ fn fixes_for_field<'a>(field: &'a Field, patterns: &mut JudgedPatterns<'a>) -> V
     }
     fixes.extend(fix_for_secret(field));
 
-    let FieldType::Pattern { pattern, .. } = &field.kind else {
-        return fixes;
-    };
     fixes.extend(fix_for_length(field));
 
-    if let Some(freedom) = patterns.freedom_of(pattern, &field.kind) {
+    let freedom = match &field.kind {
+        FieldType::Name { .. } | FieldType::Email | FieldType::Pseudonym { .. } => {
+            Some(Freedom::OF_A_NAME)
+        }
+        FieldType::Pattern { pattern, .. } => patterns.freedom_of(pattern, &field.kind),
+        _ => return fixes,
+    };
+
+    if let Some(freedom) = freedom {
         fixes.extend(fix_for_prose(field, freedom));
         fixes.extend(fix_for_content(field, freedom));
     } else {
@@ -91,14 +119,14 @@ fn fixes_for_field<'a>(field: &'a Field, patterns: &mut JudgedPatterns<'a>) -> V
     fixes
 }
 
-/// Every pattern needs a bound.
+/// Every string needs a bound.
 fn fix_for_length(field: &Field) -> Option<String> {
-    match field.kind {
-        FieldType::Pattern { max_len, .. } if !(1..=MAX_LEN).contains(&max_len) => Some(format!(
-            "bound the pattern with a `max_len` from 1 to {MAX_LEN}"
-        )),
-        _ => None,
+    if (1..=MAX_LEN).contains(&field.kind.chosen_max_len()?) {
+        return None;
     }
+    Some(format!(
+        "bound the value with a `max_len` from 1 to {MAX_LEN}"
+    ))
 }
 
 /// A field whose name says secret must be a pseudonym, or say why it is safe.
@@ -113,11 +141,12 @@ fn fix_for_secret(field: &Field) -> Option<String> {
     ))
 }
 
-/// No field may hold prose, either in one value or as the items of a list.
+/// No field may hold prose, either in one value or as the items of a list. A pseudonym of one
+/// value shows nothing of it, but those of its words would show their frequencies.
 fn fix_for_prose(field: &Field, freedom: Freedom) -> Option<String> {
-    if freedom.can_hold_prose {
+    if freedom.can_hold_prose && !field.pseudonym {
         let fix = "the pattern can hold prose; list the characters allowed, as in [A-Za-z0-9_-]+, \
-                   with no white space, `.` or negated class, or use an enum";
+                   with no white space, `.` or negated class, or use an enum or `type: name`";
         return Some(fix.to_owned());
     }
 
@@ -134,13 +163,15 @@ fn fix_for_content(field: &Field, freedom: Freedom) -> Option<String> {
         return None;
     }
 
-    let name = match naming_key(&field.from.0) {
-        Some(key) if says_content(key) => key,
-        _ if says_content(&field.name) => &field.name,
-        _ => return None,
-    };
+    let keys = field.keys();
+    let fallback_key = field.fallback.as_ref().and_then(|path| naming_key(&path.0));
+    let names = [naming_key(&keys), fallback_key, Some(&field.name)];
+    let name = names
+        .into_iter()
+        .flatten()
+        .find(|name| says_content(name))?;
     Some(format!(
-        "the name `{name}` says content, and the pattern can hold text; move it to `forbid`, \
-         or give it a type that can't, such as enum, sha256 or int"
+        "the name `{name}` says content, and the type can hold text; move it to `forbid`, \
+         or give it a type that can't, such as present, enum, sha256 or int"
     ))
 }

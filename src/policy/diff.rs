@@ -8,10 +8,12 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::capacity::can_hold_space;
 use super::field::Field;
 use super::inclusion::{conditions_imply, emitter_includes, field_admits_more};
 use super::key_path::KeyPath;
 use super::model::{Emitter, Policy};
+use super::parsing::Parsing;
 use super::schema::{Condition, OnViolation, Schema};
 
 /// The subject of a change that concerns no one schema.
@@ -130,6 +132,14 @@ fn schema_changes(name: &str, old: &Policy, new: &Policy) -> Vec<PolicyChange> {
     changes.list
 }
 
+fn describe_values(field: &Field) -> String {
+    if can_hold_space(field) {
+        format!("{}; it can hold a space", field.values())
+    } else {
+        field.values()
+    }
+}
+
 /// The changes found so far to one schema, or to the archive as a whole.
 struct SubjectChanges<'a> {
     subject: &'a str,
@@ -160,6 +170,7 @@ impl<'a> SubjectChanges<'a> {
     fn add_new_schema(&mut self, schema: &Schema) {
         let text = format!("is new, and kept for {} days", schema.retention_days);
         self.add(Effect::Widens, text);
+        self.compare_parsings(&[], &schema.parse);
         for field in &schema.fields {
             self.add_new_field(field);
         }
@@ -167,12 +178,11 @@ impl<'a> SubjectChanges<'a> {
 
     fn add_new_field(&mut self, field: &Field) {
         let personal = if field.personal { "personal " } else { "" };
-        let text = format!(
-            "adds the {personal}field {} ({}): {}",
-            field.name,
-            field.values(),
-            field.why
-        );
+        let mut text = format!("adds the {personal}field {}", field.name);
+        if field.place() != field.name {
+            text += &format!(" from {}", field.place());
+        }
+        text += &format!(" ({}): {}", describe_values(field), field.why);
         self.add(Effect::Widens, text);
         self.add_not_secret_claim(field);
     }
@@ -216,6 +226,7 @@ impl<'a> SubjectChanges<'a> {
         let found_before = self.list.len();
 
         self.compare_retention(old.retention_days, new.retention_days);
+        self.compare_parsings(&old.parse, &new.parse);
         self.compare_conditions(&old.conditions, &new.conditions);
         if old.records != new.records {
             let text = format!(
@@ -235,6 +246,21 @@ impl<'a> SubjectChanges<'a> {
 
         if self.list.len() == found_before && old != new {
             self.add(Effect::Neutral, "keys were reordered");
+        }
+    }
+
+    /// Any change can offer a field values that it never saw. Even a format that is removed leaves
+    /// its texts to the next.
+    fn compare_parsings(&mut self, old: &[Parsing], new: &[Parsing]) {
+        let found_before = self.list.len();
+        for added in new.iter().filter(|parsing| !old.contains(parsing)) {
+            self.add(Effect::Widens, format!("now reads {added}"));
+        }
+        for removed in old.iter().filter(|parsing| !new.contains(parsing)) {
+            self.add(Effect::Widens, format!("no longer reads {removed}"));
+        }
+        if self.list.len() == found_before && old != new {
+            self.add(Effect::Widens, "tries its formats in another order");
         }
     }
 
@@ -320,8 +346,10 @@ impl<'a> SubjectChanges<'a> {
             self.add_incompatible(&format!("{} becomes {name}", old.name));
         }
         self.compare_field_types(old, new);
-        if old.from != new.from {
-            let text = format!("{name} is read from {}, not {}", new.from, old.from);
+        let is_read_alike =
+            old.paths().eq(new.paths()) && old.items == new.items && old.unless == new.unless;
+        if !is_read_alike {
+            let text = format!("{name} is read from {}, not {}", new.place(), old.place());
             self.add(Effect::Widens, text);
         }
 
@@ -347,10 +375,14 @@ impl<'a> SubjectChanges<'a> {
 
         if old_column != new_column {
             self.add_incompatible(&format!("{name} changes from {old_column} to {new_column}"));
-        } else if old.kind != new.kind || old.list != new.list {
+        } else if old.kind != new.kind || old.list != new.list || old.null_if != new.null_if {
             let admits_more = field_admits_more(new, old);
             let admits_less = field_admits_more(old, new);
-            let text = format!("{name} goes from ({}) to ({})", old.values(), new.values());
+            let text = format!(
+                "{name} goes from ({}) to ({})",
+                describe_values(old),
+                describe_values(new)
+            );
             self.add(Effect::of_comparison(admits_more, admits_less), text);
         }
     }

@@ -276,3 +276,35 @@ impl<'de> Visitor<'de> for Outline {
         Ok(self)
     }
 }
+
+/// What is wrong in one entry of a file, such as a field.
+pub(super) struct EntryMistake {
+    /// The entry's key that is at fault. It is empty if the entry's name is.
+    pub key: &'static str,
+    pub fix: String,
+}
+
+impl EntryMistake {
+    pub fn new(key: &'static str, fix: impl Into<String>) -> Self {
+        Self {
+            key,
+            fix: fix.into(),
+        }
+    }
+
+    /// Refuses a key that `subject` would ignore, since a reviewer would believe that it applies.
+    /// `keys` says of each key whether the entry has it.
+    pub fn check_effect(
+        keys: &[(&'static str, bool)],
+        allowed: &[&str],
+        subject: &str,
+    ) -> Result<(), Self> {
+        for &(key, is_given) in keys {
+            if is_given && !allowed.contains(&key) {
+                let fix = format!("`{key}` has no effect on {subject}; remove it");
+                return Err(Self::new(key, fix));
+            }
+        }
+        Ok(())
+    }
+}

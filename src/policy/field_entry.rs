@@ -6,19 +6,24 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::document::EntryMistake;
 use super::field::{Field, FieldType, List, Unit};
-use super::key_path::{KeyEntry, KeyPath};
+use super::key_path::{KeyEntry, KeyPath, PathEntry, Take};
 use super::named_types::{NamedTypes, pattern_type, refining_keys};
+use crate::time_text;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_ITEMS: usize = 256;
+/// The `max_len` of a name or a pseudonym that gives none.
+const DEFAULT_MAX_LEN: usize = 256;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FieldEntry {
     #[schemars(
-        description = "bool, int, float, timestamp, duration, count, enum, uuid, sha256, ip, \
-                       pattern, or a name from a\n`*.patterns.yaml` file beside the schema."
+        description = "bool, int, uint64, float, timestamp, duration, count, present, enum, uuid, \
+                       sha256, ip, name, email, pattern, pseudonym, or a name from a \
+                       `*.patterns.yaml` file beside the schema."
     )]
     #[serde(rename = "type")]
     kind: String,
@@ -26,14 +31,20 @@ pub(super) struct FieldEntry {
     #[serde(default)]
     why: String,
     /// The key or path that holds the value. By default, the field's name.
-    from: Option<KeyEntry>,
+    from: Option<PathEntry>,
+    /// The key or path to read if there is no valid value at `from`.
+    fallback: Option<KeyEntry>,
+    /// Store nothing if the record has a value at this key or path.
+    unless: Option<KeyEntry>,
+    /// What the emitter writes where it has no value, such as "-".
+    null_if: Option<StringsEntry>,
     /// A record without a valid value here is rejected. Require only what identifies a record.
     #[serde(default)]
     required: bool,
     /// The value identifies a person, or can be linked to one.
     #[serde(default)]
     personal: bool,
-    /// Store a keyed hash in place of this personal string.
+    /// Store a keyed hash in place of this personal string or number.
     #[serde(default)]
     pseudonym: bool,
     /// The key was not seen in the emitter's code or output.
@@ -44,9 +55,11 @@ pub(super) struct FieldEntry {
     list: Option<List>,
     /// For enum: every allowed string.
     values: Option<Vec<String>>,
+    /// For enum: what is stored in place of any string that is not listed.
+    other: Option<String>,
     /// For pattern: a regular expression that the whole value must match.
     pattern: Option<String>,
-    /// For pattern: the longest value, in bytes.
+    /// For pattern, name and pseudonym: the longest value, in bytes.
     max_len: Option<usize>,
     /// For int: the lowest value.
     min: Option<i64>,
@@ -56,110 +69,158 @@ pub(super) struct FieldEntry {
     quoted: Option<bool>,
     /// For duration: the unit stored. For duration and timestamp: the unit of a bare number.
     unit: Option<Unit>,
+    /// For timestamp: the zone of a time that names none, such as UTC or Europe/Paris.
+    zone: Option<String>,
 }
 
-/// What is wrong in a field's entry.
-pub(super) struct FieldMistake {
-    /// The entry's key that is at fault. It is empty if the field's name is.
-    pub key: &'static str,
-    pub fix: String,
-}
-
-fn mistake(key: &'static str, fix: impl Into<String>) -> FieldMistake {
-    FieldMistake {
-        key,
-        fix: fix.into(),
-    }
+/// One string, or several.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a string in quotes, or a list of them")]
+#[schemars(rename = "Strings")]
+enum StringsEntry {
+    One(String),
+    Several(Vec<String>),
 }
 
 impl FieldEntry {
     /// Checks the entry and fills in its defaults.
-    pub(super) fn resolve(&self, name: &str, types: &NamedTypes) -> Result<Field, FieldMistake> {
-        check_column_name(name).map_err(|fix| mistake("", fix))?;
+    pub(super) fn resolve(&self, name: &str, types: &NamedTypes) -> Result<Field, EntryMistake> {
+        check_column_name(name).map_err(|fix| EntryMistake::new("", fix))?;
         let kind = self.field_type(types)?;
-        self.check_refining_keys()?;
+        self.check_refining_keys(types)?;
 
-        if self.pseudonym && !(self.personal && kind.is_text()) {
-            let fix = "a pseudonym needs `personal: true` and a string type";
-            return Err(mistake("pseudonym", fix));
+        let pseudonym = self.pseudonym || matches!(kind, FieldType::Pseudonym { .. });
+        let is_number = matches!(kind, FieldType::Int { .. } | FieldType::Float { .. });
+        if pseudonym && !(self.personal && (kind.is_text() || is_number)) {
+            let fix = "a pseudonym needs `personal: true`, and a type of string or number";
+            return Err(EntryMistake::new("pseudonym", fix));
         }
         if let Some(list) = &self.list {
-            check_list(list, &kind).map_err(|fix| mistake("list", fix))?;
+            check_list(list, &kind).map_err(|fix| EntryMistake::new("list", fix))?;
         }
 
         let not_secret = self.not_secret.as_deref().map(str::trim);
         if not_secret.is_some_and(|reason| !reason.contains(char::is_whitespace)) {
             let fix = "give `not_secret` a sentence that says why the value is safe to keep";
-            return Err(mistake("not_secret", fix));
+            return Err(EntryMistake::new("not_secret", fix));
         }
 
-        let from = match &self.from {
-            Some(key) => key.resolve().map_err(|fix| mistake("from", fix))?,
-            None => KeyPath(vec![name.to_owned()]),
+        let (from, items) = match &self.from {
+            Some(path) => path
+                .resolve()
+                .map_err(|fix| EntryMistake::new("from", fix))?,
+            None => (KeyPath(vec![name.to_owned()]), Vec::new()),
         };
-        Ok(Field {
+        let fallback = self.fallback.as_ref().map(KeyEntry::resolve).transpose();
+        let unless = self.unless.as_ref().map(KeyEntry::resolve).transpose();
+        let null_if = match &self.null_if {
+            Some(StringsEntry::One(text)) => vec![text.clone()],
+            Some(StringsEntry::Several(texts)) => texts.clone(),
+            None => Vec::new(),
+        };
+
+        let field = Field {
             name: name.to_owned(),
             from,
+            items,
+            fallback: fallback.map_err(|fix| EntryMistake::new("fallback", fix))?,
+            unless: unless.map_err(|fix| EntryMistake::new("unless", fix))?,
+            null_if,
             kind,
             list: self.list.clone(),
             required: self.required,
             personal: self.personal,
-            pseudonym: self.pseudonym,
+            pseudonym,
             proposed: self.proposed,
             not_secret: not_secret.map(str::to_owned),
             why: self.why.trim().to_owned(),
-        })
+        };
+        check_way_to_value(&field)?;
+        Ok(field)
     }
 
-    fn field_type(&self, types: &NamedTypes) -> Result<FieldType, FieldMistake> {
+    fn field_type(&self, types: &NamedTypes) -> Result<FieldType, EntryMistake> {
+        if types.has(&self.kind) {
+            return types
+                .find(&self.kind)
+                .map_err(|fix| EntryMistake::new("type", fix));
+        }
+
         let quoted = self.quoted.unwrap_or(false);
+        let max_len = self.max_len.unwrap_or(DEFAULT_MAX_LEN);
         match self.kind.as_str() {
             "bool" => Ok(FieldType::Bool),
             "int" => {
                 let min = self.min.unwrap_or(i64::MIN);
                 let max = self.max.unwrap_or(i64::MAX);
                 if min > max {
-                    return Err(mistake("min", "`min` is above `max`; swap them"));
+                    return Err(EntryMistake::new("min", "`min` is above `max`; swap them"));
                 }
                 Ok(FieldType::Int { min, max, quoted })
             }
             "float" => Ok(FieldType::Float { quoted }),
-            "timestamp" => Ok(FieldType::Timestamp { unit: self.unit }),
+            "uint64" => Ok(FieldType::Uint64),
+            "timestamp" => self.timestamp_type(),
             "duration" => match self.unit {
                 Some(unit) => Ok(FieldType::Duration { unit }),
                 None => Err(self.missing_key("unit", "ms")),
             },
             "count" => Ok(FieldType::Count),
             "enum" => match self.values.clone() {
-                Some(values) if !values.is_empty() => Ok(FieldType::Enum { values }),
+                Some(values) if !values.is_empty() => Ok(FieldType::Enum {
+                    values,
+                    other: self.other.clone(),
+                }),
                 _ => Err(self.missing_key("values", "[a, b]")),
             },
             "uuid" => Ok(FieldType::Uuid),
             "sha256" => Ok(FieldType::Sha256),
             "ip" => Ok(FieldType::Ip),
+            "name" => Ok(FieldType::Name { max_len }),
+            "email" => Ok(FieldType::Email),
+            "present" => Ok(FieldType::Present),
+            "pseudonym" => Ok(FieldType::Pseudonym { max_len }),
             "pattern" => {
                 let Some(pattern) = self.pattern.clone() else {
                     return Err(self.missing_key("pattern", "'[a-z0-9-]+'"));
                 };
                 // The review reports a missing bound, together with whatever else is wrong.
                 let max_len = self.max_len.unwrap_or(usize::MAX);
-                pattern_type(pattern, max_len).map_err(|fix| mistake("pattern", fix))
+                pattern_type(pattern, max_len).map_err(|fix| EntryMistake::new("pattern", fix))
             }
             "string" | "str" | "text" => {
-                let fix = "there is no free-text type; use enum, or pattern with a `max_len`";
-                Err(mistake("type", fix))
+                let fix = "there is no free-text type; use enum, name, or pattern with a `max_len`";
+                Err(EntryMistake::new("type", fix))
             }
-            other => types.find(other).map_err(|fix| mistake("type", fix)),
+            other => types
+                .find(other)
+                .map_err(|fix| EntryMistake::new("type", fix)),
         }
     }
 
-    fn missing_key(&self, key: &'static str, example: &str) -> FieldMistake {
-        mistake(key, format!("type {} needs `{key}: {example}`", self.kind))
+    fn timestamp_type(&self) -> Result<FieldType, EntryMistake> {
+        if let Some(zone) = &self.zone
+            && time_text::zone_named(zone).is_none()
+        {
+            let fix = format!(
+                "there is no zone {zone}; write UTC, a name such as Europe/Paris, or an offset \
+                 such as \"+01:00\""
+            );
+            return Err(EntryMistake::new("zone", fix));
+        }
+        Ok(FieldType::Timestamp {
+            unit: self.unit,
+            zone: self.zone.clone(),
+        })
     }
 
-    /// Refuses a key that the type would ignore, since a reviewer would take it for a bound.
-    fn check_refining_keys(&self) -> Result<(), FieldMistake> {
-        let allowed = refining_keys(&self.kind).unwrap_or_default();
+    fn missing_key(&self, key: &'static str, example: &str) -> EntryMistake {
+        EntryMistake::new(key, format!("type {} needs `{key}: {example}`", self.kind))
+    }
+
+    /// Refuses a key that the type would ignore. A named pattern takes none.
+    fn check_refining_keys(&self, types: &NamedTypes) -> Result<(), EntryMistake> {
+        let allowed = refining_keys(&self.kind).filter(|_| !types.has(&self.kind));
         let keys = [
             ("values", self.values.is_some()),
             ("pattern", self.pattern.is_some()),
@@ -168,16 +229,27 @@ impl FieldEntry {
             ("max", self.max.is_some()),
             ("quoted", self.quoted.is_some()),
             ("unit", self.unit.is_some()),
+            ("zone", self.zone.is_some()),
+            ("other", self.other.is_some()),
         ];
-
-        for (key, is_given) in keys {
-            if is_given && !allowed.contains(&key) {
-                let fix = format!("`{key}` has no effect on type {}; remove it", self.kind);
-                return Err(mistake(key, fix));
-            }
-        }
-        Ok(())
+        let subject = format!("type {}", self.kind);
+        EntryMistake::check_effect(&keys, allowed.unwrap_or_default(), &subject)
     }
+}
+
+/// Checks that a field's steps into lists and its fallback suit its column.
+fn check_way_to_value(field: &Field) -> Result<(), EntryMistake> {
+    let takes_each = field.items.iter().any(|step| step.take == Take::Each);
+    if takes_each && field.list.is_none() {
+        let fix = "[each] gives several values; add `list: {max_items: N}`, or take [first] or \
+                   [last]";
+        return Err(EntryMistake::new("from", fix));
+    }
+    if field.fallback.is_some() && (field.list.is_some() || !field.items.is_empty()) {
+        let fix = "a field that is a list, or that enters one, can have no `fallback`";
+        return Err(EntryMistake::new("fallback", fix));
+    }
+    Ok(())
 }
 
 fn check_column_name(name: &str) -> Result<(), &'static str> {
@@ -198,6 +270,9 @@ fn check_column_name(name: &str) -> Result<(), &'static str> {
 fn check_list(list: &List, item_type: &FieldType) -> Result<(), String> {
     if *item_type == FieldType::Count {
         return Err("a count is one number; remove `list`".into());
+    }
+    if *item_type == FieldType::Present {
+        return Err("`present` is one bit; remove `list`".into());
     }
     if !(1..=MAX_ITEMS).contains(&list.max_items) {
         return Err(format!("set `max_items` from 1 to {MAX_ITEMS}"));

@@ -3,7 +3,7 @@
 //! Each answer errs on one side. Where two things can't be compared, the change between them counts
 //! as a widening, so that a reviewer looks at it.
 
-use super::field::{Field, FieldType};
+use super::field::{Field, FieldType, MAX_EMAIL_LEN};
 use super::globs::{glob_matches, split_folder};
 use super::model::Emitter;
 use super::pattern_dfa::PatternDfa;
@@ -14,8 +14,12 @@ use super::string_pattern::StringPattern;
 pub(super) fn field_admits_more(new: &Field, old: &Field) -> bool {
     let max_items = |field: &Field| field.list.as_ref().map_or(1, |list| list.max_items);
     let has_new_separator = new.separator().is_some() && new.separator() != old.separator();
+    let stores_a_placeholder = old.null_if.iter().any(|text| !new.null_if.contains(text));
 
-    admits_more(&new.kind, &old.kind) || max_items(new) > max_items(old) || has_new_separator
+    admits_more(&new.kind, &old.kind)
+        || max_items(new) > max_items(old)
+        || has_new_separator
+        || stores_a_placeholder
 }
 
 /// Whether the type `new` admits a value that `old` refuses.
@@ -35,7 +39,12 @@ fn admits_more(new: &FieldType, old: &FieldType) -> bool {
         (FieldType::Float { quoted }, FieldType::Float { quoted: was_quoted }) => {
             *quoted && !was_quoted
         }
-        (FieldType::Timestamp { unit: None }, FieldType::Timestamp { .. }) => false,
+        (FieldType::Timestamp { .. }, FieldType::Timestamp { .. }) => *new != FieldType::TIMESTAMP,
+        (FieldType::Name { max_len }, FieldType::Name { max_len: old_len })
+        | (FieldType::Pseudonym { max_len }, FieldType::Pseudonym { max_len: old_len }) => {
+            max_len > old_len
+        }
+        (FieldType::Email, FieldType::Name { max_len }) => MAX_EMAIL_LEN > *max_len,
         _ => match (dfa_of(new), dfa_of(old)) {
             (Some(new), Some(old)) => new.admits_more_than(&old),
             _ => true,
@@ -59,6 +68,7 @@ pub(super) fn conditions_imply(given: &[Condition], needed: &[Condition]) -> boo
 
 fn test_implies(given: &ConditionTest, needed: &ConditionTest) -> bool {
     match (given, needed) {
+        (ConditionTest::Absent, needed) => *needed == ConditionTest::Absent,
         (_, ConditionTest::Present) => true,
         (ConditionTest::OneOf(given), ConditionTest::OneOf(needed)) => {
             given.iter().all(|value| needed.contains(value))
@@ -146,7 +156,8 @@ mod tests {
         assert!(admits_more(&pattern("[0-9a]+", 8), &pattern(r"\d+", 8)));
         assert!(!admits_more(
             &FieldType::Enum {
-                values: vec!["ok".into()]
+                values: vec!["ok".into()],
+                other: None,
             },
             &pattern("[a-z]+", 8)
         ));

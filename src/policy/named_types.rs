@@ -16,19 +16,28 @@ use super::field::FieldType;
 use super::string_pattern::StringPattern;
 
 /// Each built-in type, with the keys that refine it.
-const BUILT_IN: [(&str, &[&str]); 11] = [
+const BUILT_IN: [(&str, &[&str]); 16] = [
     ("bool", &[]),
     ("int", &["min", "max", "quoted"]),
     ("float", &["quoted"]),
-    ("timestamp", &["unit"]),
+    ("timestamp", &["unit", "zone"]),
     ("duration", &["unit"]),
     ("count", &[]),
-    ("enum", &["values"]),
+    ("enum", &["values", "other"]),
     ("uuid", &[]),
     ("sha256", &[]),
     ("ip", &[]),
     ("pattern", &["pattern", "max_len"]),
+    ("name", &["max_len"]),
+    ("email", &[]),
+    ("present", &[]),
+    ("uint64", &[]),
+    ("pseudonym", &["max_len"]),
 ];
+
+/// A named pattern may take the place of these types, so that an approved policy which has one of
+/// that name keeps its meaning.
+const REPLACEABLE: [&str; 5] = ["name", "email", "present", "uint64", "pseudonym"];
 
 /// A platform's format, which fields use as their `type`.
 #[derive(Deserialize, JsonSchema)]
@@ -43,7 +52,7 @@ pub struct NamedPattern {
 /// A `*.patterns.yaml` file as people write it.
 pub type PatternsFile = IndexMap<String, NamedPattern>;
 
-/// The named patterns of one folder. None has the name of a built-in type.
+/// The named patterns of one folder.
 pub(super) struct NamedTypes(BTreeMap<String, FieldType>);
 
 impl NamedTypes {
@@ -63,14 +72,19 @@ impl NamedTypes {
             let kind = pattern_type(named.pattern, named.max_len)
                 .map_err(|fix| file.problem(&[&name, "pattern"], fix))?;
 
-            let is_built_in = refining_keys(&name).is_some();
-            if is_built_in || self.0.contains_key(&name) {
+            let is_reserved = refining_keys(&name).is_some() && !REPLACEABLE.contains(&&*name);
+            if is_reserved || self.0.contains_key(&name) {
                 let fix = format!("there is already a type named {name}; rename this one");
                 return Err(file.problem(&[&name], fix));
             }
             self.0.insert(name, kind);
         }
         Ok(())
+    }
+
+    /// Whether a named pattern has this name.
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
     }
 
     /// Looks up a named pattern. The error says which types there are.

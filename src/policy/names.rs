@@ -152,13 +152,8 @@ const TOKEN_MEASURES: &[&str] = &["num", "used"];
 /// A name with one of these words states a fact about a secret, as in `has_password`.
 const FACT_WORDS: &[&str] = &["has", "is", "need", "require"];
 
-/// Whether text under this key should not be kept, going by its name alone.
-pub fn says_content_or_secret(name: &str) -> bool {
-    says_content(name) || last_secret_word(&split_words(name)).is_some()
-}
-
 /// Whether a key's name suggests content.
-pub(super) fn says_content(name: &str) -> bool {
+pub fn says_content(name: &str) -> bool {
     let words = split_words(name);
     match &words[..] {
         // A name that ends in `id` refers to content without holding it.
@@ -169,7 +164,7 @@ pub(super) fn says_content(name: &str) -> bool {
 }
 
 /// The key of a path that says what its value is. In `prompt.value` that is `prompt`.
-pub(super) fn naming_key(path: &[String]) -> Option<&String> {
+pub fn naming_key(path: &[String]) -> Option<&String> {
     path.iter()
         .rfind(|key| !is_in(WRAPPER_NAMES, &key.to_lowercase()))
         .or(path.last())
@@ -177,13 +172,15 @@ pub(super) fn naming_key(path: &[String]) -> Option<&String> {
 
 /// The field's name or path, if it says that the value is a secret.
 pub(super) fn secret_name(field: &Field) -> Option<String> {
-    [field.name.clone(), field.from.to_string()]
+    let mut names = vec![field.name.clone(), field.keys().join(".")];
+    names.extend(field.fallback.as_ref().map(ToString::to_string));
+    names
         .into_iter()
         .find(|name| says_secret(name, &field.kind))
 }
 
 /// Whether a value of this type under this name is likely to be a secret.
-fn says_secret(name: &str, kind: &FieldType) -> bool {
+pub fn says_secret(name: &str, kind: &FieldType) -> bool {
     let words = split_words(name);
     let Some(place) = last_secret_word(&words) else {
         // An enum's strings are all written in the policy.
@@ -198,7 +195,7 @@ fn says_secret(name: &str, kind: &FieldType) -> bool {
     let is_measure = counts_tokens || has_any_of(MEASURES, &words);
 
     match kind {
-        FieldType::Count => false,
+        FieldType::Count | FieldType::Present => false,
         // `token_type` and `password_changed_at` are about a secret, and their types have no room
         // for one.
         FieldType::Bool
@@ -210,7 +207,14 @@ fn says_secret(name: &str, kind: &FieldType) -> bool {
             !is_about_it
         }
         FieldType::Int { .. } | FieldType::Float { .. } => !is_measure,
-        FieldType::Uuid | FieldType::Sha256 | FieldType::Ip | FieldType::Pattern { .. } => true,
+        FieldType::Uuid
+        | FieldType::Sha256
+        | FieldType::Ip
+        | FieldType::Pattern { .. }
+        | FieldType::Name { .. }
+        | FieldType::Email
+        | FieldType::Uint64
+        | FieldType::Pseudonym { .. } => true,
     }
 }
 
@@ -262,7 +266,7 @@ fn is_in(list: &[&str], word: &str) -> bool {
 
 /// Splits snake_case, dotted.names, camelCase and HTTPHeader into lower-case words. Anything but an
 /// ASCII letter only separates words.
-fn split_words(name: &str) -> Vec<String> {
+pub fn split_words(name: &str) -> Vec<String> {
     let characters: Vec<char> = name.chars().collect();
 
     let mut spaced = String::new();
@@ -344,6 +348,7 @@ mod tests {
                 FieldType::Bool,
                 FieldType::Enum {
                     values: vec!["a".into()],
+                    other: None,
                 },
             ] {
                 assert!(says_secret(name, &kind), "{name}: {kind}");

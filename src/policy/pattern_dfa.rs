@@ -113,6 +113,13 @@ impl PatternDfa {
         useful
     }
 
+    /// Whether some matching string has this character in it.
+    pub(super) fn admits_a_string_with(&self, character: char) -> bool {
+        let useful = self.useful_states();
+        let mut next_states = useful.iter().map(|state| self.after(*state, character));
+        next_states.any(|next| useful.contains(&next))
+    }
+
     /// Every state that can be reached, with the states that lead to it in one step.
     fn predecessors(&self) -> BTreeMap<StateID, BTreeSet<StateID>> {
         let mut predecessors = BTreeMap::from([(self.start, BTreeSet::new())]);
@@ -238,7 +245,8 @@ mod tests {
         assert!((bits(FieldType::Sha256) - 256.0).abs() < 1e-9);
         assert!(
             (bits(FieldType::Enum {
-                values: vec!["a".into(), "ab".into(), "c".into()]
+                values: vec!["a".into(), "ab".into(), "c".into()],
+                other: None,
             }) - 2.0)
                 .abs()
                 < 1e-9

@@ -38,6 +38,13 @@ pub(super) struct Freedom {
 }
 
 impl Freedom {
+    /// A name has too few words for prose, but the emitter chooses them.
+    pub(super) const OF_A_NAME: Self = Self {
+        has_free_letters: true,
+        can_spell: true,
+        can_hold_prose: false,
+    };
+
     pub(super) fn of(dfa: &PatternDfa) -> Self {
         let graph = CharacterGraph::of(dfa);
         let free_states = graph.free_states();

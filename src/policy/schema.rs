@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::field::{Field, FieldType, is_default};
 use super::key_path::KeyPath;
+use super::parsing::{JSON_LINE, Parsing};
 
 /// One kind of record, with every named type and default resolved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +51,9 @@ pub struct Schema {
     /// The field that says when the event happened. It holds one timestamp.
     #[serde(default, skip_serializing_if = "is_default")]
     pub event_time: Option<String>,
+    /// The formats of the line and of strings in it. Those of one key are tried in this order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parse: Vec<Parsing>,
 }
 
 impl Schema {
@@ -68,6 +72,30 @@ impl Schema {
                 Some(name) => field.name == *name,
                 None => true,
             })
+    }
+
+    /// The formats that the string at `key` may have, in order. An empty path stands for the line,
+    /// which always has at least one.
+    pub fn parsings_of(&self, key: &KeyPath) -> Vec<&Parsing> {
+        let mut parsings: Vec<_> = self.parse.iter().collect();
+        parsings.retain(|parsing| parsing.key == *key);
+        if parsings.is_empty() && key.0.is_empty() {
+            parsings.push(&JSON_LINE);
+        }
+        parsings
+    }
+
+    /// The part of `path` that a JSON line spells out, which ends at the first string that is
+    /// parsed.
+    pub fn path_in_line(&self, path: &KeyPath) -> KeyPath {
+        let keys = self.parse.iter().map(|parsing| &parsing.key);
+        let strings = keys.filter(|key| !key.0.is_empty() && key.contains(path));
+        strings.min().unwrap_or(path).clone()
+    }
+
+    /// Whether every line is a JSON object with nothing before it.
+    pub fn has_only_json_lines(&self) -> bool {
+        self.parsings_of(&KeyPath::default()) == [&JSON_LINE]
     }
 
     /// The field that a SQL engine would take `name` to mean. Engines ignore case.
@@ -114,6 +142,8 @@ pub enum ConditionTest {
     Prefix(String),
     /// It is there.
     Present,
+    /// It is not there, or is null.
+    Absent,
 }
 
 impl fmt::Display for Condition {
@@ -128,6 +158,7 @@ impl fmt::Display for Condition {
             }
             ConditionTest::Prefix(prefix) => write!(f, "{} starts with {prefix:?}", self.key),
             ConditionTest::Present => write!(f, "{} is present", self.key),
+            ConditionTest::Absent => write!(f, "{} is absent", self.key),
         }
     }
 }

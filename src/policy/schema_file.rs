@@ -14,11 +14,15 @@ use super::field_entry::FieldEntry;
 use super::key_path::{KeyEntry, KeyPath};
 use super::model::check_retention;
 use super::named_types::NamedTypes;
+use super::parsing::Parsing;
+use super::parsing_entry::ParsingEntry;
 use super::schema::{Condition, ConditionTest, OnViolation, Scalar, Schema, table_name};
 use super::schema_rules::check_consistency;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_FIELDS: usize = 512;
+/// The most items that `parse` may have.
+pub const MAX_PARSINGS: usize = 16;
 
 /// One kind of audit record, and the fields of it that may be kept.
 #[derive(Deserialize, JsonSchema)]
@@ -33,9 +37,12 @@ pub struct SchemaFile {
     /// What one record stands for.
     #[serde(default)]
     purpose: String,
+    /// The formats of the line and of strings in it. By default, a line is a JSON object.
+    #[serde(default)]
+    parse: Vec<ParsingEntry>,
     #[schemars(
         description = "What a record must hold: a value, a list of values, `{$prefix: text}`, \
-                       `{$present: true}` or nested keys."
+                       `{$present: true}`, `{$present: false}` or nested keys."
     )]
     #[serde(default, rename = "match")]
     conditions: IndexMap<String, Value>,
@@ -139,6 +146,8 @@ impl SchemaFile {
             None => KeyPath::default(),
         };
 
+        let parse = self.resolve_parsings(file, marker.as_ref())?;
+
         let schema = Schema {
             name: self.name.clone(),
             purpose: self.purpose.trim().to_owned(),
@@ -154,6 +163,7 @@ impl SchemaFile {
             snapshot: self.snapshot,
             lookup: self.lookup.clone(),
             event_time: self.event_time.clone(),
+            parse,
         };
         check_consistency(&schema, file)?;
         Ok(schema)
@@ -203,7 +213,10 @@ impl SchemaFile {
             Some(MarkerEntry::Enabled(_)) => Ok(None),
             Some(MarkerEntry::Key(key)) => {
                 let path = key.resolve().map_err(|_| FIX)?;
-                if !conditions.iter().any(|condition| condition.key == path) {
+                let asks_for_it = |condition: &Condition| {
+                    condition.key == path && condition.test != ConditionTest::Absent
+                };
+                if !conditions.iter().any(asks_for_it) {
                     return Err(FIX);
                 }
                 Ok(Some(path))
@@ -221,6 +234,25 @@ impl SchemaFile {
             }
         }
         None
+    }
+
+    fn resolve_parsings(
+        &self,
+        file: &Document,
+        marker: Option<&KeyPath>,
+    ) -> Result<Vec<Parsing>, Diagnostic> {
+        if self.parse.len() > MAX_PARSINGS {
+            return Err(file.problem(&["parse"], format!("list up to {MAX_PARSINGS} formats")));
+        }
+
+        let mut parsings = Vec::new();
+        for (index, entry) in self.parse.iter().enumerate() {
+            let parsing = entry.resolve(marker).map_err(|mistake| {
+                file.problem(&["parse", &index.to_string(), mistake.key], mistake.fix)
+            })?;
+            parsings.push(parsing);
+        }
+        Ok(parsings)
     }
 
     fn resolve_fields(
@@ -290,11 +322,13 @@ fn parse_operator(map: &Map<String, Value>) -> Result<ConditionTest, &'static st
         {
             return Ok(ConditionTest::Prefix(prefix.clone()));
         }
-        if map.get("$present") == Some(&Value::Bool(true)) {
-            return Ok(ConditionTest::Present);
+        match map.get("$present") {
+            Some(Value::Bool(true)) => return Ok(ConditionTest::Present),
+            Some(Value::Bool(false)) => return Ok(ConditionTest::Absent),
+            _ => {}
         }
     }
-    Err("write either {$prefix: text} or {$present: true}")
+    Err("write {$prefix: text}, {$present: true} or {$present: false}")
 }
 
 fn parse_scalar(value: &Value) -> Result<Scalar, &'static str> {

@@ -3,9 +3,15 @@
 //! Each field and key is checked alone when it is resolved. These checks come after, and establish
 //! the invariants that [`Schema`] states. A schema that breaks one can't be loaded at all.
 
+use std::collections::BTreeSet;
+
 use super::document::{Diagnostic, Document, suggest};
+use super::field::FieldType;
 use super::key_path::KeyPath;
 use super::schema::Schema;
+
+/// Each string that is parsed is copied, so this bounds the memory for one line.
+const MAX_PARSED_DEPTH: usize = 4;
 
 /// Fails at the first rule that the schema breaks. `file` is where the schema was written.
 pub(super) fn check_consistency(schema: &Schema, file: &Document) -> Result<(), Diagnostic> {
@@ -14,6 +20,7 @@ pub(super) fn check_consistency(schema: &Schema, file: &Document) -> Result<(), 
     check_fields_exist(schema, file, "lookup", &schema.lookup)?;
     check_unique_fields_are_required(schema, file)?;
     check_event_time(schema, file)?;
+    check_parsings(schema, file)?;
 
     if schema.snapshot && schema.unique.is_empty() {
         let fix = "a snapshot needs `unique`, to say what it is a snapshot of";
@@ -84,9 +91,34 @@ fn check_event_time(schema: &Schema, file: &Document) -> Result<(), Diagnostic> 
     Err(file.problem(&["event_time"], fix))
 }
 
+fn check_parsings(schema: &Schema, file: &Document) -> Result<(), Diagnostic> {
+    if !schema.records.0.is_empty() && !schema.has_only_json_lines() {
+        let fix =
+            "`records` is for JSON documents, but `parse` says that a record is a line of text";
+        return Err(file.problem(&["records"], fix));
+    }
+
+    let keys = schema.parse.iter().map(|parsing| &parsing.key);
+    let strings: BTreeSet<_> = keys.filter(|key| !key.0.is_empty()).collect();
+    for string in &strings {
+        let depth = strings
+            .iter()
+            .filter(|outer| outer.contains(string))
+            .count();
+        if depth > MAX_PARSED_DEPTH {
+            let fix = format!("parse no more than {MAX_PARSED_DEPTH} strings inside one another");
+            return Err(file.problem(&["parse"], fix));
+        }
+    }
+    Ok(())
+}
+
 fn check_forbidden_keys_are_unused(schema: &Schema, file: &Document) -> Result<(), Diagnostic> {
-    for field in &schema.fields {
-        check_not_forbidden(schema, file, &field.from, "a field")?;
+    for path in schema.fields.iter().flat_map(|field| field.paths()) {
+        check_not_forbidden(schema, file, path, "a field")?;
+    }
+    for parsing in &schema.parse {
+        check_not_forbidden(schema, file, &parsing.key, "parsed")?;
     }
     for condition in &schema.conditions {
         check_not_forbidden(schema, file, &condition.key, "a `match` key")?;
@@ -123,7 +155,10 @@ fn check_fields_do_not_overlap(schema: &Schema, file: &Document) -> Result<(), D
 
         for other in &schema.fields {
             let outer = &other.from;
-            if outer != path && outer.contains(path) {
+            // A string that is parsed can be stored whole too, and `present` stores nothing of it.
+            let may_hold_fields =
+                other.kind == FieldType::Present || !schema.parsings_of(outer).is_empty();
+            if outer != path && outer.contains(path) && !may_hold_fields {
                 let fix = format!(
                     "{path} lies inside {outer}, which is a field itself; remove one of them"
                 );

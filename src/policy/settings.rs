@@ -198,7 +198,8 @@ pub static SETTINGS: [Setting; 14] = [
     },
     Setting {
         key: "max_line",
-        default: Some("1MiB"),
+        // The Kubernetes API server takes a body of 3 MiB, and may log it and its reply.
+        default: Some("8MiB"),
         kind: SettingKind::Size(KIB..=16 * MIB, |settings, bytes| {
             settings.max_line = bytes as usize
         }),
@@ -378,7 +379,7 @@ mod tests {
             "flush_interval": {"secs": 60, "nanos": 0},
             "flush_size": 5 << 20,
             "spool_size": 1 << 30,
-            "max_line": 1 << 20,
+            "max_line": 8 << 20,
             "max_depth": 64,
             "kubelet_max_files": 5,
             "read_rate": 64 << 20,

@@ -13,6 +13,7 @@ const HEX_LETTERS: usize = 12;
 
 const UUID: &str = "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}";
 const SHA256: &str = "[0-9a-f]{64}";
+const UINT64: &str = "0|[1-9][0-9]*";
 const IPV4_NUMBER: &str = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])";
 const IPV6_GROUP: &str = "[0-9a-fA-F]{0,4}";
 
@@ -25,10 +26,12 @@ pub struct StringPattern {
 }
 
 impl StringPattern {
-    /// The strings of a type, or `None` for a type that is not a string.
+    /// The strings that a type stores. It is `None` for a type that is not a string, and for names
+    /// and the like, which no small automaton describes.
     pub fn of(kind: &FieldType) -> Option<Self> {
         match kind {
-            FieldType::Enum { values } => Self::one_of(values),
+            FieldType::Enum { values, other } => Self::one_of(values.iter().chain(other)),
+            FieldType::Uint64 => Some(Self::parse_or_admit_nothing(UINT64, 20)),
             FieldType::Uuid => Some(Self::parse_or_admit_nothing(UUID, 36)),
             FieldType::Sha256 => Some(Self::parse_or_admit_nothing(SHA256, 64)),
             FieldType::Ip => Some(Self::parse_or_admit_nothing(&ip_address_pattern(), 45)),
@@ -40,23 +43,8 @@ impl StringPattern {
     }
 
     /// Parses a regular expression. The error says what is wrong with it.
-    ///
-    /// Classes are ASCII, because in Unicode mode `\w+` would admit whole sentences of Chinese.
     pub fn parse(pattern: &str, max_len: usize) -> Result<Self, String> {
-        if pattern.len() > MAX_PATTERN_BYTES {
-            return Err(format!("it is longer than {MAX_PATTERN_BYTES} bytes"));
-        }
-
-        let mut parser = regex_syntax::ParserBuilder::new()
-            .unicode(false)
-            .utf8(false)
-            .build();
-        match parser.parse(pattern) {
-            Ok(hir) => Ok(Self::anchored(hir, max_len)),
-            Err(regex_syntax::Error::Parse(error)) => Err(error.kind().to_string()),
-            Err(regex_syntax::Error::Translate(error)) => Err(error.kind().to_string()),
-            Err(other) => Err(other.to_string()),
-        }
+        Ok(Self::anchored(parse_expression(pattern)?, max_len))
     }
 
     /// A policy's patterns were parsed when it was loaded, so this is not expected to fail.
@@ -65,12 +53,9 @@ impl StringPattern {
     }
 
     /// `None` if there are no values.
-    fn one_of(values: &[String]) -> Option<Self> {
-        let max_len = values.iter().map(String::len).max()?;
-        let literals = values
-            .iter()
-            .map(|value| Hir::literal(value.as_bytes()))
-            .collect();
+    fn one_of<'a>(values: impl Iterator<Item = &'a String> + Clone) -> Option<Self> {
+        let max_len = values.clone().map(String::len).max()?;
+        let literals = values.map(|value| Hir::literal(value.as_bytes())).collect();
         Some(Self::anchored(Hir::alternation(literals), max_len))
     }
 
@@ -87,6 +72,25 @@ impl StringPattern {
         let mentioned = letters.filter(|letter| mentions(&self.hir, *letter));
         mentioned.count() > HEX_LETTERS
     }
+}
+
+/// Parses a regular expression over bytes. The error says what is wrong with it.
+///
+/// Classes are ASCII, because in Unicode mode `\w+` would admit whole sentences of Chinese.
+pub(super) fn parse_expression(pattern: &str) -> Result<Hir, String> {
+    if pattern.len() > MAX_PATTERN_BYTES {
+        return Err(format!("it is longer than {MAX_PATTERN_BYTES} bytes"));
+    }
+
+    let mut parser = regex_syntax::ParserBuilder::new()
+        .unicode(false)
+        .utf8(false)
+        .build();
+    parser.parse(pattern).map_err(|error| match error {
+        regex_syntax::Error::Parse(error) => error.kind().to_string(),
+        regex_syntax::Error::Translate(error) => error.kind().to_string(),
+        other => other.to_string(),
+    })
 }
 
 /// An IPv4 address, or an IPv6 address that may end in one.

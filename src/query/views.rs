@@ -14,7 +14,7 @@ use datafusion::prelude::{DataFrame, ident, lit};
 use super::expressions::is_among;
 use super::quote::{quote_identifier, quote_string};
 use crate::catalog::Catalog;
-use crate::policy::{Field, FieldType, GAPS, Schema, provenance_columns};
+use crate::policy::{ColumnType, Field, FieldType, GAPS, Schema, provenance_columns};
 
 /// The table with a row for each table of the archive.
 pub const TABLES: &str = "auditsink_tables";
@@ -55,7 +55,7 @@ pub(super) fn with_units(
 
 fn is_shown_as_text(table: &Schema, name: &str) -> bool {
     let mut columns = table.fields.iter();
-    columns.any(|column| column.name == name && column.kind.is_text())
+    columns.any(|column| column.name == name && column.stored_as() == ColumnType::Text)
 }
 
 /// The rows of [`TABLES`]. The counts are the manifests', so they include duplicates and what has

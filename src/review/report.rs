@@ -9,7 +9,9 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use crate::digest::Digest;
-use crate::policy::{Field, LockMode, OnViolation, Policy, Schema, bits, provenance_columns};
+use crate::policy::{
+    Field, LockMode, OnViolation, Policy, Schema, bits, can_hold_space, provenance_columns,
+};
 
 /// Everything that a policy keeps.
 #[derive(Serialize)]
@@ -36,6 +38,8 @@ struct SchemaReport {
     purpose: String,
     retention_days: u32,
     emitters: Vec<String>,
+    /// The formats of the line and of strings in it. It is empty for plain JSON.
+    formats: Vec<String>,
     matches: Vec<String>,
     /// Whether a bad value or a forbidden key costs the whole record.
     #[serde(rename = "is_closed")]
@@ -58,6 +62,7 @@ struct FieldReport {
     values: String,
     /// The most that an emitter can put into one row through this field.
     bits: u64,
+    can_hold_space: bool,
     required: bool,
     personal: bool,
     pseudonym: bool,
@@ -98,6 +103,7 @@ impl SchemaReport {
             purpose: schema.purpose.clone(),
             retention_days: schema.retention_days,
             emitters: to_strings(policy.emitters_of(&schema.name)),
+            formats: to_strings(&schema.parse),
             matches: to_strings(&schema.conditions),
             rejects_violations: schema.on_violation == OnViolation::Reject,
             event_time: schema.event_time.clone(),
@@ -114,9 +120,10 @@ impl FieldReport {
         Self {
             schema: schema.to_owned(),
             name: field.name.clone(),
-            from: field.from.to_string(),
+            from: field.place(),
             values: field.values(),
             bits: bits(field),
+            can_hold_space: can_hold_space(field),
             required: field.required,
             personal: field.personal,
             pseudonym: field.pseudonym,

@@ -11,6 +11,7 @@
 mod directory;
 mod error;
 mod imports;
+mod staged;
 mod tables;
 mod transaction;
 
@@ -26,6 +27,7 @@ pub use self::directory::StateDirectory;
 use self::error::Result;
 pub use self::error::SpoolError;
 pub use self::imports::{Import, LatestImport};
+pub use self::staged::StagedRows;
 use self::tables::{
     BLOBS, FACTS, FORMAT, OUTBOX, POSITIONS, ROWS, bytes_in_outbox, fact, from_json, to_json,
 };

@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use super::Spool;
 use super::error::{Result, SpoolError};
+use super::staged::StagedRows;
 use super::tables::{
     BLOBS, FACTS, LastGood, OUTBOX, OpenReport, POSITIONS, ROWS, bytes_in_outbox, fact, to_json,
 };
@@ -153,16 +154,42 @@ impl<'a> Transaction<'a> {
             group.or_default().push(rows.rows().clone());
         }
 
+        self.unsealed_bytes = Some(0);
+
+        let groups = groups
+            .into_iter()
+            .map(|((table, _), rows)| Ok((table, rows)));
+        self.add_batch(groups, max_object_bytes, |objects| report(objects.len()))
+    }
+
+    /// Makes an import's rows one sealed batch in the outbox, with `id` as their `sink_file`. Only
+    /// a part of them is in memory at a time. `report` is told the batch's objects.
+    pub fn seal_staged(
+        &mut self,
+        staged: StagedRows,
+        id: &str,
+        max_object_bytes: MaxObjectBytes,
+        report: impl FnOnce(&[SealedObject]) -> Report,
+    ) -> Result<()> {
+        self.add_batch(staged.read_back(id)?, max_object_bytes, report)
+    }
+
+    /// Each of `groups` is a table's name, and rows of one day.
+    fn add_batch(
+        &mut self,
+        groups: impl Iterator<Item = Result<(String, Vec<RecordBatch>)>>,
+        max_object_bytes: MaxObjectBytes,
+        report: impl FnOnce(&[SealedObject]) -> Report,
+    ) -> Result<()> {
         let number = self.spool.next_batch_number.fetch_add(1, Ordering::Relaxed);
         let objects = self.add_objects(number, groups, max_object_bytes)?;
         let batch = SealedBatch {
-            report: report(objects.len()),
+            report: report(&objects),
             objects,
         };
         let json = to_json(&batch);
         self.writes.open_table(OUTBOX)?.insert(number, &*json)?;
 
-        self.unsealed_bytes = Some(0);
         self.added_outbox_bytes += bytes_in_outbox(&json, &batch);
         Ok(())
     }
@@ -187,14 +214,15 @@ impl<'a> Transaction<'a> {
     fn add_objects(
         &mut self,
         batch_number: u64,
-        groups: RowGroups,
+        groups: impl Iterator<Item = Result<(String, Vec<RecordBatch>)>>,
         max_object_bytes: MaxObjectBytes,
     ) -> Result<Vec<SealedObject>> {
         let max_bytes = max_object_bytes.0.unwrap_or(u64::MAX);
         let mut blobs = self.writes.open_table(BLOBS)?;
         let mut objects = Vec::new();
 
-        for ((table, _), rows) in groups {
+        for group in groups {
+            let (table, rows) = group?;
             let files =
                 encode::seal_within(&table, &rows, max_bytes).map_err(|_| SpoolError::Encoding)?;
             for EncodedObject { sealed, bytes } in files {
@@ -209,7 +237,7 @@ impl<'a> Transaction<'a> {
     }
 }
 
-fn to_ipc(rows: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
+pub(super) fn to_ipc(rows: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     // The default alignment of 64 bytes would be most of the size of a few rows.
     let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
     let mut writer = StreamWriter::try_new_with_options(Vec::new(), rows.schema_ref(), options)?;
@@ -217,6 +245,6 @@ fn to_ipc(rows: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     writer.into_inner()
 }
 
-fn from_ipc(stream: &[u8]) -> Result<Vec<RecordBatch>, ArrowError> {
+pub(super) fn from_ipc(stream: &[u8]) -> Result<Vec<RecordBatch>, ArrowError> {
     StreamReader::try_new(stream, None)?.collect()
 }

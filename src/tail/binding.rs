@@ -145,13 +145,22 @@ impl Bindings {
     }
 
     /// Whether any source names the origin.
-    pub(super) fn binds(&self, origin: &Origin) -> bool {
+    pub fn binds(&self, origin: &Origin) -> bool {
         self.binding_for(origin).is_some()
+    }
+
+    /// Whether a stream of the origin is admitted into this table.
+    pub fn fills(&self, table: &str, origin: &Origin, stream: Stream) -> bool {
+        let binding = self.binding_for(origin).unwrap_or_default();
+        binding
+            .schemas(stream)
+            .iter()
+            .any(|schema| table_name(schema) == table)
     }
 
     /// Whether any of a container's logs, a pod's folder or a followed file may be on the disk.
     /// What can't be looked at may be there.
-    pub(super) fn may_exist(&self, origin: &Origin) -> bool {
+    pub fn may_exist(&self, origin: &Origin) -> bool {
         match origin {
             Origin::Pod {
                 namespace,

@@ -44,7 +44,7 @@ use std::sync::atomic::AtomicUsize;
 use jiff::Timestamp;
 
 pub use self::binding::Bindings;
-pub use self::discover::{Discovery, DiscoveryEvent, RemovalWatch};
+pub use self::discover::{Discovery, DiscoveryEvent, RemovalWatch, containers_in};
 use self::follower::{Follower, SourceState};
 use self::identify::Absence;
 pub use self::last_look::LastLook;

@@ -46,13 +46,14 @@ pub fn timestamp(
     Timestamp::new(start + i64::from(seconds), nanoseconds).ok()
 }
 
-/// Reads a fraction of a second, which is nothing, or a dot and one to nine digits.
+/// Reads a fraction of a second, which is nothing, or a dot or a comma and one to nine digits.
 #[inline]
-fn nanoseconds_in(fraction: &[u8]) -> Option<i32> {
-    if fraction.is_empty() {
-        return Some(0);
-    }
-    let digits = fraction.strip_prefix(b".")?;
+pub(super) fn nanoseconds_in(fraction: &[u8]) -> Option<i32> {
+    let digits = match fraction {
+        [] => return Some(0),
+        [b'.' | b',', digits @ ..] => digits,
+        _ => return None,
+    };
     if digits.is_empty() || digits.len() > NANOSECOND_DIGITS {
         return None;
     }

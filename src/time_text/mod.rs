@@ -1,9 +1,25 @@
 //! Reads times and durations from the text of a record or a frame. Only the value comes out.
 
+mod logged;
 mod minute_cache;
+mod zones;
 
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
+
+pub use self::logged::TimeReader;
+pub use self::zones::zone_named;
+
+/// Why a text gave no time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TimeFault {
+    /// It has none of the known forms.
+    NotATime,
+    /// It names no zone, and none is declared.
+    NoZone,
+    /// Its zone's abbreviation has several meanings, or the clocks changed at that hour.
+    Ambiguous,
+}
 
 /// No time in PostgreSQL's form is this long, so a longer text is not worth copying.
 const TOO_LONG_FOR_A_TIME: usize = 64;

@@ -2,12 +2,15 @@
 #![no_main]
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use auditsink::admit::import::OnRejection;
-use auditsink::admit::{Admitter, LineVerdict, RawLine, Recheck};
+use auditsink::admit::import::{ImportInProgress, OnRejection};
+use auditsink::admit::{AdmittedRows, Admitter, LineVerdict, PseudonymKey, RawLine, Recheck};
 use auditsink::agent::AgentConfig;
 use auditsink::agent::dry_run::{UnknownKeys, dry_run};
+use auditsink::agent::import::admit_all;
+use auditsink::display::to_json;
 use auditsink::fleet::{BatchValidator, envelope};
 use auditsink::format::keys::{Role, Signer, TrustedKeys};
 use auditsink::format::ledger_entry::{Index, LedgerEntry};
@@ -15,12 +18,16 @@ use auditsink::format::manifest::Manifest;
 use auditsink::format::signed;
 use auditsink::policy::{Approved, Pipeline};
 use auditsink::provenance::{LogId, Origin, Place};
+use auditsink::review::infer::Sample;
 use prost::Message;
 
 static SHOP: LazyLock<Pipeline> =
     LazyLock::new(|| Pipeline::load("tests/fixtures/shop/shop.yaml".as_ref()).unwrap());
 static SHIPPED: LazyLock<Pipeline> =
-    LazyLock::new(|| Pipeline::load("pipelines/fgentic-extended.yaml".as_ref()).unwrap());
+    LazyLock::new(|| Pipeline::load("tests/fuzz/shipped.yaml".as_ref()).unwrap());
+/// Has a schema for each format, named after its target.
+static FORMATS: LazyLock<Pipeline> =
+    LazyLock::new(|| Pipeline::load_any("tests/fuzz/schemas".as_ref()).unwrap());
 static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Writer));
 static KEYS: LazyLock<TrustedKeys> = LazyLock::new(|| {
     let mut keys = TrustedKeys::default();
@@ -66,50 +73,155 @@ fn framing(bytes: &[u8]) {
     }
 }
 
-/// A line and an imported document, under every shipped schema.
-fn admission(bytes: &[u8]) {
-    thread_local! {
-        static ADMITTER: RefCell<Admitter> =
-            Admitter::new(&SHIPPED.policy, &SHIPPED.settings, None).unwrap().into();
-    }
-    ADMITTER.with_borrow_mut(|admitter| admit_everywhere(admitter, RawLine::new(bytes)));
+thread_local! {
+    static SHIPPED_ADMITTER: RefCell<Admitter> = admitter_for(&SHIPPED).into();
+    static FORMATS_ADMITTER: RefCell<Admitter> = admitter_for(&FORMATS).into();
 }
 
-fn admit_everywhere(admitter: &mut Admitter, line: RawLine<'_>) {
+fn admitter_for(pipeline: &Pipeline) -> Admitter {
+    let key = PseudonymKey::new(&[b'k'; 32]).unwrap();
+    Admitter::new(&pipeline.policy, &pipeline.settings, Some(&key)).unwrap()
+}
+
+/// A line, under every shipped schema.
+fn admission(bytes: &[u8]) {
+    SHIPPED_ADMITTER.with_borrow_mut(|admitter| {
+        for source in &SHIPPED.policy.sources {
+            admit_line(admitter, &source.admit, bytes);
+        }
+        check_rows(admitter.take_rows(), &SHIPPED);
+    });
+}
+
+/// A line, under the schema that tries one format alone and inside a JSON string.
+fn text_format(name: &str, bytes: &[u8]) {
+    let schemas = [format!("{name}.v1")];
+    FORMATS_ADMITTER.with_borrow_mut(|admitter| {
+        admit_line(admitter, &schemas, bytes);
+        let in_json = serde_json::json!({"inner": String::from_utf8_lossy(bytes)});
+        admit_line(admitter, &schemas, in_json.to_string().as_bytes());
+        check_rows(admitter.take_rows(), &FORMATS);
+    });
+}
+
+/// A line that serde_json can read must give what its plainest spelling does.
+fn json(bytes: &[u8]) {
+    text_format("json", bytes);
+    let Ok(value @ serde_json::Value::Object(_)) = serde_json::from_slice(bytes) else {
+        return;
+    };
+
+    // serde_json keeps only the last of a repeated key, and may round a number.
+    let plain = value.to_string();
+    let count = |text: &[u8], byte| memchr::memchr_iter(byte, text).count();
+    if count(bytes, b':') != count(plain.as_bytes(), b':')
+        || bytes.windows(2).any(is_inside_a_float)
+    {
+        return;
+    }
+
+    let [written, respelt] = [bytes, plain.as_bytes()].map(|line| {
+        FORMATS_ADMITTER.with_borrow_mut(|admitter| {
+            let verdict = admit_line(admitter, &["json.v1".to_owned()], line);
+            let rows: Vec<_> = admitter
+                .take_rows()
+                .iter()
+                .map(|rows| to_json(rows.rows()))
+                .collect();
+            (verdict, rows)
+        })
+    });
+    if !plain.as_bytes().windows(2).any(is_inside_a_float) {
+        assert_eq!(written, respelt);
+    }
+}
+
+fn is_inside_a_float(pair: &[u8]) -> bool {
+    pair[0].is_ascii_digit() && b".eE".contains(&pair[1])
+}
+
+fn admit_line(admitter: &mut Admitter, schemas: &[String], bytes: &[u8]) -> LineVerdict {
     let log = Arc::new(LogId {
         origin: Origin::Node,
         file: None,
     });
-    let time = jiff::Timestamp::UNIX_EPOCH;
+    let place = Place {
+        log: &log,
+        offset: 0,
+        time: jiff::Timestamp::UNIX_EPOCH,
+    };
+    let line = RawLine::new(bytes);
+    let gate = admitter.gate(schemas);
 
-    for source in &SHIPPED.policy.sources {
-        let gate = admitter.gate(&source.admit);
-        let verdict = admitter.admit(
-            gate,
-            line,
-            Place {
-                log: &log,
-                offset: 0,
-                time,
-            },
+    let verdict = admitter.admit(gate, line, place);
+    admitter.end_period();
+    if verdict != LineVerdict::Noise {
+        assert!(
+            admitter.may_be_whole_record(gate, line),
+            "the scan would have missed it"
         );
-        if verdict != LineVerdict::Noise {
+    }
+    verdict
+}
+
+/// What an archiver would refuse must never have been admitted, and nor may a control character.
+fn check_rows(batches: Vec<AdmittedRows>, pipeline: &Pipeline) {
+    thread_local! {
+        static RECHECKS: RefCell<HashMap<String, Recheck>> = RefCell::default();
+    }
+
+    for rows in batches {
+        let policy = &pipeline.policy;
+        let for_table = || Recheck::new(&policy.schema_of(rows.table()).unwrap(), policy);
+        RECHECKS.with_borrow_mut(|rechecks| {
+            let recheck = rechecks
+                .entry(rows.table().to_owned())
+                .or_insert_with(for_table);
+            assert!(recheck.declared_fields_pass(rows.rows()));
+        });
+
+        for value in to_json(rows.rows()).iter().flat_map(|row| row.values()) {
             assert!(
-                admitter.may_be_whole_record(gate, line),
-                "the scan would have missed it"
+                !value
+                    .as_str()
+                    .unwrap_or_default()
+                    .contains(char::is_control)
             );
         }
     }
+}
 
-    // What an archiver would refuse must never have been admitted.
-    for rows in admitter.take_rows() {
-        let schema = SHIPPED.policy.schema_of(rows.table()).unwrap();
-        assert!(Recheck::new(&schema, &SHIPPED.policy).declared_fields_pass(rows.rows()));
-        auditsink::display::to_json(rows.rows());
+/// An input for `import` and `schema infer`. Either may fail, and must not panic.
+fn documents(bytes: &[u8]) {
+    SHIPPED_ADMITTER.with_borrow_mut(|admitter| {
+        for schema in ["kagent.task.v1", "vault.audit.v1", "nginx.access.v1"] {
+            let time = jiff::Timestamp::UNIX_EPOCH;
+            let import = ImportInProgress::new(admitter, schema, time, OnRejection::KeepGoing);
+            let mut check = |rows| {
+                check_rows(rows, &SHIPPED);
+                Ok(())
+            };
+            let _ = admit_all(import, bytes, &mut check);
+        }
+    });
+
+    let mut sample = Sample::new(Vec::new(), Vec::new());
+    if sample.read(bytes).is_ok()
+        && let Ok(draft) = sample.draft("t.v1", true)
+    {
+        check_draft(&draft);
     }
+}
 
-    // It may fail, and must not panic.
-    let _ = admitter.import("kagent.task.v1", line, time, OnRejection::KeepGoing);
+/// A draft must load, and lack nothing but its purpose and its reasons.
+fn check_draft(draft: &str) {
+    static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
+
+    let path = FOLDER.path().join("t.v1.yaml");
+    std::fs::write(&path, draft).unwrap();
+    for problem in Pipeline::load_any(&path).unwrap().review() {
+        assert!(problem.to_string().contains("add a `"), "{problem}");
+    }
 }
 
 /// As a file, and as the body of one that a trusted key has signed.
@@ -156,6 +268,9 @@ libfuzzer_sys::fuzz_target!(
     |bytes: &[u8]| match &*std::env::var("FUZZ_TARGET").unwrap() {
         "framing" => framing(bytes),
         "admission" => admission(bytes),
+        "json" => json(bytes),
+        name @ ("pairs" | "csv" | "url" | "pattern") => text_format(name, bytes),
+        "documents" => documents(bytes),
         "manifest" => manifest(bytes),
         "envelope" => envelope(bytes),
         other => panic!("there is no target {other}"),

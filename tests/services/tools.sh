@@ -41,6 +41,18 @@ install_basics() {
   install_once programs "${programs[*]}" make_programs
 }
 
+vault=vault=2.0.1
+make_vault() {
+  micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "$vault"
+}
+
+# The programs whose real logs the ready policies are tested on.
+install_emitters() {
+  install_once vault "$vault" make_vault
+  compgen -G "/usr/lib/postgresql/*/lib/pgaudit.so" >/dev/null && [[ -x /usr/sbin/nginx ]] ||
+    { echo "nginx or pgAudit is missing: install Debian's nginx and postgresql-VERSION-pgaudit" >&2 && exit 2; }
+}
+
 install_broker() {
   [[ -n ${AUDITSINK_TEST_BROKERS:-} || -x $AUDITSINK_TOOLS/tansu/bin/tansu ]] ||
     cargo install tansu --version 0.6.0 --locked --debug --features dynostore --root "$AUDITSINK_TOOLS/tansu"

@@ -49,10 +49,10 @@ fn admitted_row(policy: &Policy, key: Option<&PseudonymKey>, line: &str) -> Row 
     to_json(admitter.take_rows()[0].rows()).remove(0)
 }
 
-/// A refund with arrays nested this deep under a key that is ignored.
+/// A refund with arrays nested this deep under a key that no schema names.
 fn nested_refund(depth: usize) -> String {
     let arrays = "[".repeat(depth) + &"]".repeat(depth);
-    refund_with(1, &format!(r#","msg":{arrays}"#))
+    refund_with(1, &format!(r#","other":{arrays}"#))
 }
 
 #[test]
@@ -64,8 +64,6 @@ fn a_line_with_no_marker_at_the_top_level_is_noise() {
         &noise(),
         &format!(r#"{{"inner":{record}}}"#),
         &json!({"msg": record}).to_string(),
-        &format!("INFO {record}"),
-        &format!("[{record}]"),
         r#"{"cut"#,
     ];
 
@@ -115,7 +113,7 @@ fn a_withheld_or_absent_value_is_null_and_an_empty_text_is_kept() {
 
     assert_eq!(row["outcome"], "");
     assert_eq!(row["cents"], Value::Null);
-    assert_eq!(row["tags"], Value::Null);
+    assert_eq!(row["tags"], json!(["a"]));
     assert_eq!(row["clerk"], Value::Null);
 }
 
@@ -128,18 +126,20 @@ fn what_cannot_be_identified_is_rejected() {
         (refund(1).replace(r#""audit","#, r#""debug","#), "mismatch"),
         (refund(1).replace('}', ""), "malformed"),
         (refund(1) + " trailing", "malformed"),
+        (format!("INFO {}", refund(1)), "prefixed"),
+        (format!("[{}]", refund(1)), "prefixed"),
         (refund_with(1, r#","\u006e":2"#), "repeated_key"),
         (login(1).replace("true", "1"), "invalid_field"),
         (login(1).replace("ok", "other"), "unknown_key"),
         (nested_refund(64), "too_deep"),
         (nested_refund(100_000), "too_deep"),
-        ("x".repeat((1 << 20) + 1), "too_long"),
+        ("x".repeat((8 << 20) + 1), "too_long"),
     ];
 
     for (line, reason) in cases {
         assert_eq!(judge(&line), Fate::Rejected(reason.into()), "{line:.200}");
     }
-    assert_eq!(judge(&nested_refund(63)), stored(&[], 0));
+    assert_eq!(judge(&nested_refund(63)), stored(&[], 1));
 }
 
 #[test]

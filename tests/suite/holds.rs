@@ -43,7 +43,7 @@ fn late_refund(timestamps: Timestamps) -> (Node, Timestamp) {
         schema.fields.push(Field {
             from: KeyPath(vec![name.to_owned()]),
             personal: timestamps.are_personal,
-            ..Field::built_in(name, FieldType::Timestamp { unit: None }, "When.")
+            ..Field::built_in(name, FieldType::TIMESTAMP, "When.")
         });
     }
 

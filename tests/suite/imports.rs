@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::rig::logs::gzip;
 use crate::rig::{ORDERS, SECRET, Site, numbers, utf16};
 
 const IMPORT: &str = "import shop.yaml shop.order.v1 - --format json";
@@ -112,4 +113,52 @@ fn a_snapshot_is_stored_again_once_another_state_has_stored_a_later_one() {
 
     assert!(import_is_new(&site, " --state state", &one_item));
     assert!(!import_is_new(&site, " --state state", &one_item));
+}
+
+/// Enough orders for several objects, as one document.
+fn many_orders() -> String {
+    let orders: Vec<_> = (0..150_000).map(|n| format!(r#"{{"n":{n}}}"#)).collect();
+    format!(r#"{{"data":[{}]}}"#, orders.join(",\n"))
+}
+
+#[test]
+fn a_large_import_is_stored_whole_or_not_at_all() {
+    let site = Site::new();
+    let orders = many_orders();
+    let packed = gzip(orders.as_bytes());
+    let last_is_bad = orders.replace("149999", "null");
+
+    site.feed(IMPORT, &packed[..packed.len() - 4])
+        .exits(2)
+        .says("gzip is damaged or cut short");
+    site.feed(IMPORT, last_is_bad)
+        .exits(1)
+        .says("record 150000, at line 150000");
+    assert_eq!(site.files("archive").len(), 0);
+
+    let imported = site.feed(IMPORT, &packed).exits(0).json();
+
+    assert!(!import_is_new(&site, "", &orders));
+    assert!(site.files("archive/tables").len() > 1);
+    let rows = site.rows(ORDERS);
+    assert!(numbers(&rows, "n").into_iter().eq(0..150_000));
+    assert!(rows.iter().all(|row| row["sink_file"] == imported["id"]));
+    site.run("verify").exits(0);
+}
+
+#[test]
+fn lines_of_text_are_imported_under_a_schema_that_parses_them() {
+    let site = Site::new();
+    let schema = "name: shop.order.v1\npurpose: An order.\nparse: [{format: pairs, contains: n=}]
+fields: {n: {type: int, why: Its number.}}";
+    site.write("schemas/shop.order.v1.yaml", schema);
+    site.approve();
+
+    site.feed(IMPORT, "\u{feff}n=1\r\n\r\nstarting\r\nn=2")
+        .exits(0);
+    site.feed(IMPORT, "n=3\n\nsaid n=4\n")
+        .exits(1)
+        .says("record 2, at line 3, is rejected (wrong_format)");
+
+    assert_eq!(numbers(&site.rows(ORDERS), "n"), [1, 2]);
 }

@@ -23,6 +23,7 @@ mod node_faults;
 mod policy;
 #[cfg(feature = "query")]
 mod queries;
+mod real_logs;
 #[cfg(feature = "query")]
 mod recipes;
 mod reference;

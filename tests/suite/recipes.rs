@@ -12,7 +12,13 @@ use serde_json::Value;
 use crate::rig::fixture_lines::{FixtureLine, FixtureSource};
 use crate::rig::{Node, Ran, Site, copy_folder, json_lines, project};
 
-const PIPELINE: &str = "pipelines/fgentic-extended.yaml";
+const PIPELINE: &str = "pipelines/everything.yaml";
+/// Binds every shipped schema, so that one archive serves every recipe.
+const EVERYTHING: &str = "extends: fgentic-extended.yaml
+sources:
+  - pods: {namespace: ready}
+    admit: [vault.audit.v1, postgres.pgaudit.v1, keycloak.event.v1, nginx.access.v1]
+";
 
 /// One run of a recipe, and what it must give.
 #[derive(Deserialize)]
@@ -66,9 +72,10 @@ fn shipped_site() -> Site {
     }
     copy_folder(&project("tests/fixtures/recipes"), &site.path(""));
 
-    for pipeline in ["pipelines/fgentic.yaml", PIPELINE] {
+    for pipeline in ["pipelines/fgentic.yaml", "pipelines/fgentic-extended.yaml"] {
         site.edit(pipeline, "path: /var/", "path: ../var/");
     }
+    site.write(PIPELINE, EVERYTHING);
     site.run(&format!("schema approve {PIPELINE}")).exits(0);
     site
 }
@@ -206,4 +213,15 @@ fn a_stream_that_was_not_collected_is_never_an_empty_pass() {
     let page = with_markup.exits(1).out;
     assert!(page.contains("&lt;script&gt;x"));
     assert!(!page.contains("<script>x"));
+}
+
+#[test]
+fn a_pipeline_lists_only_the_recipes_for_its_own_streams() {
+    let listed = shipped_site()
+        .run("evidence pipelines/vault.yaml")
+        .exits(0)
+        .out;
+
+    assert!(listed.contains("vault-access"), "{listed}");
+    assert!(!listed.contains("delegation"), "{listed}");
 }

@@ -26,6 +26,8 @@ fn any_value() -> impl Strategy<Value = Value> {
         json!(7),
         json!(-1),
         json!(1.5),
+        json!(7.0),
+        json!(["a", "B", null, "b", "c"]),
         json!(""),
         json!("approved"),
         json!("u-1"),
@@ -119,15 +121,22 @@ fn reason_to_reject(record: &Value) -> Option<&'static str> {
         Some("mismatch")
     } else if record["n"].is_null() {
         Some("missing_field")
-    } else if !record["n"].is_i64() {
+    } else if whole_number(&record["n"]).is_none() {
         Some("invalid_field")
     } else {
         None
     }
 }
 
+/// The number, however it is spelt, if it has no fraction.
+fn whole_number(value: &Value) -> Option<Value> {
+    let number = value.as_f64().filter(|number| number.fract() == 0.0)?;
+    Some(json!(number as i64))
+}
+
 fn expected_row(record: &Value) -> Value {
-    let mut row = json!({"n": record["n"], "sink_unknown_fields": unknown_keys(record)});
+    let n = whole_number(&record["n"]);
+    let mut row = json!({"n": n, "sink_unknown_fields": unknown_keys(record)});
     let mut withheld = Vec::new();
     let mut admit = |column: &'static str, value: &Value, passes: fn(&Value) -> bool| {
         if passes(value) {
@@ -147,8 +156,18 @@ fn expected_row(record: &Value) -> Value {
         admit("clerk", actor, |_| false);
     }
     admit("outcome", &record["outcome"], is_outcome);
-    admit("cents", &record["cents"], Value::is_u64);
-    admit("tags", &record["tags"], are_tags);
+    let cents = &record["cents"];
+    admit(
+        "cents",
+        &whole_number(cents).unwrap_or(cents.clone()),
+        Value::is_u64,
+    );
+
+    let (tags, has_lost_tags) = expected_tags(&record["tags"]);
+    row["tags"] = tags;
+    if has_lost_tags {
+        withheld.push("tags");
+    }
 
     if record.get("customer_note").is_some() {
         withheld.push("customer_note");
@@ -191,11 +210,18 @@ fn is_tag(value: &Value) -> bool {
     })
 }
 
-fn are_tags(value: &Value) -> bool {
-    match value.as_array() {
-        Some(tags) => tags.len() <= 2 && tags.iter().all(is_tag),
-        None => false,
+/// The first two good tags, and whether anything else was there.
+fn expected_tags(value: &Value) -> (Value, bool) {
+    let Some(items) = value.as_array() else {
+        return (Value::Null, !value.is_null());
+    };
+    let given = items.iter().filter(|item| !item.is_null()).count();
+    let kept: Vec<_> = items.iter().filter(|item| is_tag(item)).take(2).collect();
+
+    if kept.is_empty() && given > 0 {
+        return (Value::Null, true);
     }
+    (json!(kept), kept.len() < given)
 }
 
 /// Writes a value as JSON, with random spacing, key order and escapes.
@@ -217,6 +243,7 @@ fn spell(value: &Value, random: &mut Rng) -> String {
                 let value = spell(value, random);
                 members.push(format!("{key}:{value}"));
             }
+            members.extend(blemishes(map, random));
             random.shuffle(&mut members);
             format!("{{{}}}", members.join(","))
         }
@@ -226,6 +253,23 @@ fn spell(value: &Value, random: &mut Rng) -> String {
     let before = SPACES[random.usize(..SPACES.len())];
     let after = SPACES[random.usize(..SPACES.len())];
     format!("{before}{text}{after}")
+}
+
+/// Further members that must cost a record nothing: its number again, and bad values under the key
+/// that it ignores.
+fn blemishes(object: &JsonObject, random: &mut Rng) -> Vec<String> {
+    let mut members = Vec::new();
+    if object.contains_key("log_stream") {
+        if let Some(n) = object.get("n").filter(|_| random.bool()) {
+            members.push(format!("\"n\":{}", spell(n, random)));
+        }
+        for value in ["NaN", "[-Infinity]", r#""\q\ud800""#, r#"{"\x":"\u12"}"#] {
+            if random.u32(..4) == 0 {
+                members.push(format!("\"msg\":{value}"));
+            }
+        }
+    }
+    members
 }
 
 fn spell_char(c: char, random: &mut Rng) -> String {

@@ -2,8 +2,8 @@
 //!
 //! These admit nothing more than the plain path, because each gives the plain answer or none.
 //! [`equal`] is `==`. A [`hash`] only picks candidates, which are then compared in full. The
-//! `end_of` functions accept only text that the JSON parser reads in the same way, and leave
-//! everything else to the parser.
+//! `end_of` functions accept only text that `json` reads in the same way, and leave everything else
+//! to it.
 
 use std::hash::Hasher;
 

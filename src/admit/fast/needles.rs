@@ -1,16 +1,20 @@
 //! The texts that the prefilter searches for, which are called needles.
 //!
-//! A line is a record or a rejection only if it has a schema's marker or meets its `match`. Either
-//! way it holds a key or a value that the policy spells out, and that text is the needle. JSON may
-//! write any character as an escape, so an escape for any character of a needle is a hit too. A
-//! schema with no usable needle turns the search off for its gate.
+//! A JSON line is a record or a rejection only if it has a schema's marker, or meets the most
+//! telling condition of its `match`. Either way it holds a key or a value that the policy spells
+//! out, and that text is the needle. JSON may write any character as an escape, so an escape for
+//! any character of a needle is a hit too. For a line in a text format, the needle is what the
+//! format `contains`. A schema with no usable needle turns the search off for its gate.
 //!
 //! A hit admits nothing. It only sends the line to the judge.
 
 use atoi::FromRadix16;
 use memchr::memmem::Finder;
 
-use crate::policy::{Condition, ConditionTest, Scalar, Schema};
+use crate::policy::{Condition, ConditionTest, KeyPath, Scalar, Schema, TextFormat};
+
+/// A slash is the only character of a needle that also has a short escape.
+const ESCAPED_SLASH: &str = r"\/";
 
 /// How the text that is searched was written.
 #[derive(Clone, Copy)]
@@ -33,7 +37,7 @@ pub struct Needles {
 
 struct NeedleTexts {
     with_quotes: Vec<Finder<'static>>,
-    /// The same without their quotes, which a second round of JSON encoding would escape.
+    /// The longest part of each that a second round of JSON encoding would leave as it is.
     without_quotes: Vec<Finder<'static>>,
 }
 
@@ -97,12 +101,24 @@ impl Needles {
 impl NeedleTexts {
     fn new(texts: &[String]) -> Self {
         let finder = |text: &str| Finder::new(text).into_owned();
-        let unquoted = texts.iter().map(|text| text.trim_matches('"'));
+        let unquoted = texts.iter().map(|text| longest_plain_part(text));
         Self {
             with_quotes: texts.iter().map(|text| finder(text)).collect(),
             without_quotes: unquoted.map(finder).collect(),
         }
     }
+}
+
+fn longest_plain_part(text: &str) -> &str {
+    if text == ESCAPED_SLASH {
+        return text;
+    }
+    let parts = text.split(needs_escape);
+    parts.max_by_key(|part| part.len()).unwrap_or_default()
+}
+
+fn needs_escape(character: char) -> bool {
+    character < ' ' || character == '"' || character == '\\'
 }
 
 /// The units whose escapes may hide one of `texts`, in ascending order.
@@ -123,44 +139,68 @@ fn needles_of_gate<'a>(schemas: impl Iterator<Item = &'a Schema>) -> Option<Vec<
         texts.extend(needles_of_schema(schema)?);
     }
 
-    // A slash is the only character of a needle that also has a short escape.
     if texts.iter().any(|text| text.contains('/')) {
-        texts.push(r"\/".to_owned());
+        texts.push(ESCAPED_SLASH.to_owned());
     }
     texts.sort();
     texts.dedup();
     Some(texts)
 }
 
-/// Texts of which every record of the schema, and every line with its marker, holds at least one.
+/// Texts of which every line that the schema admits or rejects holds at least one.
 fn needles_of_schema(schema: &Schema) -> Option<Vec<String>> {
+    let mut texts = Vec::new();
+    for parsing in schema.parsings_of(&KeyPath::default()) {
+        match parsing.format {
+            TextFormat::Json => texts.extend(needles_of_json(schema)?),
+            _ => texts.push(parsing.contains.clone()?),
+        }
+    }
+    Some(texts)
+}
+
+fn needles_of_json(schema: &Schema) -> Option<Vec<String>> {
+    let Some(marker) = &schema.marker else {
+        return needles_of_condition(telling_condition(schema)?, schema);
+    };
+
+    // Of a nested marker, a torn line may have only the outermost key left, and one line of a
+    // record that is spread over several only the innermost.
+    let keys = schema.path_in_line(marker).0;
+    Some(vec![
+        whole_string(keys.first()?)?,
+        whole_string(keys.last()?)?,
+    ])
+}
+
+/// The condition that best tells the schema's records from other lines.
+///
+/// That is the marker's. Without one, a record meets every condition, so any will do. Longer texts
+/// are rarer, and a key that only holds a parsed string says least.
+pub fn telling_condition(schema: &Schema) -> Option<&Condition> {
+    let mut conditions = schema.conditions.iter();
     if let Some(marker) = &schema.marker {
-        // Of a nested marker, a torn line may have only the outermost key left.
-        return Some(vec![whole_string(marker.0.first()?)?]);
+        return conditions.find(|condition| condition.key == *marker);
     }
 
-    // A record meets every condition, so any one will do. Longer texts are rarer.
-    schema
-        .conditions
-        .iter()
-        .filter_map(needles_of_condition)
-        .max_by_key(|texts| texts.iter().map(String::len).min())
+    conditions.max_by_key(|condition| {
+        let needles = needles_of_condition(condition, schema)?;
+        let is_in_line = schema.path_in_line(&condition.key) == condition.key;
+        Some((is_in_line, needles.iter().map(String::len).min()))
+    })
 }
 
 /// The condition's values if they can be searched for, and its key if not.
-fn needles_of_condition(condition: &Condition) -> Option<Vec<String>> {
-    if let Some(values) = needles_of_test(&condition.test) {
-        return Some(values);
-    }
-    Some(vec![whole_string(condition.key.0.last()?)?])
-}
-
-fn needles_of_test(test: &ConditionTest) -> Option<Vec<String>> {
-    match test {
+fn needles_of_condition(condition: &Condition, schema: &Schema) -> Option<Vec<String>> {
+    let key = schema.path_in_line(&condition.key);
+    let values = match &condition.test {
+        ConditionTest::Absent => return None,
+        _ if key != condition.key => None,
         ConditionTest::OneOf(values) => values.iter().map(needle_of_value).collect(),
-        ConditionTest::Prefix(prefix) => Some(vec![start_of_string(prefix)?]),
+        ConditionTest::Prefix(prefix) => start_of_string(prefix).map(|text| vec![text]),
         ConditionTest::Present => None,
-    }
+    };
+    values.or_else(|| Some(vec![whole_string(key.0.last()?)?]))
 }
 
 fn needle_of_value(value: &Scalar) -> Option<String> {
@@ -176,7 +216,7 @@ fn whole_string(text: &str) -> Option<String> {
 
 /// An opening quote and `text`, or `None` if JSON can't write `text` without an escape.
 fn start_of_string(text: &str) -> Option<String> {
-    if text.contains(|c| c < ' ' || c == '"' || c == '\\') {
+    if text.contains(needs_escape) {
         return None;
     }
     Some(format!("\"{text}"))

@@ -13,7 +13,6 @@ use hashbrown::HashTable;
 
 use super::bytes::{equal, hash};
 use super::nulls::NullRows;
-use crate::admit::verdict::Fault;
 
 /// A column stops looking for repeats if it reaches this many values with fewer than
 /// [`MIN_REPEATS`] of them found again.
@@ -83,43 +82,44 @@ impl StringColumn {
         }
     }
 
-    /// Appends `text` if it is empty, if the column already holds it, or if `check` passes it.
-    /// Otherwise nothing changes. `check` must pass only UTF-8.
+    /// Appends `text` if it is empty, if the column already holds it, or if it `passes`. Otherwise
+    /// nothing changes, and the result is false. Only UTF-8 may pass.
     #[inline(always)]
-    pub fn push_if(
-        &mut self,
-        text: &[u8],
-        check: impl FnOnce() -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+    pub fn push_if(&mut self, text: &[u8], passes: impl FnOnce() -> bool) -> bool {
         if text.is_empty() {
             self.keys.push(EMPTY.key);
-            return Ok(());
+            return true;
         }
         if !equal(self.previous.within(&self.bytes), text) {
-            self.previous = self.find_or_add(text, check)?;
+            let Some(entry) = self.find_or_add(text, passes) else {
+                return false;
+            };
+            self.previous = entry;
         }
         self.keys.push(self.previous.key);
-        Ok(())
+        true
     }
 
     #[inline]
     fn find_or_add(
         &mut self,
         text: &[u8],
-        check: impl FnOnce() -> Result<(), Fault>,
-    ) -> Result<DictionaryEntry, Fault> {
+        passes: impl FnOnce() -> bool,
+    ) -> Option<DictionaryEntry> {
         let mut text_hash = 0;
         if let Some(lookup) = &self.lookup {
             text_hash = hash(text);
             for entry in lookup.iter_hash(text_hash) {
                 if equal(entry.within(&self.bytes), text) {
                     self.repeats += 1;
-                    return Ok(*entry);
+                    return Some(*entry);
                 }
             }
         }
 
-        check()?;
+        if !passes() {
+            return None;
+        }
 
         let entry = DictionaryEntry {
             key: self.offsets.len() as i32 - 1,
@@ -135,13 +135,12 @@ impl StringColumn {
                 self.lookup = None;
             }
         }
-        Ok(entry)
+        Some(entry)
     }
 
     /// Appends text that needs no check: auditsink's own, the policy's, or one that has passed.
     pub fn push(&mut self, text: &str) {
-        self.push_if(text.as_bytes(), || Ok(()))
-            .expect("nothing is checked");
+        self.push_if(text.as_bytes(), || true);
     }
 
     /// As [`Self::push`] or [`Self::push_null`], `count` times. `count` must be at least 1.
@@ -222,8 +221,7 @@ mod tests {
     fn a_value_that_fails_leaves_no_trace_and_is_checked_again() {
         let mut column = StringColumn::new();
         for _ in 0..2 {
-            let outcome = column.push_if(b"secret", || Err(Fault::NotAllowed));
-            assert_eq!(outcome, Err(Fault::NotAllowed));
+            assert!(!column.push_if(b"secret", || false));
         }
         assert!(column.bytes.is_empty());
         assert_eq!(column.len(), 0);

@@ -18,6 +18,15 @@ pub fn pair<T: From<String>>(text: &str) -> Result<(String, T), String> {
     Ok((name.to_owned(), T::from(value.to_owned())))
 }
 
+/// Opens a file, or stdin for `-`.
+pub fn open_input(path: &Path) -> anyhow::Result<Box<dyn Read>> {
+    if path == "-" {
+        return Ok(Box::new(std::io::stdin()));
+    }
+    let file = File::open(path).with_context(|| path.display().to_string())?;
+    Ok(Box::new(file))
+}
+
 /// Reads the whole of a file, or of stdin for `-`.
 pub fn read_input(path: &Path) -> anyhow::Result<Vec<u8>> {
     let name = || path.display().to_string();
@@ -26,14 +35,9 @@ pub fn read_input(path: &Path) -> anyhow::Result<Vec<u8>> {
     if let Ok(metadata) = path.metadata() {
         check_size(path, metadata.len())?;
     }
-    let input: Box<dyn Read> = if path == "-" {
-        Box::new(std::io::stdin())
-    } else {
-        Box::new(File::open(path).with_context(name)?)
-    };
 
     let mut bytes = Vec::new();
-    input
+    open_input(path)?
         .take(MAX_INPUT_BYTES + 1)
         .read_to_end(&mut bytes)
         .with_context(name)?;

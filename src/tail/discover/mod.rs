@@ -84,6 +84,25 @@ fn pod_origin(folder: &str, container: Option<&str>) -> Option<Origin> {
     })
 }
 
+/// Every container that has a folder under the pod log root, whether or not it is bound.
+pub fn containers_in(pod_logs: &std::path::Path) -> Vec<Origin> {
+    let mut containers = Vec::new();
+    let folders = walkdir::WalkDir::new(pod_logs)
+        .follow_links(true)
+        .min_depth(2)
+        .max_depth(2);
+    for folder in folders.into_iter().flatten() {
+        let pod = folder
+            .path()
+            .parent()
+            .and_then(|pod| pod.file_name()?.to_str());
+        if let (Some(pod), Some(container)) = (pod, folder.file_name().to_str()) {
+            containers.extend(pod_origin(pod, Some(container)));
+        }
+    }
+    containers
+}
+
 impl Discovery {
     /// Makes a discovery that has seen nothing yet, and watches each folder that it lists.
     pub fn new(bindings: Arc<Bindings>) -> Self {

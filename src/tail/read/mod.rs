@@ -22,6 +22,9 @@ const READ_BYTES: usize = 64 << 10;
 /// What a runtime's wrapping may add to a line.
 const FRAME_BYTES: usize = 128 << 10;
 
+/// No buffer stays larger than this between reads, whatever the longest line was.
+const KEPT_BYTES: usize = 1 << 20;
+
 /// One thread's buffers, shared by every log that it reads.
 #[derive(Default)]
 pub(super) struct ReadBuffers {
@@ -86,10 +89,14 @@ impl<S: LineSink> FileRead<'_, S> {
 
         // Thousands of containers may each have an unfinished line, so its text is not kept. Only
         // gzip makes reading it again dear.
-        if self.log.paused_gzip.is_none() {
-            for line in self.log.partial_lines.0.iter_mut().flatten() {
+        for line in self.log.partial_lines.0.iter_mut().flatten() {
+            if self.log.paused_gzip.is_none() || line.text.len() > KEPT_BYTES {
                 line.text = Vec::new();
             }
+        }
+        for buffer in [&mut buffers.input, &mut buffers.unescaped] {
+            buffer.truncate(KEPT_BYTES);
+            buffer.shrink_to(KEPT_BYTES);
         }
         stop
     }
@@ -136,7 +143,8 @@ impl<S: LineSink> FileRead<'_, S> {
             if is_at_end {
                 return Ok(ReadStop::AtEnd);
             }
-            if self.log.offset >= extent.stop_at {
+            // A paused gzip keeps what it has not used, so it is not paused inside a long line.
+            if self.log.offset >= extent.stop_at && filled <= KEPT_BYTES {
                 if is_gz {
                     self.log.paused_gzip = Some(PausedGzip {
                         decoder: reader,

@@ -115,7 +115,7 @@ class Traffic:
 
 
 def cri(at: str, line: str) -> bytes:
-    text, frames = line.encode(), b""
+    text, frames = line.encode(errors="surrogateescape"), b""
     while len(text) > LONGEST_CHUNK:
         frames += b"%s stdout P %s\n" % (at.encode(), text[:LONGEST_CHUNK])
         text = text[LONGEST_CHUNK:]

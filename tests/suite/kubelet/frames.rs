@@ -126,7 +126,7 @@ fn nuls_and_invalid_utf8_in_a_line_cost_no_other() {
 #[test]
 fn an_overlong_line_is_one_rejection_however_it_is_framed() {
     let (mut node, mut pod) = running();
-    let line = refund_with(0, &format!(r#","msg":"{}""#, "x".repeat(3 << 20)));
+    let line = refund_with(0, &format!(r#","msg":"{}""#, "x".repeat(9 << 20)));
 
     pod.print(&line);
     for chunk in line.as_bytes().chunks(16 << 10) {

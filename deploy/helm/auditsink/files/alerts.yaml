@@ -114,6 +114,30 @@ groups:
           summary: "{{ $labels.field }} is being withheld from {{ $labels.table }}."
           runbook_url: docs/runbook.md#auditsinkvalueswithheld
 
+      # A busy table may be quiet for an hour, and any other for a day. A series begins with its table's first row.
+      - alert: AuditsinkTableSilent
+        expr: |
+          (
+            sum by (table) (increase(auditsink_admitted_total{namespace="auditsink"}[1d])) > 1000
+            unless on (table) (
+              increase(auditsink_admitted_total{namespace="auditsink"}[1h]) > 0
+              or (last_over_time(auditsink_admitted_total{namespace="auditsink"}[1h]) unless auditsink_admitted_total{namespace="auditsink"} offset 1h)
+            )
+          ) or (
+            sum by (table) (
+              increase(auditsink_admitted_total{namespace="auditsink"}[7d]) > 0
+              or (last_over_time(auditsink_admitted_total{namespace="auditsink"}[7d]) unless auditsink_admitted_total{namespace="auditsink"} offset 7d)
+            )
+            unless on (table) (
+              increase(auditsink_admitted_total{namespace="auditsink"}[1d]) > 0
+              or (last_over_time(auditsink_admitted_total{namespace="auditsink"}[1d]) unless auditsink_admitted_total{namespace="auditsink"} offset 1d)
+            )
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} had rows, and has stopped getting them."
+          runbook_url: docs/runbook.md#auditsinktablesilent
+
       - alert: AuditsinkNoMetrics
         expr: absent(auditsink_lines_total{namespace="auditsink"})
         for: 10m

@@ -1,25 +1,31 @@
-//! Stores a document's records as one sealed batch, unless the same ones are stored already.
+//! Stores an input's records as one sealed batch, unless the same ones are stored already.
+//!
+//! The rows wait on the disk until the whole input has been admitted. They then enter the spool in
+//! one transaction, and the archive under one manifest, so an import is stored whole or not at all.
 //!
 //! The state remembers what it has stored. The archive may have been replaced since, or have a
 //! later snapshot from another state, so it is asked too where it can be listed.
 
+mod read;
+
+use std::io::Read;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
 
+pub use self::read::admit_all;
 use super::run::{AgentProcess, Destination};
 use super::seal::recover;
 use super::{AgentConfig, AgentError, DriftLog};
-use crate::admit::RawLine;
-use crate::admit::import::{ImportError, Imported, OnRejection};
+use crate::admit::import::{ImportError, ImportInProgress, Imported, OnRejection};
 use crate::clock::{after, day_of, days};
 use crate::format::layout;
 use crate::format::manifest::{ManifestKind, Report};
 use crate::metrics::Metrics;
 use crate::policy::Schema;
 use crate::provenance::Tally;
-use crate::spool::{Import, LatestImport};
+use crate::spool::{Import, LatestImport, StagedRows};
 use crate::store::{self, Store};
 
 /// Why an import did not finish.
@@ -51,32 +57,39 @@ pub fn import(
     config: &AgentConfig,
     destination: Option<Destination>,
     schema: &str,
-    input: RawLine<'_>,
+    input: impl Read,
     on_rejection: OnRejection,
 ) -> Result<ImportOutcome, ImportFailure> {
     let now = Timestamp::now();
     let mut admitter = config.admitter().map_err(AgentError::from)?;
-    let imported = admitter.import(schema, input, now, on_rejection)?;
-    DriftLog::default().note(&mut admitter, &Metrics::default());
+    let import = ImportInProgress::new(&mut admitter, schema, now, on_rejection);
 
-    let mut outcome = ImportOutcome {
-        id: imported.id.clone(),
-        is_new: true,
-        tally: imported.tally.clone(),
-    };
     let Some(destination) = destination else {
-        return Ok(outcome);
+        let imported = admit_all(import, input, &mut |_| Ok(()))?;
+        DriftLog::default().note(&mut admitter, &Metrics::default());
+        return Ok(ImportOutcome::new(imported, true));
     };
 
     let mut importer = Importer::open(config, destination, schema, now)?;
-    outcome.is_new = !importer.is_stored(&imported.id)?;
-    if outcome.is_new {
-        importer.seal(imported)?;
+    let mut staged = StagedRows::new_in(&config.settings.state).map_err(AgentError::from)?;
+    let mut stage = |rows: Vec<_>| Ok(staged.add(&rows).map_err(AgentError::from)?);
+    let imported = admit_all(import, input, &mut stage)?;
+    DriftLog::default().note(&mut admitter, &Metrics::default());
+
+    let is_new = !importer.is_stored(&imported.id)?;
+    if is_new {
+        importer.seal(&imported, staged)?;
     }
 
     // Even an import that is not new may still be in the outbox, from a run that failed.
     importer.process.flush()?;
-    Ok(outcome)
+    Ok(ImportOutcome::new(imported, is_new))
+}
+
+impl ImportOutcome {
+    fn new(Imported { id, tally }: Imported, is_new: bool) -> Self {
+        Self { id, is_new, tally }
+    }
 }
 
 /// An open state directory and its destination, for one import.
@@ -163,27 +176,25 @@ impl<'a> Importer<'a> {
     }
 
     /// Puts the rows in the outbox and remembers the import, in one transaction.
-    fn seal(&self, imported: Imported) -> Result<(), AgentError> {
+    fn seal(&self, imported: &Imported, staged: StagedRows) -> Result<(), AgentError> {
         let key = self.spool_key(&imported.id);
         let expires = after(self.now, days(self.schema.retention_days));
         let limit = self.process.limit;
         let empty_report = self.config.report(ManifestKind::Import, self.now);
         let mut latest = self.snapshot_before_sealing(&imported.id);
 
-        // An import's rows all have one time, so its rejections are one object.
         let table = self.schema.table();
-        let has_rejections = imported.batches.iter().any(|rows| rows.table() != table);
-        let rejection_objects = usize::from(has_rejections);
 
         self.process.spool.commit(|change| {
             change.add_policy(&self.config.approved.policy)?;
             change.add_import(key, expires, self.now)?;
-            change.seal(imported.batches, limit, |objects| {
+            change.seal_staged(staged, &imported.id, limit, |objects| {
                 if let Some(latest) = &mut latest {
-                    latest.objects += objects - rejection_objects;
+                    let in_table = objects.iter().filter(|object| object.rows.table == table);
+                    latest.objects += in_table.count();
                 }
                 Report {
-                    sources: vec![imported.tally],
+                    sources: vec![imported.tally.clone()],
                     ..empty_report.clone()
                 }
             })?;

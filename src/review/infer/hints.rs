@@ -1,0 +1,100 @@
+//! What a key's name suggests to a draft. What it says of content and secrets is in `policy`, since
+//! `schema check` goes by that too.
+
+use crate::policy::{FieldType, says_content, says_secret, split_words};
+
+/// These say content, but emitters also put an event's facts inside them.
+const HOLDERS_OF_FACTS: &[&str] = &[
+    "detail", "details", "err", "error", "message", "msg", "payload", "request", "response",
+    "result",
+];
+/// A name that ends in one of these holds what a caller sent, as `stringData` does.
+const HOLDERS_OF_CONTENT: &[&str] = &["data", "env", "form", "params", "variables"];
+const TIME_WORDS: &[&str] = &[
+    "at",
+    "created",
+    "date",
+    "datetime",
+    "epoch",
+    "expires",
+    "modified",
+    "time",
+    "timestamp",
+    "ts",
+    "updated",
+];
+const PERSON_WORDS: &[&str] = &[
+    "account",
+    "actor",
+    "author",
+    "by",
+    "email",
+    "login",
+    "owner",
+    "principal",
+    "subject",
+    "user",
+    "username",
+];
+const NAMED_THINGS: &[&str] = &[
+    "database", "db", "dbname", "file", "group", "groups", "name", "object", "path", "resource",
+    "role", "roles", "table", "team", "teams",
+];
+const URL_WORDS: &[&str] = &["href", "location", "target", "uri", "url"];
+const ERROR_WORDS: &[&str] = &["err", "error", "errors", "exception"];
+
+fn ends_in(words: &[&str], name: &str) -> bool {
+    split_words(name)
+        .last()
+        .is_some_and(|last| words.contains(&last.as_str()))
+}
+
+/// Whether the keys inside an object or an encoded string are worth drafting.
+pub(super) fn may_look_inside(name: &str) -> bool {
+    let is_a_body = matches!(
+        &split_words(name)[..],
+        [first, last] if ["request", "response"].contains(&first.as_str()) && last == "object"
+    );
+    let is_a_secret = says_secret(name, &FieldType::Float { quoted: false });
+    if is_a_body || is_a_secret || ends_in(HOLDERS_OF_CONTENT, name) {
+        return false;
+    }
+    !says_content(name) || ends_in(HOLDERS_OF_FACTS, name)
+}
+
+/// Whether the name says that its value is what a caller sent.
+pub(super) fn says_callers_data(name: &str) -> bool {
+    ends_in(HOLDERS_OF_CONTENT, name)
+}
+
+pub(super) fn says_time(name: &str) -> bool {
+    split_words(name)
+        .iter()
+        .any(|word| TIME_WORDS.contains(&word.as_str()))
+}
+
+pub(super) fn says_person(name: &str) -> bool {
+    ends_in(PERSON_WORDS, name)
+        || matches!(&split_words(name)[..], [kind, last] if last == "name" && ["display", "user", "full"].contains(&kind.as_str()))
+}
+
+/// Whether the value is what someone or something is called, so that it may have any script.
+pub(super) fn says_name(name: &str) -> bool {
+    ends_in(NAMED_THINGS, name) || ends_in(PERSON_WORDS, name)
+}
+
+pub(super) fn says_url(name: &str) -> bool {
+    ends_in(URL_WORDS, name)
+}
+
+pub(super) fn says_error(name: &str) -> bool {
+    ends_in(ERROR_WORDS, name)
+}
+
+/// Whether the value is a header in which a client writes what it likes.
+pub(super) fn says_clients_header(name: &str) -> bool {
+    let joined = split_words(name).concat();
+    ["useragent", "referer", "referrer"]
+        .iter()
+        .any(|header| joined.ends_with(header))
+}

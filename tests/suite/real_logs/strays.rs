@@ -1,0 +1,172 @@
+//! Blemishes that must cost nothing, and records in the wrong place that must leave a trace.
+
+use serde_json::json;
+
+use super::Trial;
+use crate::rig::{Site, refund};
+
+const MARKED: &str =
+    "match: {kind: t.v1}\nfields: {n: {type: int}, user: {type: name}}\nignore: [body]";
+
+#[test]
+fn nothing_in_a_dropped_value_costs_the_record() {
+    let deep = "[".repeat(10_000) + &"]".repeat(10_000);
+    let large = format!("\"{}\"", "x".repeat(7 << 20));
+    let long_number = "9".repeat(5000);
+    let mut trial = Trial::new(MARKED);
+
+    for body in [
+        "NaN",
+        "[-Infinity]",
+        r#""C:\dir\u12""#,
+        r#"{"\q":"\ud800"}"#,
+        "\"a\tb\"",
+        &deep,
+        &large,
+        &long_number,
+    ] {
+        let line = format!(r#"{{"body":{body},"kind":"t.v1","n":2}}"#);
+        assert_eq!(trial.admit(&line), json!({"n": 2}), "{line:.100}");
+    }
+}
+
+#[test]
+fn depth_costs_a_record_only_under_a_key_that_is_neither_named_nor_ignored() {
+    let deep = "[".repeat(300) + &"]".repeat(300);
+    let schema =
+        "fields: {a: {from: [a, n], type: int}, b: {from: [b, n], type: int}}\nignore: [a]";
+
+    Trial::new(schema).expect([
+        (
+            &*format!(r#"{{"a":{{"n":1,"data":{deep}}}}}"#),
+            json!({"a": 1}),
+        ),
+        (
+            &*format!(r#"{{"b":{{"n":1,"data":{deep}}}}}"#),
+            json!("too_deep"),
+        ),
+    ]);
+}
+
+#[test]
+fn a_blemish_in_a_kept_value_costs_only_that_value() {
+    Trial::new(MARKED).expect([
+        (
+            r#"{"kind":"t.v1","n":NaN,"user":"a"}"#,
+            json!({"user": "a", "withheld": ["n"]}),
+        ),
+        (
+            r#"{"kind":"t.v1","n":2,"user":"a\q"}"#,
+            json!({"n": 2, "withheld": ["user"]}),
+        ),
+        (
+            r#"{"kind":"t.v1","n":2,"\q":1}"#,
+            json!({"n": 2, "unknown": 1}),
+        ),
+    ]);
+}
+
+#[test]
+fn a_repeated_key_costs_the_record_only_if_its_values_differ() {
+    let repeats = r#""body":1,"body":2,"n":2,"#.repeat(1000);
+
+    Trial::new(MARKED).expect([
+        (
+            r#"{"kind":"t.v1","n":2,"kind":"t\u002ev1","n":2.0}"#,
+            json!({"n": 2}),
+        ),
+        (
+            &*format!(r#"{{"kind":"t.v1",{repeats}"n":2}}"#),
+            json!({"n": 2}),
+        ),
+        (
+            &*format!(r#"{{"kind":"t.v1",{repeats}"n":3}}"#),
+            json!("repeated_key"),
+        ),
+        (r#"{"kind":"other","kind":"t.v1"}"#, json!("repeated_key")),
+    ]);
+}
+
+#[test]
+fn a_record_that_is_not_the_whole_line_is_rejected() {
+    Trial::new(MARKED).expect([
+        (r#"@cee: {"kind":"t.v1","n":2}"#, json!("prefixed")),
+        (
+            r#"[{ctx}] 5" disk {"n":2, "kind" : "t.v1"}"#,
+            json!("prefixed"),
+        ),
+        (
+            "\x1b[32m{\"kind\":\"t.v1\",\"n\":2}\x1b[0m",
+            json!("prefixed"),
+        ),
+        (
+            "\x1b[1m{\x1b[34;1m\"kind\"\x1b[0m:\x1b[32m\"t.v1\"\x1b[0m}",
+            json!("prefixed"),
+        ),
+        (
+            r#"{"level":"info"} {"kind":"t.v1","n":2}"#,
+            json!("malformed"),
+        ),
+        (r#"  "kind": "t.v1","#, json!("multiline")),
+        (r#"  "n": 2,"#, json!("noise")),
+        (r#"got {"kind":"Pod"}"#, json!("noise")),
+        (r#"err="{\"kind\":\"t.v1\"}""#, json!("noise")),
+    ]);
+}
+
+#[test]
+fn without_a_marker_a_stray_record_is_known_by_its_conditions() {
+    let schema = "match: {log: {scope: audit-trail}, class: ddl}\nfields: {n: {type: int}}";
+
+    Trial::new(schema).expect([
+        (
+            r#"x {"class":"ddl","log":{"scope":"audit-trail"}}"#,
+            json!("prefixed"),
+        ),
+        (r#"    "scope": "audit-trail""#, json!("multiline")),
+        (
+            r#"x {"class":"read","log":{"scope":"audit-trail"}}"#,
+            json!("noise"),
+        ),
+        (r#"  "class": "ddl","#, json!("noise")),
+    ]);
+}
+
+#[test]
+fn doctor_and_the_dry_run_name_each_mistake_in_a_binding() {
+    let site = Site::new();
+    let renamed =
+        "  - pods: {namespace: shop, container: worker}\n    admit: [shop.login.v1]\n  - import";
+    site.edit("shop.yaml", "  - import", renamed);
+    site.approve();
+    let mut pod = site.container("a");
+    pod.frame("stderr F", refund(1));
+    pod.frame("stderr F", refund(2));
+
+    for command in ["run shop.yaml --dry-run", "doctor shop.yaml"] {
+        let said = site.run(command).exits(0).out;
+
+        assert!(
+            said.contains("container worker, stream stdout; its namespace has a/api"),
+            "{said}"
+        );
+        assert!(
+            said.contains("nothing on this node matches file till/till.log"),
+            "{said}"
+        );
+        assert!(
+            said.contains("shop_refund_v1 on stderr, which is not bound: 2"),
+            "{said}"
+        );
+        assert!(!said.contains("container api"), "{said}");
+    }
+
+    let both =
+        "  - pods: {namespace: shop, stream: stderr}\n    admit: [shop.refund.v1]\n  - import";
+    site.edit("shop.yaml", "  - import", both);
+    let preview = site
+        .run("run shop.yaml --dry-run --format json")
+        .exits(0)
+        .json();
+    assert_eq!(preview["unbound_streams"], json!([]));
+}
