@@ -49,8 +49,10 @@ make_vault() {
 # The programs whose real logs the ready policies are tested on.
 install_emitters() {
   install_once vault "$vault" make_vault
-  compgen -G "/usr/lib/postgresql/*/lib/pgaudit.so" >/dev/null && [[ -x /usr/sbin/nginx ]] ||
-    { echo "nginx or pgAudit is missing: install Debian's nginx and postgresql-VERSION-pgaudit" >&2 && exit 2; }
+  if [[ ! -x /usr/sbin/nginx ]] || ! compgen -G "/usr/lib/postgresql/*/lib/pgaudit.so" >/dev/null; then
+    echo "nginx or pgAudit is missing: install Debian's nginx and postgresql-VERSION-pgaudit" >&2
+    exit 2
+  fi
 }
 
 install_broker() {

@@ -94,7 +94,7 @@ class Postgres:
     def run(self, script: str, user: str = "postgres", database: str = "postgres") -> None:
         """Goes on after a statement that fails, and after a login that does."""
         env = {"PGHOST": LOOPBACK, "PGPORT": str(self.port), "PGUSER": user, "PGDATABASE": database}
-        command = [self.programs / "psql", "--no-psqlrc", "--quiet"]
+        command = [str(self.programs / "psql"), "--no-psqlrc", "--quiet"]
         subprocess.run(command, env=env | {"PGCLIENTENCODING": "UTF8"}, input=script.encode(), capture_output=True)
 
 
