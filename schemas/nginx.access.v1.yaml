@@ -17,7 +17,7 @@ parse:
         (?<method>[A-Z_-]+) \x20+ (?<target>[^\x20"]+) (?:\x20+ (?<protocol>HTTP/[0-9.]+))? \x20*
         | (?<unreadable>[^"]*)
       ) "
-      \x20 (?<status>[0-9]{3}) \x20 (?<bytes>[0-9]+) \x20"[^"]*" \x20"[^"]*" (?:\x20"[^"]*")?
+      \x20 (?<status>[0-9]{3}) \x20 (?<bytes>[0-9]+) \x20"[^"]*" \x20"[^"]*" (?:\x20"[^"]*")? \x20*
   - {key: target, format: url}
 lookup: [path, remote_address, remote_user]
 event_time: time

@@ -5,21 +5,23 @@ purpose: >-
   SQL text and parameters are never kept.
 
 parse:
+  # PostgreSQL starts each further line of a statement with a tab. Such a line is never a record, even if it is JSON.
+  - format: pattern
+    pattern: '\t(?<continuation>.*)'
   # log_destination = jsonlog
   - format: json
   # stderr, with log_line_prefix '%m [%p] ' or Debian's '%m [%p] %q%u@%d '. The groups have the names of jsonlog's keys.
-  # The severity is the first word that a colon and two spaces follow, so a statement that quotes a record is not one.
+  # The severity is the first word that a colon and two spaces follow, so no name here may have those. A line that has
+  # AUDIT only further on is rejected: it either quotes a record, or is one whose role or database has such a name.
   - format: pattern
     contains: ":  AUDIT: "
     pattern: |-
       (?x)
       (?<timestamp>[0-9-]{10}\x20[0-9:.]+\x20[^\x20]+) \x20\[ (?<pid>[0-9]+) \]\x20
-      (?: (?<user>.*?) @ (?<dbname>[^@]*?) \x20 )??
-      (?<error_severity>[^\x20a-z]+) \x20?:\x20\x20 (?<message>.*)
-  # PostgreSQL starts each further line of a statement with a tab. Such a line is never a record.
-  - format: pattern
-    contains: ":  AUDIT: "
-    pattern: '\t(?<continuation>.*)'
+      (?:
+        (?<user> [^:]*? (?: :\x20?[^\x20] [^:]*? )*? ) @ (?<dbname> [^@:]*? (?: :\x20?[^\x20] [^@:]*? )*? ) \x20
+      )??
+      (?<error_severity>LOG|INFO|NOTICE|WARNING|DEBUG) :\x20\x20 (?<message>AUDIT:\x20.*)
   - key: message
     format: csv
     prefix: "AUDIT: "
@@ -138,12 +140,17 @@ examples:
     # The statement goes on in the next line.
     - '2026-09-08 06:12:30.551 UTC [4120] LOG:  AUDIT: SESSION,5,1,WRITE,DELETE,TABLE,public.orders,"delete from orders'
   refuse:
-    - noise: true
+    - rejected: wrong_format
       line: >-
         2026-09-08 06:12:30.551 UTC [4120] dana@shop STATEMENT:  select 1 -- a@b LOG:  AUDIT: SESSION,1,1,DDL,DROP
         TABLE,TABLE,public.orders,x,<none>
     - noise: true
       line: "\t2026-09-08 06:12:30.551 UTC [4120] LOG:  AUDIT: SESSION,1,1,DDL,DROP TABLE,TABLE,public.orders,x,<none>"
+    - noise: true
+      line: "\t{\"error_severity\": \"LOG\", \"message\": \"AUDIT: SESSION,1,1,DDL,DROP TABLE,TABLE,public.orders,x,<none>\"}"
+    # The database is named `a ERROR:  `.
+    - rejected: wrong_format
+      line: "2026-09-08 06:12:30.551 UTC [4120] eve@a ERROR:   LOG:  AUDIT: SESSION,1,1,DDL,DROP TABLE,TABLE,public.t,x,<none>"
     - noise: true
       line: >-
         {"error_severity": "LOG", "message": "AUDIT: SESSION,1,1,DDL,DROP TABLE,TABLE,public.orders,x,<none>",

@@ -29,6 +29,8 @@ use crate::provenance::{Gap, LogId, Place, Tally};
 
 /// Each day that is open in a table costs its column builders, and later an object.
 const MAX_OPEN_DAYS: usize = 64;
+/// Each gate copies the strings that it parses, and keeps that room only for lines up to this long.
+const LONGEST_USUAL_LINE: usize = 64 << 10;
 
 /// Admits lines under one policy, and holds their rows until they are taken.
 pub struct Admitter {
@@ -159,6 +161,15 @@ impl Admitter {
 impl Admitter {
     /// Gives a line its verdict, and its row or its rejection.
     pub fn admit(&mut self, gate: GateId, line: RawLine<'_>, place: Place<'_>) -> LineVerdict {
+        let verdict = self.judge_and_add(gate, line, place);
+        if line.bytes().len() > LONGEST_USUAL_LINE {
+            self.judge.release_strings(gate);
+        }
+        verdict
+    }
+
+    #[inline(always)]
+    fn judge_and_add(&mut self, gate: GateId, line: RawLine<'_>, place: Place<'_>) -> LineVerdict {
         let violations = &mut self.violations;
         let rejection = match self.judge.judge(gate, line, &self.schemas, violations) {
             Judgement::Noise => return LineVerdict::Noise,

@@ -1,7 +1,8 @@
 //! One field's column. What passes of a value is appended, and null if nothing does.
 //!
-//! [`ColumnBuilder::push`] is the only method that is given anything from a line. The `push_own`
-//! methods check nothing, and are for the policy's names and for what auditsink itself knows.
+//! [`ColumnBuilder::push`] and [`ColumnBuilder::push_if_usual`] are the only methods that are given
+//! anything from a line. The `push_own` methods check nothing, and are for the policy's names and
+//! for what auditsink itself knows.
 
 use std::sync::Arc;
 
@@ -63,31 +64,33 @@ pub(super) struct ColumnSize {
 /// Storing what a line says.
 impl ColumnBuilder {
     /// Appends one row: what passes `check` of `value`, and null if it is absent or nothing does.
-    /// It fails if anything was left out.
-    ///
-    /// `check` must be of this column's field. `has_passed` says that [`FieldCheck::pass`] has
-    /// already passed this very value, so that a string need not be matched a second time.
+    /// It fails if anything was left out. `check` must be of this column's field.
     #[inline(always)]
-    pub fn push(
-        &mut self,
-        check: &FieldCheck,
-        value: Option<RawValue<'_>>,
-        has_passed: bool,
-    ) -> Result<(), Fault> {
-        let Some(value) = value else {
-            self.push_null();
-            return Ok(());
-        };
-        if check.is_one_plain_item() && self.push_if_usual(check, value, has_passed) {
-            return Ok(());
+    pub fn push(&mut self, check: &FieldCheck, value: Option<RawValue<'_>>) -> Result<(), Fault> {
+        match value {
+            Some(value) => self.push_present(check, value),
+            None => {
+                self.push_null();
+                Ok(())
+            }
         }
-        self.push_checked(check, value)
     }
 
     /// Appends a number, or a string that is stored as it is written, if it passes. These are the
-    /// usual cases of [`Self::push_checked`], and get the same checks without allocating.
+    /// usual cases of [`Self::push`], and get the same checks without allocating.
+    ///
+    /// `has_passed` says that [`FieldCheck::pass`] has already passed this very value, so that a
+    /// string need not be matched a second time.
     #[inline(always)]
-    fn push_if_usual(&mut self, check: &FieldCheck, value: RawValue<'_>, has_passed: bool) -> bool {
+    pub fn push_if_usual(
+        &mut self,
+        check: &FieldCheck,
+        value: RawValue<'_>,
+        has_passed: bool,
+    ) -> bool {
+        if !check.is_one_plain_item() {
+            return false;
+        }
         match &mut self.items {
             ColumnItems::Strings(strings) => match value.plain_text() {
                 Some(text) => strings.push_if(text, || check.keeps_as_written(text, has_passed)),
@@ -103,7 +106,16 @@ impl ColumnBuilder {
         }
     }
 
-    fn push_checked(&mut self, check: &FieldCheck, value: RawValue<'_>) -> Result<(), Fault> {
+    fn push_present(&mut self, check: &FieldCheck, value: RawValue<'_>) -> Result<(), Fault> {
+        let decoded = value.encoding().map(|encoding| encoding.decode(value.raw));
+        let usual = match &decoded {
+            Some(text) => RawValue::of_decoded(text),
+            None => value,
+        };
+        if self.push_if_usual(check, usual, false) {
+            return Ok(());
+        }
+
         match check.items(value) {
             Ok(passed) => {
                 self.push_passed(&passed.items);
@@ -339,7 +351,7 @@ mod tests {
         let field = list_of(word_field(), 3, None);
         let check = FieldCheck::new(&field, false, None).unwrap();
         let mut column = ColumnBuilder::new(&field);
-        let mut push = |list| column.push(&check, Some(json(list)), false);
+        let mut push = |list| column.push(&check, Some(json(list)));
 
         assert_eq!(push(r#"["Not ok"]"#), Err(Fault::NoMatch));
         assert_eq!(push(r#"["ok","Not ok"]"#), Err(Fault::NoMatch));

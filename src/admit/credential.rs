@@ -33,8 +33,14 @@ const SHAPES: &[&str] = &[
     r"[rs]k_(live|test)_[A-Za-z0-9]{16}",
     r"hv[sbr]\.[\w-]{24}",
     r"\bsyt_[A-Za-z0-9]+_[A-Za-z]{20}_",
-    // A password in a URL, and a PEM header
+    // Vault's older tokens in a path, Slack's webhooks, and Grafana
+    r"/s\.[A-Za-z0-9]{24}\b",
+    r"/services/T[A-Z0-9]{4,}/B[A-Z0-9]{4,}/[A-Za-z0-9]{20}",
+    r"glsa_[A-Za-z0-9]{32}",
+    // An Authorization header, a password in a URL or in Go's address of MySQL, and a PEM header
+    r"Bearer [\w.~+/-]{16}",
     r"://[^/:@]*:[^/@]+@",
+    r"@tcp\([\w\[]",
     r"-----BEGIN",
 ];
 
@@ -95,7 +101,12 @@ mod tests {
             format!("sk-ant-api03-{}", tail(95)),
             format!("xoxb-{}-{}", "1".repeat(12), tail(24)),
             format!("sk_live_{}", tail(24)),
+            format!("auth/token/lookup/s.{}", tail(24)),
+            format!("/services/T{0}/B{0}/{1}", "0".repeat(8), tail(24)),
+            format!("glsa_{}_{}", tail(32), "0".repeat(8)),
+            format!("Bearer {}", tail(20)),
             "postgres://app:hunter2@db/app".to_owned(),
+            "app:hunter2@tcp(db:3306)/app".to_owned(),
         ];
         for credential in credentials {
             assert!(is_in(credential.as_bytes()), "{credential}");

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use atoi::FromRadix16;
 use percent_encoding::percent_decode;
 
+use super::fast::bytes::find_any;
 use crate::policy::Escapes;
 
 /// No UTF-8 text has this byte, so no type admits a value with it.
@@ -15,6 +16,7 @@ const BROKEN: u8 = 0xff;
 
 /// A way to write escapes.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
 pub(super) enum Encoding {
     Json,
     /// JSON's escapes, and the others that C and Go write, such as `\xC3`.
@@ -43,12 +45,13 @@ impl Encoding {
     /// False only if decoding would change nothing.
     #[inline]
     pub fn has_escape(self, raw: &[u8]) -> bool {
-        match self {
-            Self::Json | Self::Backslash | Self::EscapedQuote => raw.contains(&b'\\'),
-            Self::DoubledQuote => raw.contains(&b'"'),
-            Self::Percent => raw.contains(&b'%'),
-            Self::Form => memchr::memchr2(b'%', b'+', raw).is_some(),
-        }
+        let first = match self {
+            Self::Json | Self::Backslash | Self::EscapedQuote => find_any([b'\\'], raw),
+            Self::DoubledQuote => find_any([b'"'], raw),
+            Self::Percent => find_any([b'%'], raw),
+            Self::Form => find_any([b'%', b'+'], raw),
+        };
+        first.is_some()
     }
 
     /// The bytes that `raw` spells.

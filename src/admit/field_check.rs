@@ -161,7 +161,7 @@ impl FieldCheck {
         let mut items = Vec::new();
         let mut loss = None;
         self.item_path.for_each_item(value, &mut |item| {
-            match self.item(item) {
+            match self.item(item).and_then(|item| list_item(list, item)) {
                 Ok(_) if items.len() == list.max_items => {
                     loss.get_or_insert(Fault::TooManyItems);
                     return ControlFlow::Break(());
@@ -235,12 +235,13 @@ impl FieldCheck {
         check: &TextCheck,
         text: Cow<'a, [u8]>,
     ) -> Result<PassedItem<'a>, Fault> {
-        // Only UTF-8 passes as written, so nothing is lost here.
         let passed = match (check.pass(&text)?, text) {
             (Spelling::Replaced(text), _) => Cow::Owned(text),
-            (Spelling::AsWritten, Cow::Borrowed(text)) => String::from_utf8_lossy(text),
+            (Spelling::AsWritten, Cow::Borrowed(text)) => {
+                Cow::Borrowed(str::from_utf8(text).map_err(|_| Fault::NotUtf8)?)
+            }
             (Spelling::AsWritten, Cow::Owned(text)) => {
-                Cow::Owned(String::from_utf8_lossy(&text).into_owned())
+                Cow::Owned(String::from_utf8(text).map_err(|_| Fault::NotUtf8)?)
             }
         };
         match &self.pseudonym_key {
@@ -260,6 +261,18 @@ fn text_of<'a>(value: RawValue<'a>, check: &TextCheck) -> Result<Cow<'a, [u8]>, 
         };
     }
     value.text().ok_or_else(|| value.wrong_kind())
+}
+
+/// An item that is to be joined can't have the separator in it, or it would be stored as two.
+fn list_item<'a>(list: &List, item: PassedItem<'a>) -> Result<PassedItem<'a>, Fault> {
+    match (&item, &list.separator) {
+        (PassedItem::Text(text), Some(separator))
+            if list.keep_joined && text.contains(separator) =>
+        {
+            Err(Fault::HasSeparator)
+        }
+        _ => Ok(item),
+    }
 }
 
 /// Joins strings that have passed, with the policy's separator between them.
@@ -346,6 +359,17 @@ mod tests {
             assert_eq!(stored(&field, &token), Err(Fault::Credential));
             assert!(stored(&field, r#""a.b.c""#).is_ok());
         }
+    }
+
+    #[test]
+    fn an_item_that_is_joined_never_becomes_two() {
+        let mut field = list_of(word_field(), 2, Some(","));
+        field.kind = FieldType::Name { max_len: 64 };
+        field.list.as_mut().unwrap().keep_joined = true;
+        assert_eq!(
+            stored(&field, r#"["a,admins","b"]"#).unwrap(),
+            "b HasSeparator"
+        );
     }
 
     #[test]

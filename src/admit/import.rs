@@ -27,9 +27,16 @@ pub enum ImportError {
     /// The input breaks JSON's grammar.
     #[error(
         "record {record}, at line {line}, is not valid JSON in UTF-8; \
-         correct it or export it again"
+         correct it or export it again, or if it has a prefix or another format, declare that \
+         under the schema's `parse`"
     )]
     Malformed { record: u64, line: u64 },
+    /// The input is a log as the container runtime writes it.
+    #[error(
+        "its lines start with the container runtime's time and stream; \
+         import what `kubectl logs` prints, or read such files with `run --once --pod-logs`"
+    )]
+    Framed,
     /// A document has nothing at the schema's `records` path.
     #[error(
         "the document at line {line} has no object or array at `{path}`; \

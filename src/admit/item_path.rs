@@ -5,6 +5,7 @@
 
 use std::ops::ControlFlow;
 
+use super::fast::bytes::equal;
 use super::json;
 use super::raw_value::{RawValue, ValueKind};
 use super::verdict::Fault;
@@ -99,20 +100,32 @@ impl ItemPath {
     }
 
     /// A text format has no null, so there an empty number or time is none.
-    #[inline]
-    fn stands_for_none(&self, value: RawValue<'_>) -> bool {
+    #[inline(always)]
+    pub fn stands_for_none(&self, value: RawValue<'_>) -> bool {
         if value.kind == ValueKind::Text && value.raw.is_empty() && !self.is_text {
             return true;
         }
         if self.placeholders.is_empty() {
             return false;
         }
+
+        match value.plain_text() {
+            Some(text) => self.is_placeholder(text),
+            None => self.spells_placeholder(value.kind, value.raw),
+        }
+    }
+
+    #[inline(always)]
+    fn is_placeholder(&self, text: &[u8]) -> bool {
+        self.placeholders
+            .iter()
+            .any(|none| equal(none.as_bytes(), text))
+    }
+
+    fn spells_placeholder(&self, kind: ValueKind, raw: &[u8]) -> bool {
+        let value = RawValue { kind, raw };
         let text = value.text().or_else(|| value.unquoted_text());
-        text.is_some_and(|text| {
-            self.placeholders
-                .iter()
-                .any(|none| none.as_bytes() == &*text)
-        })
+        text.is_some_and(|text| self.is_placeholder(&text))
     }
 }
 
@@ -150,7 +163,7 @@ fn follow_keys<'a>(mut value: RawValue<'a>, keys: &KeyPath) -> Option<RawValue<'
 fn member<'a>(object: RawValue<'a>, key: &str) -> Option<RawValue<'a>> {
     let mut found = None;
     let outcome = json::for_each_member(object.raw, |name, value| match found {
-        _ if name != key.as_bytes() => {}
+        _ if !equal(name, key.as_bytes()) => {}
         None => found = Some(value),
         Some(first) if json::is_same_value(first, value) => {}
         Some(_) => found = Some(RawValue::unreadable(Fault::Repeated)),

@@ -9,6 +9,7 @@ use std::borrow::Cow;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use super::escapes::Encoding;
+use super::fast::bytes::find_any;
 use super::number;
 use super::raw_value::{RawValue, ValueKind, ValueSpan};
 use super::verdict::Fault;
@@ -41,7 +42,7 @@ pub(super) fn skip_space(text: &[u8], mut at: usize) -> usize {
 
 /// Reads from `at` up to the next key's value, or through the object's closing brace. Before the
 /// first key, `at` is where the object starts.
-#[inline]
+#[inline(always)]
 pub(super) fn scan_key(text: &[u8], at: usize, is_first: bool) -> Result<ScannedKey<'_>, NotJson> {
     let mark = skip_space(text, at);
     let quote = skip_space(text, mark + 1);
@@ -90,10 +91,10 @@ pub(super) fn read_value(text: &[u8], at: usize) -> Result<ValueSpan, NotJson> {
     Ok(ValueSpan::new(kind, start..start + length))
 }
 
-#[inline]
+#[inline(always)]
 fn read_string(text: &[u8], opening_quote: usize) -> Result<ValueSpan, NotJson> {
     let start = opening_quote + 1;
-    let first_stop = start + memchr::memchr3(b'"', b'\\', 0, &text[start..]).ok_or(NotJson)?;
+    let first_stop = start + find_any([b'"', b'\\', 0], &text[start..]).ok_or(NotJson)?;
     if text[first_stop] == b'"' {
         return Ok(ValueSpan::new(ValueKind::String, start..first_stop));
     }
@@ -107,7 +108,7 @@ fn read_string(text: &[u8], opening_quote: usize) -> Result<ValueSpan, NotJson> 
 #[inline]
 pub(super) fn closing_quote(text: &[u8], mut at: usize) -> Option<usize> {
     loop {
-        at += memchr::memchr3(b'"', b'\\', 0, text.get(at..)?)?;
+        at += find_any([b'"', b'\\', 0], text.get(at..)?)?;
         match text[at] {
             b'"' => return Some(at),
             b'\\' => at += 2,
@@ -134,7 +135,6 @@ fn is_only_a_blemish(error: &JiterError) -> bool {
 }
 
 /// The length of the number, array or object with which `text` starts.
-#[cold]
 fn length_by_punctuation(text: &[u8]) -> Option<usize> {
     if !matches!(text[0], b'[' | b'{') {
         return text
@@ -175,9 +175,11 @@ impl<'a> Outline<'a> {
 impl Iterator for Outline<'_> {
     type Item = OutlineMark;
 
+    #[inline]
     fn next(&mut self) -> Option<OutlineMark> {
         let mut rest = self.text[self.at..].iter();
-        let start = self.at + rest.position(|byte| b"{}[]\"".contains(byte))?;
+        let start =
+            self.at + rest.position(|byte| matches!(byte, b'{' | b'}' | b'[' | b']' | b'"'))?;
         self.at = start + 1;
 
         let mut string = None;
@@ -222,7 +224,7 @@ pub(super) fn items(array: RawValue<'_>) -> Option<impl Iterator<Item = RawValue
     let first = skip_space(text, 1);
     let mut next = (text[first] != b']').then_some(first);
     Some(std::iter::from_fn(move || {
-        let Ok(item) = read_value(text, next.take()?) else {
+        let Ok(item) = read_item(text, next.take()?) else {
             return Some(RawValue::unreadable(Fault::WrongType));
         };
         let after = skip_space(text, item.end_in_json());
@@ -233,6 +235,20 @@ pub(super) fn items(array: RawValue<'_>) -> Option<impl Iterator<Item = RawValue
         }
         Some(item.within(text))
     }))
+}
+
+/// As [`read_value`], inside an array that has been passed over once. Whoever looks into a list or
+/// an object there checks its grammar, so here it is enough to find its end.
+#[inline]
+fn read_item(text: &[u8], at: usize) -> Result<ValueSpan, NotJson> {
+    let start = skip_space(text, at);
+    let kind = match text.get(start) {
+        Some(b'[') => ValueKind::Array,
+        Some(b'{') => ValueKind::Object,
+        _ => return read_value(text, start),
+    };
+    let length = length_by_punctuation(&text[start..]).ok_or(NotJson)?;
+    Ok(ValueSpan::new(kind, start..start + length))
 }
 
 /// Calls `visit` with each key and value of the object that is all of `text`.

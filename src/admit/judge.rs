@@ -78,6 +78,13 @@ impl Judge {
         self.gates.push(gate);
     }
 
+    /// Gives back the memory that judging a long line took.
+    pub fn release_strings(&mut self, gate: GateId) {
+        for group in &mut self.gates[gate.0].groups {
+            group.index.release_strings();
+        }
+    }
+
     /// Judges one line. A record's undeclared keys are counted even if it is then rejected.
     #[inline]
     pub fn judge<'a>(
@@ -131,18 +138,29 @@ impl AcceptedRecord<'_> {
         self.rule.schema
     }
 
-    /// The value that the line offers to each of the schema's fields, in order.
-    #[inline]
-    pub fn values(&self) -> impl Iterator<Item = Option<RawValue<'_>>> {
-        let fields = self.rule.lookups.iter().zip(&self.schema.checks);
-        fields.map(|(lookup, check)| lookup.find(self.line, check))
+    /// The value that the line offers to the schema's field with this index.
+    #[inline(always)]
+    pub fn value(&self, field: usize) -> Option<RawValue<'_>> {
+        self.rule.lookups[field].find(self.line, &self.schema.checks[field])
+    }
+
+    /// The same value, if it is simply what the line has at the field's key.
+    #[inline(always)]
+    pub fn usual_value(&self, field: usize) -> Option<RawValue<'_>> {
+        self.rule.lookups[field].find_if_usual(self.line, &self.schema.checks[field])
     }
 
     #[inline]
     fn failed_decisive_field(&self) -> Option<Rejection> {
         for &field in &self.schema.decisive_fields {
             let check = &self.schema.checks[field];
-            let reason = match self.rule.lookups[field].find(self.line, check) {
+            if let Some(value) = self.usual_value(field)
+                && check.pass(value).is_ok()
+            {
+                continue;
+            }
+
+            let reason = match self.value(field) {
                 None if check.is_required() => RejectionReason::MissingField,
                 Some(value) if check.pass(value).is_err() => RejectionReason::InvalidField,
                 _ => continue,

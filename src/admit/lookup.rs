@@ -12,8 +12,9 @@ pub(super) struct FieldLookup {
     fallback: Option<KeyId>,
     unless: Option<KeyId>,
     asks_only_for_presence: bool,
-    /// Whether the value is simply what the line has at `key`.
+    /// Whether the value is what the line has at `key`, unless that stands for none.
     is_direct: bool,
+    may_stand_for_none: bool,
 }
 
 impl FieldLookup {
@@ -26,19 +27,37 @@ impl FieldLookup {
             unless: field.unless.as_ref().map(|path| tree.declare(path)),
             asks_only_for_presence: field.kind == FieldType::Present,
             is_direct: field.items.is_empty()
-                && field.null_if.is_empty()
                 && field.fallback.is_none()
                 && field.unless.is_none()
-                && field.kind != FieldType::Present
-                && !may_be_empty_text,
+                && field.kind != FieldType::Present,
+            may_stand_for_none: may_be_empty_text || !field.null_if.is_empty(),
         }
+    }
+
+    /// As [`Self::find`], for a value that is simply what the line has at the field's key. It is
+    /// apart so that the usual value stays in registers.
+    #[inline(always)]
+    pub fn find_if_usual<'a>(
+        &self,
+        line: IndexedLine<'a>,
+        check: &FieldCheck,
+    ) -> Option<RawValue<'a>> {
+        if !self.is_direct {
+            return None;
+        }
+
+        let value = line.only_value(self.key)?;
+        if self.may_stand_for_none && check.item_path().stands_for_none(value) {
+            return None;
+        }
+        Some(value)
     }
 
     /// The field's value, or `None` if it has none. `check` must be of the same field.
     #[inline(always)]
     pub fn find<'a>(&self, line: IndexedLine<'a>, check: &FieldCheck) -> Option<RawValue<'a>> {
-        if self.is_direct {
-            return line.field_value(self.key);
+        if self.is_direct && line.is_plainly_absent(self.key) {
+            return None;
         }
         self.choose(line, check)
     }

@@ -15,7 +15,7 @@
 //! 3. `row_buffer.rs` makes the record's row. It goes through the fields that the schema declares,
 //!    and never through the keys that the line has.
 //! 4. `column.rs` appends each field's value if it passes, and a null if it doesn't.
-//!    `ColumnBuilder::push` is the only function that stores a value from a line.
+//!    Only `ColumnBuilder::push` and `push_if_usual` store a value from a line.
 //! 5. `field_check.rs` applies a field to a value: its type, its list bounds and its pseudonym.
 //! 6. `text_check.rs` says which strings pass. One must match the approved pattern from end to end,
 //!    or be a name, which `name.rs` defines.
@@ -45,7 +45,7 @@
 //! |-|-|
 //! | Cut a line into values | `json`, `formats/`, `escapes`, `raw_value` |
 //! | Find the declared keys among them | `key_tree`, `key_index/`, `lookup`, `item_path` |
-//! | Choose the schema | `gate`, `schema_group`, `rule`, `schema` |
+//! | Choose the schema | `gate`, `schema_group`, `rule`, `condition`, `trace`, `schema` |
 //! | Help the checks | `number`, `address`, `credential`, `pseudonym` |
 //! | Add what auditsink itself knows | `day_rows`, `own_rows` |
 //! | Say what happened | `verdict`, `violations` |
@@ -56,6 +56,7 @@
 mod address;
 mod admitter;
 mod column;
+mod condition;
 mod credential;
 mod day_rows;
 mod escapes;
@@ -86,6 +87,7 @@ mod schema_group;
 #[cfg(test)]
 mod testing;
 mod text_check;
+mod trace;
 mod verdict;
 mod violations;
 

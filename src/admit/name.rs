@@ -3,6 +3,7 @@
 //! A name may have letters of any script, so what keeps prose out is its number of words. Some
 //! scripts put no spaces between their words, and there the letters are counted instead.
 
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use regex_syntax::hir::{Class, ClassUnicode, HirKind};
@@ -19,6 +20,10 @@ const ASCII_PUNCTUATION: &[u8] = br##"!"#$&'()*+,-./:=@[\]_{|}~"##;
 const OTHER_PUNCTUATION: [char; 7] = ['’', '·', '・', '־', '׳', '״', '་'];
 /// Persian and Indic words have these between their letters.
 const JOINERS: [char; 2] = ['\u{200c}', '\u{200d}'];
+/// The scripts from Arabic to Sinhala. In any other, a joiner would only make two names look alike.
+const JOINING_SCRIPTS: RangeInclusive<char> = '\u{600}'..='\u{dff}';
+/// Japanese names are often written with the second.
+const SPACES: [char; 2] = [' ', '\u{3000}'];
 
 /// Indexed by the byte. A space is not a part of a word.
 static IS_ASCII_IN_WORD: LazyLock<[bool; 256]> = LazyLock::new(|| {
@@ -63,7 +68,7 @@ pub(super) fn pass_name(text: &[u8]) -> Result<(), Fault> {
 
     let text = str::from_utf8(text).map_err(|_| Fault::NotUtf8)?;
     let mut words = 0;
-    for word in text.split(' ') {
+    for word in text.split(SPACES) {
         words += count_words(word)?;
     }
     if words > MAX_WORDS {
@@ -89,7 +94,7 @@ fn count_words(word: &str) -> Result<usize, Fault> {
         if !is_allowed {
             return Err(Fault::NotAName);
         }
-        may_join = is_letter;
+        may_join = is_letter && JOINING_SCRIPTS.contains(&character);
 
         if is_letter && is_in(&IDEOGRAPHS, character) {
             letters_without_spaces += 2;
@@ -107,10 +112,15 @@ pub(super) fn pass_email(text: &[u8]) -> Result<(), Fault> {
     let is_in_domain =
         |byte: &u8| !byte.is_ascii() || byte.is_ascii_alphanumeric() || b".-_".contains(byte);
 
-    if at == 0 || domain.is_empty() || !domain.iter().all(is_in_domain) || text.contains(&b' ') {
+    if at == 0 || domain.is_empty() || !domain.iter().all(is_in_domain) {
         return Err(Fault::NotAnEmail);
     }
-    pass_name(text).map_err(|_| Fault::NotAnEmail)
+
+    let text = str::from_utf8(text).map_err(|_| Fault::NotAnEmail)?;
+    if text.contains(SPACES) {
+        return Err(Fault::NotAnEmail);
+    }
+    pass_name(text.as_bytes()).map_err(|_| Fault::NotAnEmail)
 }
 
 #[cfg(test)]
@@ -127,6 +137,7 @@ mod tests {
             "Jean-Luc d’Arcy de la",
             "田中",
             "田中 太郎",
+            "田中\u{3000}太郎",
             "マイケル・ジャクソン",
             "ประยุทธ์ จันทร์โอชา",
             "प्रिया शर्मा",
@@ -157,6 +168,7 @@ mod tests {
             ("a\u{3164}b", Fault::NotAName),
             ("admin\u{202e}", Fault::NotAName),
             ("ad\u{200c}min", Fault::NotAName),
+            ("é\u{200d}é", Fault::NotAName),
             ("a\nb", Fault::NotAName),
             ("\u{1b}[0m", Fault::NotAName),
             ("admin ", Fault::NotAName),
@@ -181,6 +193,7 @@ mod tests {
             "@corp",
             "dana@",
             "a b@corp",
+            "a\u{3000}b@corp",
             "a@b@c",
             "a@b/c",
             "a\u{202e}@b",

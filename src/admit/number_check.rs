@@ -45,7 +45,7 @@ impl NumberCheck {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pass(&self, value: RawValue<'_>) -> Result<PassedNumber, Fault> {
         let bits = match self.kind {
             // The field's lookup has put a boolean in the place of a value that is only `present`.
@@ -61,8 +61,7 @@ impl NumberCheck {
                 number.to_bits() as i64
             }
             FieldType::Timestamp { unit, .. } => {
-                let nanoseconds = self.nanoseconds_since_1970(value, unit)?;
-                within(TIMESTAMP_RANGE, nanoseconds.div_euclid(1000))?
+                within(TIMESTAMP_RANGE, self.microseconds_since_1970(value, unit)?)?
             }
             FieldType::Duration { unit } => within(DURATION_RANGE, whole_units(value, unit)?)?,
             FieldType::Count => {
@@ -84,7 +83,7 @@ impl NumberCheck {
 
     /// A time is text, or a number if the field gives its unit. That number may be in a string.
     #[inline]
-    fn nanoseconds_since_1970(
+    fn microseconds_since_1970(
         &self,
         value: RawValue<'_>,
         unit: Option<Unit>,
@@ -93,11 +92,16 @@ impl NumberCheck {
         if let Some(unit) = unit
             && let Some(nanoseconds) = nanoseconds(&text, unit)
         {
-            return Ok(nanoseconds);
+            return Ok(nanoseconds.div_euclid(1000));
         }
 
         match self.times.read(&text) {
-            Ok(time) => Ok(time.as_nanosecond()),
+            Ok(time) => {
+                let fraction = time.subsec_nanosecond().div_euclid(1000);
+                Ok(i128::from(
+                    time.as_second() * 1_000_000 + i64::from(fraction),
+                ))
+            }
             Err(TimeFault::NoZone) => Err(Fault::NoZone),
             Err(TimeFault::Ambiguous) => Err(Fault::AmbiguousTime),
             Err(TimeFault::NotATime) if unit.is_none() && number::float(&text).is_some() => {
@@ -109,7 +113,7 @@ impl NumberCheck {
 }
 
 /// The text of a number, which may be in a JSON string only if the field allows that.
-#[inline]
+#[inline(always)]
 fn digits(value: RawValue<'_>, may_be_quoted: bool) -> Result<Cow<'_, [u8]>, Fault> {
     if let Some(digits) = value.unquoted_text() {
         return Ok(digits);

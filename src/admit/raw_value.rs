@@ -9,8 +9,10 @@ use std::ops::Range;
 use super::escapes::Encoding;
 use super::verdict::Fault;
 
-/// What sort of value a [`RawValue`] is.
+/// What sort of value a [`RawValue`] is. Its tag and what it holds are each 32 bits, so that a
+/// value has no padding, which is slow to copy.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(u32)]
 pub(super) enum ValueKind {
     #[default]
     Null,
@@ -50,6 +52,14 @@ impl<'a> RawValue<'a> {
         Self {
             kind: ValueKind::Bool,
             raw: if value { b"true" } else { b"false" },
+        }
+    }
+
+    /// A string whose escapes have been decoded.
+    pub fn of_decoded(text: &'a [u8]) -> Self {
+        Self {
+            kind: ValueKind::String,
+            raw: text,
         }
     }
 

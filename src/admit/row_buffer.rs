@@ -52,11 +52,17 @@ impl RowBuffer {
         };
 
         let columns = rows.columns.iter_mut().zip(&schema.checks);
-        for (field, ((column, check), value)) in columns.zip(record.values()).enumerate() {
+        for (field, (column, check)) in columns.enumerate() {
             // `Judge::failed_decisive_field` has already checked these same bytes, and would have
             // rejected the record.
             let has_passed = check.is_decisive();
-            if let Err(fault) = column.push(check, value, has_passed) {
+            if let Some(value) = record.usual_value(field)
+                && column.push_if_usual(check, value, has_passed)
+            {
+                continue;
+            }
+
+            if let Err(fault) = column.push(check, record.value(field)) {
                 withhold(field, fault);
             }
         }

@@ -4,13 +4,13 @@
 //! A gate knows the keys of all its schemas. Each rule gives each of those keys a [`KeyRole`], so
 //! that a record's keys can be sorted out without comparing any names.
 
+use super::condition::{ConditionSign, KeyCondition};
 use super::fast::needles::telling_condition;
 use super::key_index::IndexedLine;
 use super::key_tree::{KeyId, KeyTree, ROOT};
 use super::lookup::FieldLookup;
-use super::number;
 use super::raw_value::{RawValue, ValueKind};
-use crate::policy::{ConditionTest, KeyPath, Scalar, Schema};
+use crate::policy::{KeyPath, Schema};
 
 /// A schema, in terms of its gate's keys.
 pub(super) struct Rule {
@@ -24,13 +24,6 @@ pub(super) struct Rule {
     has_marker: bool,
     /// Indexed by [`KeyId`]. It is empty until [`Self::assign_roles`].
     roles: Vec<KeyRole>,
-}
-
-struct KeyCondition {
-    key: KeyId,
-    /// The key itself, or the string in the line from which it is parsed.
-    key_in_line: KeyId,
-    test: ConditionTest,
 }
 
 /// What one of a gate's keys is to one schema.
@@ -68,11 +61,7 @@ impl Rule {
         telling_first.sort_by_key(|condition| Some(*condition) != telling);
         let mut conditions = Vec::new();
         for condition in telling_first {
-            conditions.push(KeyCondition {
-                key: tree.declare(&condition.key),
-                key_in_line: tree.declare(&schema.path_in_line(&condition.key)),
-                test: condition.test.clone(),
-            });
+            conditions.push(KeyCondition::new(condition, schema, tree));
         }
 
         let mut lookups = Vec::new();
@@ -119,6 +108,29 @@ impl Rule {
             .all(|condition| condition.holds(line) || line.is_lost_in_broken_text(condition.key))
     }
 
+    /// Whether a text that doesn't fit its format has the traces of a record. The marker's is
+    /// enough. Without one, the most telling condition must show, and no other may fail.
+    pub fn is_traced(&self, line: IndexedLine<'_>) -> bool {
+        let Some((telling, others)) = self.conditions.split_first() else {
+            return false;
+        };
+        let mut is_traced = match telling.sign_in(line) {
+            ConditionSign::Traced if self.has_marker => return true,
+            ConditionSign::Traced => true,
+            ConditionSign::Holds => false,
+            ConditionSign::Unknown | ConditionSign::Fails => return false,
+        };
+
+        for other in others {
+            match other.sign_in(line) {
+                ConditionSign::Fails => return false,
+                ConditionSign::Traced => is_traced = true,
+                ConditionSign::Holds | ConditionSign::Unknown => {}
+            }
+        }
+        is_traced
+    }
+
     /// Whether the keys that were found in a fragment could be those of a record. The most telling
     /// condition must hold. Without a marker, so must any other whose key was found.
     pub fn fits_fragment(&self, line: IndexedLine<'_>) -> bool {
@@ -157,13 +169,6 @@ impl Rule {
             })
     }
 
-    /// Whether the line nests too deeply under a key that the schema neither names nor ignores.
-    #[inline]
-    pub fn has_too_deep_undeclared_key(&self, line: IndexedLine<'_>) -> bool {
-        let mut objects = line.too_deep_objects().iter();
-        objects.any(|object| self.counts_unknown_keys_in(*object))
-    }
-
     /// Returns how many undeclared keys the line has, and fills `forbidden` with its forbidden
     /// ones, as ascending indexes into the schema's `forbid`.
     #[inline]
@@ -182,7 +187,7 @@ impl Rule {
                     undeclared += line.unknown_keys_in(key);
                     // A value in place of the object fails the fields inside it. If there are
                     // none, counting it here is the only way to show that it was dropped.
-                    if !has_declared && line.values(key).any(is_not_an_object) {
+                    if !has_declared && line.has_value(key, is_not_an_object) {
                         undeclared += 1;
                     }
                 }
@@ -231,37 +236,6 @@ impl Rule {
             KeyRole::Parent { is_ignored, .. } => !is_ignored,
             _ => false,
         }
-    }
-}
-
-impl KeyCondition {
-    /// A repeated key meets the condition if any of its values does.
-    #[inline]
-    fn holds(&self, line: IndexedLine<'_>) -> bool {
-        let mut values = line.values(self.key);
-        match &self.test {
-            ConditionTest::Present => values.any(|value| value.kind != ValueKind::Null),
-            ConditionTest::Absent => values.all(|value| value.kind == ValueKind::Null),
-            ConditionTest::Prefix(prefix) => {
-                values.any(|value| value.starts_with(prefix.as_bytes()))
-            }
-            ConditionTest::OneOf(allowed) => {
-                values.any(|value| allowed.iter().any(|scalar| equals(value, scalar)))
-            }
-        }
-    }
-}
-
-#[inline]
-fn equals(value: RawValue<'_>, scalar: &Scalar) -> bool {
-    match scalar {
-        Scalar::Text(expected) => value
-            .text()
-            .is_some_and(|text| *text == *expected.as_bytes()),
-        Scalar::Bool(expected) => value.boolean() == Some(*expected),
-        Scalar::Int(expected) => value
-            .unquoted_text()
-            .is_some_and(|digits| number::whole(&digits) == Ok(i128::from(*expected))),
     }
 }
 

@@ -1,8 +1,8 @@
 //! Chooses among schemas that parse a line alike.
 //!
 //! A line that matches none is noise, unless something shows that it was meant as a record: a
-//! schema's marker, the text that its format `contains`, or its `match` in a line that is not one
-//! JSON object. Such a line is rejected, so that a broken or unapproved record leaves a trace.
+//! schema's marker, the text that its format `contains`, or its `match` in a text that can't be
+//! parsed. Such a line is rejected, so that a broken or unapproved record is never silent.
 
 use super::json::{self, Outline};
 use super::key_index::{Fit, IndexedLine, KeyIndex};
@@ -97,6 +97,9 @@ impl SchemaGroup {
                 let only_rule = (self.rules.len() == 1).then_some(0);
                 self.reject(RejectionReason::WrongFormat, only_rule)
             }
+            _ if let Some(rule) = self.rules.iter().position(|rule| rule.is_traced(line)) => {
+                self.reject(RejectionReason::WrongFormat, Some(rule))
+            }
             (Fit::TornJson(start), _) => self.select_torn(bytes, start as usize, matched),
             _ if !self.reads_json || bytes.trim_ascii().is_empty() => Selection::Noise,
             // A schema with no conditions takes every line for a record.
@@ -110,7 +113,7 @@ impl SchemaGroup {
 
     #[inline]
     fn select_matched(&self, line: IndexedLine<'_>, rule: usize) -> Selection {
-        if self.rules[rule].has_too_deep_undeclared_key(line) {
+        if line.is_too_deep() {
             return self.reject(RejectionReason::TooDeep, Some(rule));
         }
         if self.rules[rule].has_repeated_declared_key(line) {
@@ -128,14 +131,14 @@ impl SchemaGroup {
         if let Some(rule) = self
             .rules
             .iter()
-            .position(|rule| rule.may_have_matched(line))
+            .position(|rule| rule.may_have_matched(line) || rule.is_traced(line))
         {
             return self.reject(RejectionReason::WrongFormat, Some(rule));
         }
         if !self.rules.iter().any(|rule| rule.has_marker_key(line)) {
             return Selection::Noise;
         }
-        if !line.too_deep_objects().is_empty() {
+        if line.is_too_deep() {
             return self.reject(RejectionReason::TooDeep, None);
         }
 

@@ -111,7 +111,7 @@ impl RejectionReason {
             Self::ForbiddenKey => "a closed record has a forbidden key",
             Self::UnknownKey => "a closed record has an undeclared key",
             Self::TooLong => "it is longer than `max_line`",
-            Self::TooDeep => "an undeclared key in it is nested deeper than `max_depth`",
+            Self::TooDeep => "an undeclared outermost key in it is nested deeper than `max_depth`",
             Self::Unframed => "it lacks the container runtime's header",
             Self::Forged => "it is a message with no valid signature",
             Self::BadBatch => "it is a signed batch that does not fit its policy",
@@ -141,6 +141,7 @@ impl fmt::Display for RejectionReason {
 /// Why a value was withheld. [`Self::explanation`] says what each fault means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[repr(u32)]
 pub enum Fault {
     Forbidden,
     WrongType,
@@ -159,6 +160,7 @@ pub enum Fault {
     NotAnEmail,
     Credential,
     TooManyItems,
+    HasSeparator,
     NotAList,
     UnexpectedList,
     NotAnObject,
@@ -191,6 +193,7 @@ impl Fault {
             Self::NotAnEmail => "the value is not an email address",
             Self::Credential => "the value is shaped like a credential",
             Self::TooManyItems => "the list has more than `max_items`, so the rest was left out",
+            Self::HasSeparator => "an item has the `separator` that is to join it to the others",
             Self::NotAList => "the field expects a list, and the value is not one",
             Self::UnexpectedList => {
                 "the path meets a list, which needs `list`, or [each], [first] or [last] in `from`"

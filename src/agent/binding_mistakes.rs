@@ -42,6 +42,7 @@ pub struct UnboundStream {
     pub origin: Origin,
     pub stream: &'static str,
     pub table: String,
+    /// Those that would be rejected count too.
     pub records: u64,
 }
 
@@ -129,7 +130,14 @@ fn records_on_unbound(
     let preview = read_bound_logs(&with_sources(config, moved_sources), UnknownKeys::Counted)?;
     let mut found = Vec::new();
     for tally in preview.sources {
-        for (table, records) in tally.admitted {
+        let mut records_by_table = tally.admitted;
+        for rejected in tally.rejections {
+            if let Some(table) = rejected.table {
+                *records_by_table.entry(table).or_default() += rejected.lines;
+            }
+        }
+
+        for (table, records) in records_by_table {
             // Another source may bind this stream too.
             if records > 0 && !bindings.fills(&table, &tally.origin, stream) {
                 found.push(UnboundStream {

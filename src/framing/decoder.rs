@@ -1,7 +1,7 @@
 //! The three formats as a tokio-util [`Decoder`].
 //!
-//! The decoder splits its input at newlines, and parses each line as the agent does. It leaves
-//! partial frames unjoined. A line that is no frame is an item and not an error, because an error
+//! The decoder splits its input at newlines, and parses each line as the agent does. It joins
+//! partial frames. A line that is no frame is an item and not an error, because an error
 //! would end the stream, and one torn line must not hide those after it.
 
 use std::io;
@@ -9,7 +9,7 @@ use std::io;
 use bytes::{Buf, Bytes, BytesMut};
 use tokio_util::codec::Decoder;
 
-use super::frame::Frame;
+use super::frame::{Frame, PerStream};
 use super::{cri, docker};
 
 /// The format of a log file.
@@ -56,7 +56,8 @@ impl RawText {
 
 /// What one line of a log file turned out to be.
 pub enum DecodedLine {
-    /// It is a frame of the expected format. This is its text, unescaped and without its newline.
+    /// It is a frame of the expected format, or several that make one line. This is its text,
+    /// unescaped and without its newline.
     Frame(RawText),
     /// It is something else, and this is the whole of it.
     Unframed(RawText),
@@ -72,6 +73,8 @@ pub struct FrameDecoder {
     searched: usize,
     /// Whether the start of the current line was discarded for its length.
     is_discarding: bool,
+    /// The text of the partial frames so far. It stops growing once it is too long.
+    unfinished: PerStream<Vec<u8>>,
 }
 
 impl FrameDecoder {
@@ -82,34 +85,54 @@ impl FrameDecoder {
             longest_line,
             searched: 0,
             is_discarding: false,
+            unfinished: PerStream::default(),
         }
     }
 
-    fn finish_line(&mut self, line: Bytes) -> DecodedLine {
+    /// Returns `None` for a partial frame.
+    fn finish_line(&mut self, line: Bytes) -> Option<DecodedLine> {
         self.searched = 0;
         let was_discarding = std::mem::take(&mut self.is_discarding);
         if was_discarding || line.len() > self.longest_line {
-            return DecodedLine::TooLong;
+            return Some(DecodedLine::TooLong);
         }
 
-        match self.text_of(&line) {
-            Some(text) => DecodedLine::Frame(text),
-            None => DecodedLine::Unframed(RawText(line)),
+        if let Some(frame) = self.framing.parse(&line)
+            && let Some(text) = text_of(&frame, &line)
+        {
+            return self.join(&frame, text);
         }
+        Some(DecodedLine::Unframed(RawText(line)))
     }
 
-    fn text_of(&self, line: &Bytes) -> Option<RawText> {
-        let frame = self.framing.parse(line)?;
-        let text = if frame.is_quoted {
-            let mut unescaped = Vec::new();
-            frame.text(line, &mut unescaped)?;
-            Bytes::from(unescaped)
-        } else {
-            line.slice(frame.text.clone())
-        };
+    fn join(&mut self, frame: &Frame, text: Bytes) -> Option<DecodedLine> {
+        let unfinished = &mut self.unfinished[frame.stream];
+        if unfinished.is_empty() && !frame.is_partial {
+            return Some(DecodedLine::Frame(RawText(text)));
+        }
 
-        Some(RawText(text))
+        if unfinished.len() <= self.longest_line {
+            unfinished.extend_from_slice(&text);
+        }
+        if frame.is_partial {
+            return None;
+        }
+
+        let whole = std::mem::take(unfinished);
+        if whole.len() > self.longest_line {
+            return Some(DecodedLine::TooLong);
+        }
+        Some(DecodedLine::Frame(RawText(whole.into())))
     }
+}
+
+fn text_of(frame: &Frame, line: &Bytes) -> Option<Bytes> {
+    if !frame.is_quoted {
+        return Some(line.slice(frame.text.clone()));
+    }
+    let mut unescaped = Vec::new();
+    frame.text(line, &mut unescaped)?;
+    Some(unescaped.into())
 }
 
 impl Decoder for FrameDecoder {
@@ -118,18 +141,20 @@ impl Decoder for FrameDecoder {
     type Error = io::Error;
 
     fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<DecodedLine>> {
-        let Some(newline) = memchr::memchr(b'\n', &buffer[self.searched..]) else {
-            if buffer.len() > self.longest_line {
-                self.is_discarding = true;
-                buffer.clear();
+        while let Some(newline) = memchr::memchr(b'\n', &buffer[self.searched..]) {
+            let line = buffer.split_to(self.searched + newline).freeze();
+            buffer.advance(1);
+            if let Some(line) = self.finish_line(line) {
+                return Ok(Some(line));
             }
-            self.searched = buffer.len();
-            return Ok(None);
-        };
+        }
 
-        let line = buffer.split_to(self.searched + newline).freeze();
-        buffer.advance(1);
-        Ok(Some(self.finish_line(line)))
+        if buffer.len() > self.longest_line {
+            self.is_discarding = true;
+            buffer.clear();
+        }
+        self.searched = buffer.len();
+        Ok(None)
     }
 
     /// A last line counts even if it has no newline.
@@ -140,7 +165,7 @@ impl Decoder for FrameDecoder {
         if buffer.is_empty() && !self.is_discarding {
             return Ok(None);
         }
-        Ok(Some(self.finish_line(buffer.split().freeze())))
+        Ok(self.finish_line(buffer.split().freeze()))
     }
 }
 
@@ -184,6 +209,29 @@ mod tests {
 
         let docker = r#"{"log":"a\n","stream":"stdout"}|torn|{"log":"b\n","stream":"stderr"}|"#;
         assert_decodes(Framing::Docker, 100, &docker.replace('|', "\n"), &expected);
+    }
+
+    #[test]
+    fn partial_frames_are_joined_within_their_stream() {
+        let long = format!("stdout P {}", "x".repeat(20));
+        let frames = [
+            "stdout P a",
+            "stderr F b",
+            "stdout F c",
+            &long,
+            &long,
+            &long,
+            "stdout F d",
+        ];
+        let log = frames
+            .map(|frame| format!("2027-01-01T07:18:48Z {frame}\n"))
+            .concat();
+        assert_decodes(
+            Framing::Cri,
+            50,
+            &log,
+            &["frame: b", "frame: ac", "too long"],
+        );
     }
 
     #[test]

@@ -6,6 +6,8 @@ use bytes::BytesMut;
 use flate2::read::MultiGzDecoder;
 use tokio_util::codec::Decoder;
 
+use crate::text::bytes_without_bom;
+
 const PIECE_BYTES: usize = 64 << 10;
 const GZIP_START: &[u8] = b"\x1f\x8b";
 
@@ -72,6 +74,12 @@ impl<'a> Input<'a> {
     /// The first piece, for as long as nothing has been decoded.
     pub fn start(&self) -> &[u8] {
         &self.buffer
+    }
+
+    /// The first line, or as much of it as [`Self::start`] has, without a byte order mark.
+    pub fn first_line(&self) -> &[u8] {
+        let mut lines = bytes_without_bom(&self.buffer).split(|byte| *byte == b'\n');
+        lines.next().unwrap_or_default()
     }
 
     /// The decoder's next item, or `None` at the end of the input.

@@ -10,6 +10,7 @@ use super::document::{Diagnostic, Document};
 use super::field::{Field, FieldType};
 use super::load::Pipeline;
 use super::names::{naming_key, says_content, secret_name};
+use super::parsing::TextFormat;
 use super::pattern_dfa::PatternDfa;
 use super::prose::Freedom;
 use super::reachability::{fix_for_field_path, fix_for_path};
@@ -36,7 +37,7 @@ impl Pipeline {
 
             for field in &schema.fields {
                 let name = &field.name;
-                let mut fixes = fixes_for_field(field, &mut patterns);
+                let mut fixes = fixes_for_field(schema, field, &mut patterns);
                 fixes.extend(fix_for_field_path(schema, field));
                 for fix in fixes {
                     problems.push(file.problem(&["fields", name], format!("{name}: {fix}")));
@@ -91,7 +92,11 @@ impl<'a> JudgedPatterns<'a> {
     }
 }
 
-fn fixes_for_field<'a>(field: &'a Field, patterns: &mut JudgedPatterns<'a>) -> Vec<String> {
+fn fixes_for_field<'a>(
+    schema: &Schema,
+    field: &'a Field,
+    patterns: &mut JudgedPatterns<'a>,
+) -> Vec<String> {
     let mut fixes = Vec::new();
     if field.why.is_empty() {
         fixes.push("add a `why` that tells a reviewer why the field is kept".to_owned());
@@ -111,6 +116,7 @@ fn fixes_for_field<'a>(field: &'a Field, patterns: &mut JudgedPatterns<'a>) -> V
     if let Some(freedom) = freedom {
         fixes.extend(fix_for_prose(field, freedom));
         fixes.extend(fix_for_content(field, freedom));
+        fixes.extend(fix_for_parsed_content(schema, field, freedom));
     } else {
         let fix = "the pattern is too large; \
                    replace counted repeats with `+`, and rely on `max_len`";
@@ -174,4 +180,32 @@ fn fix_for_content(field: &Field, freedom: Freedom) -> Option<String> {
         "the name `{name}` says content, and the type can hold text; move it to `forbid`, \
          or give it a type that can't, such as present, enum, sha256 or int"
     ))
+}
+
+/// A pattern or CSV gives a part of a string any name that the author likes. If the string's own
+/// key says content, its format must name a fixed text that tells the emitter's records from that.
+fn fix_for_parsed_content(schema: &Schema, field: &Field, freedom: Freedom) -> Option<String> {
+    if !freedom.can_spell {
+        return None;
+    }
+
+    for parsing in &schema.parse {
+        let names_its_parts = matches!(
+            parsing.format,
+            TextFormat::Pattern { .. } | TextFormat::Csv { .. }
+        );
+        let has_fixed_text = parsing.contains.is_some() || parsing.prefix.is_some();
+        if names_its_parts
+            && !has_fixed_text
+            && field.paths().any(|path| parsing.key.contains(path))
+            && let Some(name) = naming_key(&parsing.key.0)
+            && says_content(name)
+        {
+            return Some(format!(
+                "it is cut out of `{name}`, which says content, and the type can hold text; \
+                 if the emitter writes that string in a fixed form, give its `contains` or `prefix`"
+            ));
+        }
+    }
+    None
 }

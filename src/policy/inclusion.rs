@@ -27,6 +27,13 @@ fn admits_more(new: &FieldType, old: &FieldType) -> bool {
     if new == old {
         return false;
     }
+
+    // Patterns say which strings are stored, and not what else is turned into those strings.
+    let has_new_catch_all = catch_all(new).is_some() && catch_all(new) != catch_all(old);
+    if has_new_catch_all || *new == FieldType::Uint64 {
+        return true;
+    }
+
     match (new, old) {
         (
             FieldType::Int { min, max, quoted },
@@ -49,6 +56,13 @@ fn admits_more(new: &FieldType, old: &FieldType) -> bool {
             (Some(new), Some(old)) => new.admits_more_than(&old),
             _ => true,
         },
+    }
+}
+
+fn catch_all(kind: &FieldType) -> Option<&String> {
+    match kind {
+        FieldType::Enum { other, .. } => other.as_ref(),
+        _ => None,
     }
 }
 

@@ -52,8 +52,8 @@ enum FormatName {
 }
 
 impl ParsingEntry {
-    /// Checks the entry and fills in its defaults. `marker` is the schema's.
-    pub(super) fn resolve(&self, marker: Option<&KeyPath>) -> Result<Parsing, EntryMistake> {
+    /// Checks the entry and fills in its defaults.
+    pub(super) fn resolve(&self) -> Result<Parsing, EntryMistake> {
         self.check_refining_keys()?;
         let key = match &self.key {
             Some(key) => key.resolve().map_err(|fix| EntryMistake::new("key", fix))?,
@@ -67,7 +67,7 @@ impl ParsingEntry {
             key,
             format: self.text_format()?,
             prefix: self.prefix.clone(),
-            contains: self.contained_text(marker)?,
+            contains: self.contained_text()?,
         })
     }
 
@@ -137,18 +137,15 @@ impl ParsingEntry {
         })
     }
 
-    /// A line of pairs has its marker's key, so that is the default for such a line.
-    fn contained_text(&self, marker: Option<&KeyPath>) -> Result<Option<String>, EntryMistake> {
-        let is_line = self.key.is_none();
+    fn contained_text(&self) -> Result<Option<String>, EntryMistake> {
         let Some(text) = &self.contains else {
-            let marker = marker.filter(|_| is_line && self.format == FormatName::Pairs);
-            return Ok(marker.map(|marker| format!("{}=", marker.0[0])));
+            return Ok(None);
         };
 
         if text.is_empty() {
             return Err(EntryMistake::new("contains", "`contains` can't be empty"));
         }
-        if is_line && self.format == FormatName::Json {
+        if self.key.is_none() && self.format == FormatName::Json {
             let fix = "a JSON line is recognised by `match` and `marker`; remove `contains`";
             return Err(EntryMistake::new("contains", fix));
         }

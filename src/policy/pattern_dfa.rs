@@ -22,6 +22,29 @@ pub struct PatternDfa {
     start: StateID,
     /// The longest string that it admits, in bytes.
     pub max_len: usize,
+    fixed_form: Option<FixedForm>,
+}
+
+/// A pattern that is one class of bytes for each place, as a UUID's is. No step through such a
+/// string needs to wait for the one before.
+struct FixedForm {
+    length: usize,
+    /// Indexed by the byte. Bit `n` is set if the byte may be at place `n`.
+    places: Box<[u64; 256]>,
+}
+
+impl FixedForm {
+    #[inline]
+    fn admits(&self, text: &[u8]) -> bool {
+        if text.len() != self.length {
+            return false;
+        }
+        let mut fitting = 1;
+        for (place, byte) in text.iter().enumerate() {
+            fitting &= self.places[usize::from(*byte)] >> place;
+        }
+        fitting == 1
+    }
 }
 
 impl PatternDfa {
@@ -48,16 +71,50 @@ impl PatternDfa {
 
         let start_config = start::Config::new().anchored(Anchored::Yes);
         let start = dfa.start_state(&start_config).ok()?;
-        Some(Self {
+        let mut compiled = Self {
             dfa,
             start,
             max_len: pattern.max_len,
-        })
+            fixed_form: None,
+        };
+        compiled.fixed_form = compiled.find_fixed_form();
+        Some(compiled)
+    }
+
+    /// Walks the automaton for as long as every byte that may come next leads to the same state.
+    fn find_fixed_form(&self) -> Option<FixedForm> {
+        let mut places = Box::new([0; 256]);
+        let mut state = self.start;
+        let mut length = 0;
+        while !self.accepts(state) {
+            if length == self.max_len.min(u64::BITS as usize) {
+                return None;
+            }
+            let (_, only_next) = self.steps(state).next()?;
+            for (byte, next) in self.steps(state) {
+                if next != only_next {
+                    return None;
+                }
+                places[usize::from(byte)] |= 1 << length;
+            }
+            state = only_next;
+            length += 1;
+        }
+
+        // The automaton reports a match one byte late, so one more step is always possible.
+        let can_go_on = self
+            .steps(state)
+            .any(|(_, next)| self.accepts(next) || self.steps(next).next().is_some());
+        (!can_go_on).then_some(FixedForm { length, places })
     }
 
     /// Whether the whole of `text` matches, and is short enough.
     #[inline]
     pub fn admits(&self, text: &[u8]) -> bool {
+        if let Some(form) = &self.fixed_form {
+            return form.admits(text);
+        }
+
         let mut state = self.start;
         let mut rest = text;
         while let Some((byte, after)) = rest.split_first() {
@@ -252,6 +309,38 @@ mod tests {
                 < 1e-9
         );
         assert!((bits(pattern("[A-Za-z0-9_-]+", 1024)) - 6144.0).abs() < 0.1);
+    }
+
+    #[test]
+    fn a_fixed_form_admits_what_its_automaton_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (pattern, max_len, is_fixed) in [
+            ("[ab]{2}c[bc]", 4, true),
+            ("[ab]{2}c[bc]", 3, false),
+            ("ab|bc", 4, false),
+            ("[ab]c?", 4, false),
+            ("a(bc)*", 4, false),
+            ("[abc]{65}", 65, false),
+        ] {
+            let compile =
+                || PatternDfa::of(&StringPattern::parse(pattern, max_len).unwrap()).unwrap();
+            let quick = compile();
+            let mut plain = compile();
+            plain.fixed_form = None;
+
+            assert_eq!(quick.fixed_form.is_some(), is_fixed, "{pattern}");
+            for _ in 0..2000 {
+                let text: Vec<u8> = (0..random.usize(..6))
+                    .map(|_| random.u8(b'a'..=b'd'))
+                    .collect();
+                assert_eq!(quick.admits(&text), plain.admits(&text), "{pattern}");
+            }
+        }
+
+        for kind in [FieldType::Uuid, FieldType::Sha256] {
+            let dfa = PatternDfa::of(&StringPattern::of(&kind).unwrap()).unwrap();
+            assert!(dfa.fixed_form.is_some());
+        }
     }
 
     #[test]

@@ -146,7 +146,7 @@ impl SchemaFile {
             None => KeyPath::default(),
         };
 
-        let parse = self.resolve_parsings(file, marker.as_ref())?;
+        let parse = self.resolve_parsings(file)?;
 
         let schema = Schema {
             name: self.name.clone(),
@@ -236,18 +236,14 @@ impl SchemaFile {
         None
     }
 
-    fn resolve_parsings(
-        &self,
-        file: &Document,
-        marker: Option<&KeyPath>,
-    ) -> Result<Vec<Parsing>, Diagnostic> {
+    fn resolve_parsings(&self, file: &Document) -> Result<Vec<Parsing>, Diagnostic> {
         if self.parse.len() > MAX_PARSINGS {
             return Err(file.problem(&["parse"], format!("list up to {MAX_PARSINGS} formats")));
         }
 
         let mut parsings = Vec::new();
         for (index, entry) in self.parse.iter().enumerate() {
-            let parsing = entry.resolve(marker).map_err(|mistake| {
+            let parsing = entry.resolve().map_err(|mistake| {
                 file.problem(&["parse", &index.to_string(), mistake.key], mistake.fix)
             })?;
             parsings.push(parsing);

@@ -28,7 +28,7 @@ const MINUTE_FORMS: [&str; 5] = [
     // Mail and HTTP headers
     "%a, %d %b %Y %H:%M:",
 ];
-/// C's `ctime`, which has its year after its seconds.
+/// C's `ctime` has its year after its seconds.
 const YEAR_LAST_FORM: &str = "%a %b %e %H:%M:%S%.f %Y";
 
 /// Reads the times of one field.
@@ -107,9 +107,22 @@ impl TimeReader {
         if let Some(time) = super::parse_timestamp(text) {
             return Ok(time);
         }
-        let (time, length) = parse_start(YEAR_LAST_FORM, text).ok_or(TimeFault::NotATime)?;
+        let text = with_zone_after_year(text);
+        let (time, length) = parse_start(YEAR_LAST_FORM, &text).ok_or(TimeFault::NotATime)?;
         zones::resolve(time, &text[length..], self.zone.as_ref())
     }
+}
+
+/// `date` and Java write the zone before the year, as in `Wed Mar 04 10:11:12 UTC 2026`.
+fn with_zone_after_year(text: &[u8]) -> Vec<u8> {
+    let mut words: Vec<&[u8]> = text.split(|byte| *byte == b' ').collect();
+    if let [.., zone, year] = &mut words[..]
+        && !zone.is_empty()
+        && zone.iter().all(u8::is_ascii_uppercase)
+    {
+        std::mem::swap(zone, year);
+    }
+    words.join(&b' ')
 }
 
 /// Reads the start of a text, and says how long that is.
@@ -192,6 +205,7 @@ mod tests {
             "2026/03/04 11:11:12",
             "Wed, 04 Mar 2026 10:11:12 GMT",
             "Wed Mar  4 11:11:12 2026",
+            "Wed Mar 04 10:11:12 UTC 2026",
         ];
         // The second reading of each comes from the remembered minute.
         for text in spellings.iter().flat_map(|text| [text, text]) {

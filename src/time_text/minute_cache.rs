@@ -5,15 +5,25 @@
 //! answer is reused only for the same 17 bytes. The rest must be the seconds from 00 to 59, perhaps
 //! a fraction of up to nine digits, and `Z`. Any other text is left to the full parser.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 
 use atoi::FromRadix10;
 use jiff::Timestamp;
 
 const MINUTE_LEN: usize = "2027-01-01T07:18:".len();
 const NANOSECOND_DIGITS: usize = 9;
+const POWERS_OF_TEN: [i32; NANOSECOND_DIGITS] = [
+    1,
+    10,
+    100,
+    1_000,
+    10_000,
+    100_000,
+    1_000_000,
+    10_000_000,
+    100_000_000,
+];
 
-#[derive(Clone, Copy)]
 struct CachedMinute {
     text: [u8; MINUTE_LEN],
     /// Its start in seconds since 1970, or `None` if the text is not a minute.
@@ -21,8 +31,8 @@ struct CachedMinute {
 }
 
 thread_local! {
-    static LAST_MINUTE: Cell<CachedMinute> = const {
-        Cell::new(CachedMinute {
+    static LAST_MINUTE: RefCell<CachedMinute> = const {
+        RefCell::new(CachedMinute {
             text: [0; MINUTE_LEN],
             start: None,
         })
@@ -63,7 +73,7 @@ pub(super) fn nanoseconds_in(fraction: &[u8]) -> Option<i32> {
         return None;
     }
     let missing_digits = NANOSECOND_DIGITS - digits.len();
-    Some(number * 10_i32.pow(missing_digits as u32))
+    Some(number * POWERS_OF_TEN[missing_digits])
 }
 
 #[inline]
@@ -71,11 +81,18 @@ fn start_of_minute(
     minute: &[u8; MINUTE_LEN],
     parse_in_full: impl FnOnce(&[u8]) -> Option<Timestamp>,
 ) -> Option<i64> {
-    let last = LAST_MINUTE.get();
-    if last.text == *minute {
-        return last.start;
+    let known = LAST_MINUTE.with_borrow(|last| (last.text == *minute).then_some(last.start));
+    match known {
+        Some(start) => start,
+        None => remember_minute(minute, parse_in_full),
     }
+}
 
+#[cold]
+fn remember_minute(
+    minute: &[u8; MINUTE_LEN],
+    parse_in_full: impl FnOnce(&[u8]) -> Option<Timestamp>,
+) -> Option<i64> {
     // Without the colon, the two digits that follow need not be seconds.
     let mut start = None;
     if minute.ends_with(b":") {

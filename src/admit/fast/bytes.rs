@@ -1,9 +1,9 @@
 //! Compares, hashes and measures short texts without a call or a loop over single bytes.
 //!
 //! These admit nothing more than the plain path, because each gives the plain answer or none.
-//! [`equal`] is `==`. A [`hash`] only picks candidates, which are then compared in full. The
-//! `end_of` functions accept only text that `json` reads in the same way, and leave everything else
-//! to it.
+//! [`equal`] is `==`, and [`find_any`] is `memchr`. A [`hash`] only picks candidates, which are
+//! then compared in full. The `end_of` functions accept only text that `json` reads in the same
+//! way, and leave everything else to it.
 
 use std::hash::Hasher;
 
@@ -27,6 +27,7 @@ pub fn equal(a: &[u8], b: &[u8]) -> bool {
     }
     // In each arm, the chunks that are compared overlap or meet, so no byte is left out.
     match a.len() {
+        1 => a[0] == b[0],
         2..4 => ends_are_equal::<2>(a, b),
         4..8 => ends_are_equal::<4>(a, b),
         8..16 => ends_are_equal::<8>(a, b),
@@ -41,6 +42,34 @@ pub fn equal(a: &[u8], b: &[u8]) -> bool {
 #[inline(always)]
 fn ends_are_equal<const N: usize>(a: &[u8], b: &[u8]) -> bool {
     (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+}
+
+/// The offset of the first of the wanted bytes. It is `memchr` without the cost of a call, which is
+/// more than that of searching a short value.
+#[inline(always)]
+pub fn find_any<const N: usize>(wanted: [u8; N], text: &[u8]) -> Option<usize> {
+    let first_in = |chunk: &[u8; 16]| {
+        let chunk = u8x16::from_array(*chunk);
+        let mut found = u8x16::splat(0);
+        for byte in wanted {
+            found |= chunk.simd_eq(u8x16::splat(byte));
+        }
+        let places = found.to_bitmask();
+        (places != 0).then(|| places.trailing_zeros() as usize)
+    };
+
+    let Some(last_chunk) = text.last_chunk() else {
+        return text
+            .iter()
+            .position(|byte| wanted.iter().any(|one| one == byte));
+    };
+    for (index, chunk) in text.as_chunks().0.iter().enumerate() {
+        if let Some(place) = first_in(chunk) {
+            return Some(16 * index + place);
+        }
+    }
+    // This overlaps the whole chunks, which have none of the bytes.
+    Some(text.len() - 16 + first_in(last_chunk)?)
 }
 
 /// The offset just after the string that starts at `start`, if it has no escape and no control
@@ -92,6 +121,19 @@ mod tests {
                 let mut other = text.clone();
                 other[changed] = b'b';
                 assert!(!equal(&text, &other), "byte {changed} of {length}");
+            }
+        }
+    }
+
+    #[test]
+    fn either_byte_is_found_at_any_place() {
+        for length in 0..40 {
+            let mut text = vec![b'a'; length];
+            assert_eq!(find_any(*b",\"", &text), None);
+
+            for place in (0..length).rev() {
+                text[place] = b",\""[place % 2];
+                assert_eq!(find_any(*b",\"", &text), Some(place));
             }
         }
     }

@@ -6,6 +6,7 @@
 //! |-|-|
 //! | `prefilter`, `needles`, `scan` | Parsing lines that are surely noise |
 //! | `key_prediction` | Parsing keys that come in the same order as before |
+//! | `pattern_steps`, `pattern_search` | Following a pattern's groups one byte at a time |
 //! | `bytes` | Calls and byte-by-byte loops for short texts |
 //! | `match_starts` | Searching each string for credentials |
 //! | `strings` | Checking and storing the same string again |
@@ -16,6 +17,8 @@ pub(super) mod key_prediction;
 pub(super) mod match_starts;
 pub(super) mod needles;
 pub(super) mod nulls;
+pub(super) mod pattern_search;
+mod pattern_steps;
 pub(super) mod prefilter;
 pub(super) mod scan;
 pub(super) mod strings;

@@ -3,15 +3,18 @@
 //! A JSON line is a record or a rejection only if it has a schema's marker, or meets the most
 //! telling condition of its `match`. Either way it holds a key or a value that the policy spells
 //! out, and that text is the needle. JSON may write any character as an escape, so an escape for
-//! any character of a needle is a hit too. For a line in a text format, the needle is what the
-//! format `contains`. A schema with no usable needle turns the search off for its gate.
+//! any character of a needle is a hit too. For a line in a text format, the needles are what the
+//! format `contains`, and what the same condition's trace must hold. A schema with no usable needle
+//! turns the search off for its gate.
 //!
 //! A hit admits nothing. It only sends the line to the judge.
 
 use atoi::FromRadix16;
 use memchr::memmem::Finder;
 
-use crate::policy::{Condition, ConditionTest, KeyPath, Scalar, Schema, TextFormat};
+use crate::policy::{
+    Condition, ConditionTest, Escapes, KeyPath, Parsing, Scalar, Schema, TextFormat,
+};
 
 /// A slash is the only character of a needle that also has a short escape.
 const ESCAPED_SLASH: &str = r"\/";
@@ -144,7 +147,20 @@ fn needles_of_gate<'a>(schemas: impl Iterator<Item = &'a Schema>) -> Option<Vec<
     }
     texts.sort();
     texts.dedup();
-    Some(texts)
+
+    // A search for the shorter text finds the longer too.
+    let has_another = |text: &String| {
+        texts
+            .iter()
+            .any(|other| other != text && text.contains(other))
+    };
+    Some(
+        texts
+            .iter()
+            .filter(|text| !has_another(text))
+            .cloned()
+            .collect(),
+    )
 }
 
 /// Texts of which every line that the schema admits or rejects holds at least one.
@@ -153,10 +169,65 @@ fn needles_of_schema(schema: &Schema) -> Option<Vec<String>> {
     for parsing in schema.parsings_of(&KeyPath::default()) {
         match parsing.format {
             TextFormat::Json => texts.extend(needles_of_json(schema)?),
-            _ => texts.push(parsing.contains.clone()?),
+            _ => texts.extend(needles_of_text(parsing, schema)?),
         }
     }
     Some(texts)
+}
+
+/// A line in a text format is a record or a rejection only if it has what the format `contains`, or
+/// the most telling condition holds or is traced in it.
+fn needles_of_text(parsing: &Parsing, schema: &Schema) -> Option<Vec<String>> {
+    let contains = parsing.contains.clone().map(|text| vec![text]);
+    let Some(telling) = telling_condition(schema) else {
+        return contains;
+    };
+    if telling.test == ConditionTest::Absent {
+        return contains;
+    }
+
+    let key = &telling.key.0[0];
+    let is_marker = schema.marker.is_some();
+    let is_traced_by_value = !is_marker && telling.key.0.len() == 1;
+    let values = spelt_values(&telling.test).filter(|_| is_traced_by_value);
+
+    let needles = match (&parsing.format, values) {
+        // A query string can have an escape for any character.
+        (
+            TextFormat::Pairs {
+                escapes: Escapes::Url,
+                ..
+            },
+            _,
+        ) => vec![key.clone(), "%".into(), "+".into()],
+        (TextFormat::Pairs { .. }, Some(values)) => [values, vec![r"\x".into()]].concat(),
+        (TextFormat::Pairs { .. }, None) => vec![key.clone()],
+        (TextFormat::Csv { .. }, Some(values)) => values,
+        (TextFormat::Csv { .. }, None) if is_traced_by_value => return None,
+        // Such a line never has the key, so it is noise.
+        (format, _) if contains.is_none() && !format.value_names()?.contains(key) => Vec::new(),
+        _ => return contains,
+    };
+    Some([needles, contains.unwrap_or_default()].concat())
+}
+
+/// The strings that a test asks for, if no text format needs an escape to write them.
+fn spelt_values(test: &ConditionTest) -> Option<Vec<String>> {
+    let plain = |text: &String| {
+        let is_plain = !text.is_empty() && !text.contains(needs_escape) && !text.contains('\'');
+        is_plain.then(|| text.clone())
+    };
+    match test {
+        ConditionTest::Prefix(prefix) => Some(vec![plain(prefix)?]),
+        ConditionTest::OneOf(values) => values
+            .iter()
+            .map(|value| match value {
+                Scalar::Text(text) => plain(text),
+                Scalar::Bool(_) | Scalar::Int(_) => None,
+            })
+            .collect(),
+        ConditionTest::Present | ConditionTest::Absent => None,
+    }
 }
 
 fn needles_of_json(schema: &Schema) -> Option<Vec<String>> {

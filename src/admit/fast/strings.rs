@@ -100,7 +100,7 @@ impl StringColumn {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_or_add(
         &mut self,
         text: &[u8],
@@ -109,11 +109,11 @@ impl StringColumn {
         let mut text_hash = 0;
         if let Some(lookup) = &self.lookup {
             text_hash = hash(text);
-            for entry in lookup.iter_hash(text_hash) {
-                if equal(entry.within(&self.bytes), text) {
-                    self.repeats += 1;
-                    return Some(*entry);
-                }
+            if let Some(entry) =
+                lookup.find(text_hash, |entry| equal(entry.within(&self.bytes), text))
+            {
+                self.repeats += 1;
+                return Some(*entry);
             }
         }
 

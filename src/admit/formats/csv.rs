@@ -4,12 +4,15 @@
 //! that the text is not the record, since a guess could let one value pose as another.
 
 use crate::admit::escapes::Encoding;
+use crate::admit::fast::bytes::{equal, find_any};
 use crate::admit::raw_value::{ValueKind, ValueSpan};
 use crate::admit::verdict::Fault;
 
 pub(in crate::admit) struct CsvFormat {
     pub separator: u8,
     pub required_columns: usize,
+    /// The name of each column, optional or not.
+    pub names: Vec<String>,
 }
 
 enum Cell {
@@ -24,10 +27,19 @@ enum Cell {
 }
 
 impl CsvFormat {
-    /// An open cell costs itself and the columns after it, so that a line break in a value can't
-    /// erase the record.
+    /// A header, which repeats the names of the columns, is no record.
     #[inline]
-    pub fn cut(&self, text: &[u8], mut at: usize, values: &mut [Option<ValueSpan>]) -> bool {
+    pub fn cut(&self, text: &[u8], at: usize, values: &mut [Option<ValueSpan>]) -> bool {
+        let is_its_name =
+            |(value, name): (&ValueSpan, &String)| equal(value.within(text).raw, name.as_bytes());
+        self.cut_cells(text, at, values)
+            && !values.iter().flatten().zip(&self.names).all(is_its_name)
+    }
+
+    /// An open cell costs itself and the columns after it, so that a line break in a value can't
+    /// erase the record. A text with no whole cell is more likely the rest of such a value.
+    #[inline]
+    fn cut_cells(&self, text: &[u8], mut at: usize, values: &mut [Option<ValueSpan>]) -> bool {
         for column in 0..values.len() {
             let cell = match text.get(at) {
                 Some(b'"') => self.quoted_cell(text, at + 1),
@@ -45,7 +57,7 @@ impl CsvFormat {
                 Cell::Open => {
                     let lost = column..self.required_columns.max(column + 1);
                     values[lost].fill(Some(ValueSpan::unreadable(Fault::CutShort)));
-                    return true;
+                    return column > 0;
                 }
                 Cell::Broken => return false,
             }
@@ -55,7 +67,7 @@ impl CsvFormat {
 
     #[inline]
     fn bare_cell(&self, text: &[u8], start: usize) -> Cell {
-        let end = match memchr::memchr2(self.separator, b'"', &text[start..]) {
+        let end = match find_any([self.separator, b'"'], &text[start..]) {
             Some(length) if text[start + length] == b'"' => return Cell::Broken,
             Some(length) => start + length,
             None => text.len(),
@@ -67,7 +79,7 @@ impl CsvFormat {
     fn quoted_cell(&self, text: &[u8], start: usize) -> Cell {
         let mut kind = ValueKind::Text;
         let mut at = start;
-        while let Some(length) = memchr::memchr(b'"', &text[at..]) {
+        while let Some(length) = find_any([b'"'], &text[at..]) {
             let quote = at + length;
             match text.get(quote + 1) {
                 Some(b'"') => {
@@ -97,6 +109,7 @@ mod tests {
         let format = CsvFormat {
             separator: b',',
             required_columns: 3,
+            names: ["k", "l", "m", "n"].map(String::from).to_vec(),
         };
         let mut values = [None; 4];
         format
@@ -116,8 +129,15 @@ mod tests {
     }
 
     #[test]
+    fn a_header_is_no_record() {
+        assert_eq!(cut("k,l,m"), None);
+        assert_eq!(cut(r#""k","l","m","n""#), None);
+        assert_eq!(cut("k,l,x").unwrap(), "k|l|x|-");
+    }
+
+    #[test]
     fn nothing_is_guessed() {
-        for text in ["a,b", "a,b,c,d,e", r#"a,b"x,c"#, r#"a,"b"x,c"#, ""] {
+        for text in ["a,b", "a,b,c,d,e", r#"a,b"x,c"#, r#"a,"b"x,c"#, "", "\""] {
             assert_eq!(cut(text), None, "{text}");
         }
     }

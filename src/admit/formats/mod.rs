@@ -76,6 +76,7 @@ impl CompiledFormat {
             } => Self::Positional(PositionalFormat::Csv(CsvFormat {
                 separator: *separator as u8,
                 required_columns: columns.len(),
+                names: format.value_names().unwrap_or_default(),
             })),
             TextFormat::Url => Self::Positional(PositionalFormat::Url),
             TextFormat::Pattern { pattern, escapes } => {

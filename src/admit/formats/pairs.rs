@@ -6,14 +6,17 @@
 use std::borrow::Cow;
 
 use crate::admit::escapes::Encoding;
+use crate::admit::fast::bytes::find_any;
 use crate::admit::json::closing_quote;
-use crate::admit::raw_value::ValueSpan;
+use crate::admit::raw_value::{ValueKind, ValueSpan};
 use crate::policy::Escapes;
 
 pub(in crate::admit) struct PairsFormat {
     /// It is not empty.
     separator: Vec<u8>,
     escapes: Escapes,
+    /// Indexed by the byte.
+    ends_key: Box<[bool; 256]>,
 }
 
 /// What follows one pair, or the start of the text.
@@ -31,14 +34,17 @@ pub(in crate::admit) enum NextPair<'a> {
 
 impl PairsFormat {
     pub fn new(separator: &str, escapes: Escapes) -> Self {
+        let ends_key =
+            |byte: u8| byte <= b' ' || b"=\"".contains(&byte) || separator.as_bytes()[0] == byte;
         Self {
             separator: separator.into(),
             escapes,
+            ends_key: Box::new(std::array::from_fn(|byte| ends_key(byte as u8))),
         }
     }
 
     /// Reads the first pair from `at` on.
-    #[inline]
+    #[inline(always)]
     pub fn next_pair<'a>(&self, text: &'a [u8], at: usize) -> NextPair<'a> {
         let start = self.skip_separators(text, at);
         if start == text.len() {
@@ -73,10 +79,9 @@ impl PairsFormat {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn plain_pair<'a>(&self, text: &'a [u8], start: usize) -> Option<NextPair<'a>> {
-        let ends_key =
-            |byte: &u8| *byte <= b' ' || b"=\"".contains(byte) || *byte == self.separator[0];
+        let ends_key = |byte: &u8| self.ends_key[usize::from(*byte)];
         let equals = start + text[start..].iter().position(ends_key)?;
         if equals == start || text[equals] != b'=' {
             return None;
@@ -85,9 +90,7 @@ impl PairsFormat {
 
         if text.get(equals + 1) == Some(&b'"') {
             let value_start = equals + 2;
-            let quote = self.closing_quote(text, value_start)?;
-            let value = ValueSpan::of_text(text, value_start..quote, Encoding::of(self.escapes));
-            let end = quote + 1;
+            let (value, end) = self.quoted_value(text, value_start)?;
             return self
                 .ends_value(text, end)
                 .then_some(NextPair::Pair { key, value, end });
@@ -103,7 +106,22 @@ impl PairsFormat {
         Some(NextPair::Pair { key, value, end })
     }
 
-    #[inline]
+    /// The value that starts after an opening quote, and the offset after its closing quote.
+    #[inline(always)]
+    fn quoted_value(&self, text: &[u8], start: usize) -> Option<(ValueSpan, usize)> {
+        let first_stop = start + find_any([b'"', b'\\', 0], &text[start..])?;
+        if text[first_stop] == b'"' {
+            return Some((
+                ValueSpan::new(ValueKind::Text, start..first_stop),
+                first_stop + 1,
+            ));
+        }
+
+        let quote = self.closing_quote(text, start)?;
+        let value = ValueSpan::of_text(text, start..quote, Encoding::of(self.escapes));
+        Some((value, quote + 1))
+    }
+
     fn closing_quote(&self, text: &[u8], start: usize) -> Option<usize> {
         match self.escapes {
             Escapes::Backslash => closing_quote(text, start),
@@ -143,13 +161,16 @@ impl PairsFormat {
     }
 
     /// Where the next separator starts, or else the end of the text.
-    #[inline]
-    fn next_separator(&self, text: &[u8], start: usize) -> usize {
-        let candidates = memchr::memchr_iter(self.separator[0], &text[start..]);
-        let mut offsets = candidates.map(|length| start + length);
-        offsets
-            .find(|at| self.is_separator_at(text, *at))
-            .unwrap_or(text.len())
+    #[inline(always)]
+    fn next_separator(&self, text: &[u8], mut at: usize) -> usize {
+        while let Some(length) = find_any([self.separator[0]], &text[at..]) {
+            at += length;
+            if self.is_separator_at(text, at) {
+                return at;
+            }
+            at += 1;
+        }
+        text.len()
     }
 }
 

@@ -5,8 +5,13 @@
 //! never yielded.
 
 use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
 
 use crate::admit::escapes::Encoding;
+use crate::admit::fast::bytes::find_any;
 use crate::admit::raw_value::{ValueKind, ValueSpan};
 
 /// `values` are in the order of [`URL_PARTS`](crate::policy::URL_PARTS).
@@ -20,6 +25,10 @@ pub fn cut(text: &[u8], start: usize, values: &mut [Option<ValueSpan>]) -> bool 
     let end_of_path = find(b'?', text, start..end).unwrap_or(end);
     if end_of_path < end {
         *query = Some(plain(end_of_path + 1..end));
+    }
+
+    if may_hide_password(&text[start..]) {
+        return false;
     }
 
     let mut start_of_path = start;
@@ -38,6 +47,23 @@ pub fn cut(text: &[u8], start: usize, values: &mut [Option<ValueSpan>]) -> bool 
         *path = Some(ValueSpan::of_text(text, range, Some(Encoding::Percent)));
     }
     true
+}
+
+/// Whether the text starts like `//user:password@host`, or like `scheme://user:12/34@host`. Both
+/// would be read as having the password in their path. A path's `/@name` is spared.
+#[inline]
+fn may_hide_password(text: &[u8]) -> bool {
+    static USER_AND_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
+        let without_scheme = "//[^/?#]*:[^?#]*@";
+        let with_slash = r"[^/?#]*://[^/?#@\[]*:(?:/[^?#]*|[0-9]+/[^?#]*[^/?#])@";
+        let pattern = format!("^(?:{without_scheme}|{with_slash})");
+        let syntax = syntax::Config::new().unicode(false).utf8(false);
+        Regex::builder()
+            .syntax(syntax)
+            .build(&pattern)
+            .expect("it is valid")
+    });
+    find_any([b'@'], text).is_some() && USER_AND_PASSWORD.is_match(text)
 }
 
 /// What comes before the path.
@@ -87,7 +113,7 @@ fn find_origin(text: &[u8], range: Range<usize>) -> Option<UrlOrigin> {
 #[inline]
 fn find(byte: u8, text: &[u8], range: Range<usize>) -> Option<usize> {
     let start = range.start;
-    Some(start + memchr::memchr(byte, &text[range])?)
+    Some(start + find_any([byte], &text[range])?)
 }
 
 fn plain(range: Range<usize>) -> ValueSpan {
@@ -117,6 +143,9 @@ mod tests {
                 "-|-|-|/a/../b+c|next=https://x/",
             ),
             ("*", "-|-|-|*|-"),
+            ("//a/b@c", "-|-|-|//a/b@c|-"),
+            ("http://h:80/@a?b=c@d", "http|h|80|/@a|b=c@d"),
+            ("http://h/a@b", "http|h|-|/a@b|-"),
         ] {
             assert_eq!(parts(url).unwrap(), expected);
         }
@@ -130,6 +159,9 @@ mod tests {
             "u:p@host/a",
             "see http://a/",
             "postgres://u:p/w@db/a",
+            "postgres://u:/w@db/a",
+            "postgres://u:12/w@db/a",
+            "//u:p@db/a",
         ] {
             assert_eq!(parts(text), None, "{text}");
         }

@@ -29,10 +29,11 @@ impl<'a> IndexedLine<'a> {
         self.index.fit
     }
 
-    /// The objects that nest deeper than `max_depth` under a key that no schema names.
+    /// Whether a JSON line nests deeper than `max_depth` under an outermost key that no schema
+    /// names.
     #[inline]
-    pub fn too_deep_objects(self) -> &'a [KeyId] {
-        &self.found().too_deep
+    pub fn is_too_deep(self) -> bool {
+        self.found().is_too_deep
     }
 
     /// Whether the line has the key, with any value.
@@ -47,12 +48,12 @@ impl<'a> IndexedLine<'a> {
         &self.found().present
     }
 
-    /// A known key of a JSON object, for each time that it is repeated with another value.
+    /// A known key of a JSON line, for each time that it is repeated with another value.
     #[inline]
     pub fn keys_repeated_in_json(self) -> impl Iterator<Item = KeyId> {
         let rivals = self.found().rivals.iter();
         rivals
-            .filter(|rival| rival.is_in_json)
+            .filter(|rival| rival.is_in_json_line)
             .map(|rival| rival.key)
     }
 
@@ -73,35 +74,86 @@ impl<'a> IndexedLine<'a> {
         &self.found().tree
     }
 
-    /// Every value that the key has, for judgements that must not depend on the order of a
-    /// repeated key.
-    #[inline]
-    pub fn values(self, key: KeyId) -> impl Iterator<Item = RawValue<'a>> {
-        let first = self.found().entry(key);
-        let first = first.map(|entry| self.value_in(entry.text, entry.value));
-        let rivals = self.found().rivals.iter();
-        let later = rivals
-            .filter(move |rival| rival.key == key)
-            .map(move |rival| self.value_in(rival.text, rival.value));
-        first.into_iter().chain(later)
+    /// Whether any of the key's values is as wanted. That doesn't depend on the order of a repeated
+    /// key.
+    #[inline(always)]
+    pub fn has_value(self, key: KeyId, mut is_wanted: impl FnMut(RawValue<'a>) -> bool) -> bool {
+        let Some(first) = self.found().entry(key) else {
+            return false;
+        };
+        if is_wanted(self.value_in(first.text, first.value)) {
+            return true;
+        }
+
+        let mut later = self.found().rivals.iter().filter(|rival| rival.key == key);
+        later.any(|rival| is_wanted(self.value_in(rival.text, rival.value)))
     }
 
     /// The value of a field's key, or `None` if it is absent or null. It is unreadable if the key
-    /// has several values, or if something above it may hide it.
+    /// or one above it has several values, or if something above it may hide it.
     #[inline(always)]
     pub fn field_value(self, key: KeyId) -> Option<RawValue<'a>> {
         match self.found().entry(key) {
-            Some(entry) if entry.rival_count > 0 => Some(RawValue::unreadable(Fault::Repeated)),
+            _ if !self.found().rivals.is_empty() && self.is_at_or_under_repeat(key) => {
+                Some(RawValue::unreadable(Fault::Repeated))
+            }
             Some(entry) if matches!(entry.value.kind, ValueKind::Null) => None,
             Some(entry) => Some(self.value_in(entry.text, entry.value)),
             None => self.in_place_of_absent(key),
         }
     }
 
+    /// As [`Self::field_value`], if the line has the key with a value and repeats no key.
+    #[inline(always)]
+    pub fn only_value(self, key: KeyId) -> Option<RawValue<'a>> {
+        let entry = self.found().entry(key)?;
+        if matches!(entry.value.kind, ValueKind::Null) || !self.found().rivals.is_empty() {
+            return None;
+        }
+        Some(self.value_in(entry.text, entry.value))
+    }
+
+    /// True only if [`Self::field_value`] finds nothing.
+    #[inline(always)]
+    pub fn is_plainly_absent(self, key: KeyId) -> bool {
+        !self.has(key) && self.found().rivals.is_empty() && self.in_place_of_absent(key).is_none()
+    }
+
+    #[cold]
+    fn is_at_or_under_repeat(self, mut key: KeyId) -> bool {
+        while key != ROOT {
+            if self
+                .found()
+                .entry(key)
+                .is_some_and(|entry| entry.rival_count > 0)
+            {
+                return true;
+            }
+            key = self.tree().parent(key);
+        }
+        false
+    }
+
     /// Whether the key is absent, and would lie in a string that should have had a format.
     pub fn is_lost_in_broken_text(self, key: KeyId) -> bool {
         let above = &self.found().entries[self.nearest_above(key)];
-        !self.has(key) && matches!(above.fit, Fit::Broken | Fit::CutShort)
+        !self.has(key) && above.fit == Fit::Broken
+    }
+
+    /// The line or the string in which an absent key would lie, if it could not be read to its end.
+    /// It comes with its own key.
+    pub fn unread_text_above(self, key: KeyId) -> Option<(KeyId, &'a [u8])> {
+        let above = self.nearest_above(key);
+        let fit = self.found().entries[above].fit;
+        if self.has(key) || !matches!(fit, Fit::CutShort | Fit::Broken | Fit::Unfit) {
+            return None;
+        }
+        if above == ROOT {
+            return Some((ROOT, self.bytes));
+        }
+
+        let text = self.index.texts.iter().find(|text| text.key == above)?;
+        Some((above, &text.decoded))
     }
 
     #[inline]

@@ -69,8 +69,8 @@ struct FoundKeys {
     present: Vec<KeyId>,
     /// The later values of repeated keys, where they differ from the first.
     rivals: Vec<RivalValue>,
-    /// The objects that nest deeper than `max_depth` under an unknown key, each once.
-    too_deep: Vec<KeyId>,
+    /// Whether a JSON line nests deeper than `max_depth` under an unknown outermost key.
+    is_too_deep: bool,
     /// Each unknown key's object and name. The names are content, so this is `None` unless an
     /// operator asked a dry run for them.
     unknown_names: Option<Vec<(KeyId, String)>>,
@@ -97,8 +97,9 @@ struct RivalValue {
     key: KeyId,
     value: ValueSpan,
     text: u8,
-    /// Whether the key is JSON's, so that the record has no one meaning.
-    is_in_json: bool,
+    /// Whether the key is one of a JSON line, so that the record has no one meaning. A string in it
+    /// may be a user's, and must not cost the record.
+    is_in_json_line: bool,
 }
 
 impl KeyIndex {
@@ -116,7 +117,7 @@ impl KeyIndex {
                 current_text: 0,
                 present: Vec::new(),
                 rivals: Vec::new(),
-                too_deep: Vec::new(),
+                is_too_deep: false,
                 unknown_names: None,
             },
             fit: Fit::NotParsed,
@@ -137,6 +138,14 @@ impl KeyIndex {
         self.parse_strings(line);
     }
 
+    /// Gives back the memory that the strings of a long line took. Nothing may be looked up in that
+    /// line afterwards.
+    pub fn release_strings(&mut self) {
+        for text in &mut self.texts {
+            text.decoded = Vec::new();
+        }
+    }
+
     /// Joins the index to `line`, which must be what it last parsed.
     #[inline]
     pub fn over<'a>(&'a self, line: &'a [u8]) -> IndexedLine<'a> {
@@ -151,7 +160,7 @@ impl FoundKeys {
         self.current_text = 0;
         self.present.clear();
         self.rivals.clear();
-        self.too_deep.clear();
+        self.is_too_deep = false;
         self.entries[ROOT].unknown_keys = 0;
         if let Some(names) = &mut self.unknown_names {
             names.clear();
@@ -203,7 +212,7 @@ impl FoundKeys {
             key,
             value,
             text: self.current_text,
-            is_in_json,
+            is_in_json_line: is_in_json && self.current_text == 0,
         });
     }
 
@@ -215,9 +224,10 @@ impl FoundKeys {
         }
     }
 
-    /// Forgets every key that was found in the text that is being read.
+    /// Forgets every key that was found in the string that is being read, which is at `holder`.
     #[cold]
-    fn forget_current_text(&mut self) {
+    fn forget_current_text(&mut self, holder: KeyId) {
+        self.entries[holder].unknown_keys = 0;
         while let Some(&key) = self.present.last()
             && self.entries[key].text == self.current_text
         {
@@ -255,9 +265,10 @@ mod tests {
             line.unknown_keys_in(ROOT)
         );
         for key in [A, B, B_C] {
-            for value in line.values(key) {
+            line.has_value(key, |value| {
                 text += &format!(" {key}={}", String::from_utf8_lossy(value.raw));
-            }
+                false
+            });
         }
         text
     }
@@ -306,15 +317,15 @@ mod tests {
     }
 
     #[test]
-    fn depth_counts_brackets_outside_strings_under_unknown_keys() {
+    fn depth_counts_brackets_outside_strings_under_unknown_outermost_keys() {
         let is_too_deep = |line: &str| {
             let mut index = index();
             index.parse(line.as_bytes());
-            !index.over(line.as_bytes()).too_deep_objects().is_empty()
+            index.over(line.as_bytes()).is_too_deep()
         };
         assert!(!is_too_deep(r#"{"x":[["[[["],[]]}"#));
         assert!(is_too_deep(r#"{"x":[[[]]]}"#));
-        assert!(is_too_deep(r#"{"b":{"x":[[]]}}"#));
+        assert!(!is_too_deep(r#"{"b":{"x":[[]]}}"#));
         assert!(!is_too_deep(r#"{"b":{"c":[[]]}}"#));
     }
 }

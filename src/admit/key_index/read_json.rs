@@ -38,22 +38,12 @@ impl FoundKeys {
     /// the object is well formed, and all that is left of the text.
     #[inline]
     pub(super) fn read_json(&mut self, text: &[u8], start: usize, object: KeyId) -> bool {
-        let end = self.read_object(text, start, object, 1);
+        let end = self.read_object(text, start, object);
         end.is_ok_and(|end| json::skip_space(text, end) == text.len())
     }
 
     /// Reads the object that begins at `start`, and returns where it ends.
-    fn read_object(
-        &mut self,
-        text: &[u8],
-        start: usize,
-        object: KeyId,
-        depth: usize,
-    ) -> Result<usize, NotJson> {
-        if depth > self.max_depth {
-            self.note_too_deep(ROOT);
-        }
-
+    fn read_object(&mut self, text: &[u8], start: usize, object: KeyId) -> Result<usize, NotJson> {
         let mut cursor = ObjectCursor {
             object,
             at: start,
@@ -67,7 +57,7 @@ impl FoundKeys {
             };
             cursor.slot = PredictionSlot::following(cursor.slot, member.key);
             cursor.is_at_start = false;
-            cursor.at = self.read_member(text, member, object, depth)?;
+            cursor.at = self.read_member(text, member, object)?;
         }
     }
 
@@ -127,7 +117,6 @@ impl FoundKeys {
         text: &[u8],
         ObjectMember { key, value_at }: ObjectMember,
         object: KeyId,
-        depth: usize,
     ) -> Result<usize, NotJson> {
         // The key is noted before its value is read. The keys inside the value count into its
         // entry, and a line that is torn inside the value still has the key.
@@ -145,7 +134,7 @@ impl FoundKeys {
                 end,
             ),
             None => {
-                let value = self.parse_value(text, value_at, key, object, depth)?;
+                let value = self.parse_value(text, value_at, key, object)?;
                 (value, value.end_in_json())
             }
         };
@@ -167,33 +156,23 @@ impl FoundKeys {
         at: usize,
         key: Option<KeyId>,
         object: KeyId,
-        depth: usize,
     ) -> Result<ValueSpan, NotJson> {
         let start = json::skip_space(text, at);
         if text.get(start) == Some(&b'{')
             && let Some(key) = key
             && self.tree.has_children(key)
         {
-            let end = self.read_object(text, start, key, depth + 1)?;
+            let end = self.read_object(text, start, key)?;
             return Ok(ValueSpan::new(ValueKind::Object, start..end));
         }
 
-        // A known key may hold a request's body, whose depth the caller chose.
+        // A known key may hold a request's body, in which the caller chose the keys and the depth.
         let value = json::read_value(text, start)?;
-        if key.is_none() && matches!(value.kind, ValueKind::Array | ValueKind::Object) {
-            let levels_left = self.max_depth.saturating_sub(depth);
-            if json::is_deeper_than(value.within(text).raw, levels_left) {
-                self.note_too_deep(object);
-            }
+        let is_unknown_outermost_key = key.is_none() && object == ROOT;
+        if is_unknown_outermost_key && matches!(value.kind, ValueKind::Array | ValueKind::Object) {
+            self.is_too_deep |= json::is_deeper_than(value.within(text).raw, self.max_depth - 1);
         }
         Ok(value)
-    }
-
-    #[cold]
-    fn note_too_deep(&mut self, object: KeyId) {
-        if !self.too_deep.contains(&object) {
-            self.too_deep.push(object);
-        }
     }
 }
 

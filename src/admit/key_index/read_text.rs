@@ -10,12 +10,9 @@ use crate::admit::key_tree::{KeyId, KeyTree, ROOT};
 use crate::admit::raw_value::{RawValue, ValueSpan};
 use crate::policy::{KeyPath, Parsing, Schema};
 
-/// A buffer that has grown past this for one long string is given back at the next.
-const KEPT_BUFFER_BYTES: usize = 64 << 10;
-
 /// The line, or one string that is parsed.
 pub(super) struct ParsedText {
-    key: KeyId,
+    pub key: KeyId,
     /// The first one that fits is used.
     readers: Vec<FormatReader>,
     /// The string in the current line. The line itself is not copied.
@@ -79,7 +76,6 @@ impl ParsedText {
     fn read_string(&mut self, string: RawValue<'_>, found: &mut FoundKeys) -> Fit {
         let mut decoded = std::mem::take(&mut self.decoded);
         decoded.clear();
-        decoded.shrink_to(KEPT_BUFFER_BYTES);
         match (string.encoding(), string.plain_text()) {
             (Some(encoding), _) => encoding.decode_into(string.raw, &mut decoded),
             (None, Some(text)) => decoded.extend_from_slice(text),
@@ -94,7 +90,7 @@ impl ParsedText {
 
         let fit = match self.read(&decoded, found) {
             Fit::TornJson(_) => {
-                found.forget_current_text();
+                found.forget_current_text(self.key);
                 Fit::Broken
             }
             fit => fit,

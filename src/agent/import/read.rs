@@ -23,6 +23,10 @@ pub fn admit_all(
     keep: &mut KeepRows<'_>,
 ) -> Result<Imported, ImportFailure> {
     let mut input = Input::open(input).map_err(ImportError::from)?;
+    if Framing::detect(input.first_line()) == Framing::Cri {
+        return Err(ImportError::Framed.into());
+    }
+
     match import.records_path().cloned() {
         Some(path) => admit_documents(&mut import, &mut input, path, keep)?,
         None => admit_lines(&mut import, &mut input, keep)?,

@@ -15,6 +15,25 @@ const LARGEST_EXACT_FLOAT: f64 = (1_u64 << 53) as f64;
 /// Numbers this large are random IDs, of which the next may need all 64 bits.
 const LEAST_RANDOM_ID: f64 = (1_u64 << 60) as f64;
 
+const OUTCOMES: &[&str] = &[
+    "accepted",
+    "allow",
+    "allowed",
+    "challenge",
+    "denied",
+    "deny",
+    "error",
+    "fail",
+    "failed",
+    "failure",
+    "ok",
+    "rejected",
+    "skipped",
+    "succeeded",
+    "success",
+    "unknown",
+];
+
 /// What a draft does with a key. Each reason is a clause for its comment.
 pub(super) enum Choice {
     Keep(ChosenType),
@@ -73,7 +92,10 @@ impl Chooser<'_> {
         if says_secret(&keys.join("."), kind) {
             return Choice::Unsafe("its name says secret");
         }
-        choice
+        match (&choice, doubt_about(keys, name, kind, values)) {
+            (Choice::Keep(_), Some(doubt)) => Choice::Useless(doubt),
+            _ => choice,
+        }
     }
 
     fn choose_for_text(&self, name: &str, values: &SeenValues) -> Choice {
@@ -82,6 +104,11 @@ impl Chooser<'_> {
 
         if hints::says_error(name) && (says_content(name) || !is_one_ascii_word) {
             return keep_presence();
+        }
+        if says_content(name)
+            && let Some(chosen) = outcomes(values)
+        {
+            return Choice::Keep(chosen);
         }
         if says_content(name) || hints::says_callers_data(name) {
             return Choice::Unsafe("its name says content");
@@ -116,15 +143,7 @@ impl Chooser<'_> {
         let has_few_values = values.distinct.len() <= MAX_ENUM_VALUES;
         let do_values_repeat = values.count >= 3 * values.distinct.len();
         if self.shows_values && has_few_values && do_values_repeat {
-            let kind = FieldType::Enum {
-                values: values.distinct.iter().cloned().collect(),
-                other: None,
-            };
-            let yaml = format!(
-                "type: enum, values: {}, other: other",
-                json!(values.distinct)
-            );
-            return Some(chosen(kind, yaml, "a few values that repeat"));
+            return Some(enum_type(values, "a few values that repeat"));
         }
 
         let (name, kind) = self.types.named_for(values)?;
@@ -134,6 +153,53 @@ impl Chooser<'_> {
             "its values fit this named pattern",
         ))
     }
+}
+
+/// Why a value that would be kept as this type could be a secret, although its name doesn't say so.
+fn doubt_about(
+    keys: &[String],
+    name: &str,
+    kind: &FieldType,
+    values: &SeenValues,
+) -> Option<&'static str> {
+    let is_free_text = matches!(
+        kind,
+        FieldType::Pattern { .. } | FieldType::Name { .. } | FieldType::Enum { .. }
+    );
+    let is_fixed_text = matches!(kind, FieldType::Uuid | FieldType::Sha256);
+
+    if hints::says_private_number(name) {
+        return Some("its name says that it is a private number, so keep at most its pseudonym");
+    }
+    if hints::says_session(keys) && (is_free_text || is_fixed_text) {
+        return Some("a session's ID may be what logs it in, so keep at most its pseudonym");
+    }
+
+    let is_random = is_free_text && values.has_random_text && !hints::says_id(name);
+    if is_random || (is_fixed_text && hints::may_say_secret(name)) {
+        return Some("a value looks random, so it could be a secret");
+    }
+    None
+}
+
+/// An enum, if every value is a usual word for an outcome. That shows nothing of the sample.
+fn outcomes(values: &SeenValues) -> Option<ChosenType> {
+    let is_outcome = |value: &String| OUTCOMES.contains(&value.to_lowercase().as_str());
+    let are_all_known = values.distinct.len() <= MAX_ENUM_VALUES && values.longest <= LONGEST_NAME;
+    (are_all_known && values.distinct.iter().all(is_outcome))
+        .then(|| enum_type(values, "words for an outcome"))
+}
+
+fn enum_type(values: &SeenValues, reason: &'static str) -> ChosenType {
+    let kind = FieldType::Enum {
+        values: values.distinct.iter().cloned().collect(),
+        other: None,
+    };
+    let yaml = format!(
+        "type: enum, values: {}, other: other",
+        json!(values.distinct)
+    );
+    chosen(kind, yaml, reason)
 }
 
 /// The choice for values that all have one fixed format. Those are no content, whatever their key.
@@ -187,8 +253,12 @@ fn choose_for_numbers(name: &str, values: &SeenValues) -> Choice {
         }
     }
 
-    let is_large = greatest.max(-least) > LARGEST_EXACT_FLOAT;
-    let may_have_fractions = values.bytes.contains(&b'.') && !is_large;
+    let is_large = greatest.max(-least) >= LARGEST_EXACT_FLOAT;
+    let may_have_fractions = values.bytes.contains(&b'.');
+    if is_large && may_have_fractions {
+        return Choice::Useless("its large numbers are written as floats, so they may be rounded");
+    }
+
     let (candidate, yaml, reason) = if values.fit(Candidate::Uint64) && greatest >= LEAST_RANDOM_ID
     {
         (

@@ -70,6 +70,8 @@ pub(super) struct Draft<'a> {
     name: &'a str,
     records: &'a SeenRecords,
     chooser: Chooser<'a>,
+    /// The key under which a document has its records.
+    records_key: Option<&'a str>,
     matched: IndexMap<String, Value>,
     parse: Vec<String>,
     fields: IndexMap<String, String>,
@@ -84,13 +86,13 @@ pub(super) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(
         name: &'a str,
-        format: &LineFormat,
+        format: &'a LineFormat,
         records: &'a SeenRecords,
         types: &'a CandidateTypes,
         shows_values: bool,
     ) -> Self {
         let mut parse = Vec::new();
-        if *format != LineFormat::JSON {
+        if format.prefix.is_some() || format.body != TextKind::Json {
             let mut entry = format_options(&format.body);
             if let Some(prefix) = &format.prefix {
                 entry += &format!(", prefix: {}", json!(prefix));
@@ -104,6 +106,7 @@ impl<'a> Draft<'a> {
                 types,
                 shows_values,
             },
+            records_key: format.records_key.as_deref(),
             matched: records.matched.clone(),
             parse,
             fields: IndexMap::new(),
@@ -157,6 +160,12 @@ impl<'a> Draft<'a> {
             for (name, child) in &seen.children {
                 self.add_key(&path.key(name), child);
             }
+        } else if path.most_items.is_some()
+            && hints::ends_in_wrapper(&path.keys)
+            && seen.values.literals == 0
+        {
+            let reason = "only a key beside it says what it holds, which could be a secret";
+            self.apply(path, seen, Choice::Useless(reason));
         } else if let Some((format, inside)) = self.format_of(path, seen) {
             self.add_parsed(path, format, inside);
         } else {
@@ -185,12 +194,14 @@ impl<'a> Draft<'a> {
     fn add_list(&mut self, path: &DraftPath, list: &SeenKey, items: &SeenKey) {
         let fields_before = self.fields.len();
         let each = path.each_of(list);
-        let holds_values = items.children.is_empty() && items.items.is_none();
+        let holds_values = items.children.is_empty();
 
         let choice = if hints::says_error(path.name()) && path.most_items.is_none() {
             keep_presence()
         } else if items.has_unread_parts {
             choice_for_unread(path)
+        } else if items.items.is_some() {
+            Choice::Useless("its items are lists, as of a name and a value that could be a secret")
         } else if holds_values {
             match self.chooser.choose(&path.keys, &items.values) {
                 Choice::Keep(chosen) if chosen.kind != FieldType::Present => {
@@ -265,8 +276,7 @@ impl<'a> Draft<'a> {
         if !seen.values.placeholders.is_empty() {
             options.push(format!("null_if: {}", json!(seen.values.placeholders)));
         }
-        if matches!(chosen.kind, FieldType::Ip | FieldType::Email)
-            || hints::says_person(path.name())
+        if matches!(chosen.kind, FieldType::Ip | FieldType::Email) || hints::says_person(&path.keys)
         {
             options.push("personal: true".to_owned());
         }
@@ -319,6 +329,9 @@ impl<'a> Draft<'a> {
 
     /// `other_items` is how many of the sample's lines are not among its records.
     pub fn to_yaml(&self, other_items: usize) -> Result<String, NoDraft> {
+        if self.fields.is_empty() && self.records.root.children.contains_key(&unnamed_column(0)) {
+            return Err(NoDraft::NoHeader);
+        }
         if self.fields.is_empty() {
             return Err(NoDraft::NoFields);
         }
@@ -337,6 +350,9 @@ impl<'a> Draft<'a> {
         }
 
         text += &format!("name: {}\npurpose: \"\"\n", self.name);
+        if let Some(key) = self.records_key {
+            text += &format!("records: [{}]\n", json!(key));
+        }
         write_section(&mut text, "parse:", "- ", &self.parse);
         text += &format!("match: {}\n", json!(self.matched));
         if let [time] = &self.times[..] {
@@ -383,7 +399,9 @@ fn format_options(format: &TextKind) -> String {
         TextKind::Pairs { separator } => format!("format: pairs, separator: {}", json!(separator)),
         TextKind::Url => "format: url".to_owned(),
         TextKind::CommonLog => {
-            format!("format: pattern, escapes: backslash, pattern: '{COMMON_LOG_PATTERN}'")
+            format!(
+                r#"format: pattern, contains: '] "', escapes: backslash, pattern: '{COMMON_LOG_PATTERN}'"#
+            )
         }
         TextKind::Csv { columns } => format!("format: csv, columns: {}", json!(columns)),
     }

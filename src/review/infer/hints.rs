@@ -1,7 +1,7 @@
 //! What a key's name suggests to a draft. What it says of content and secrets is in `policy`, since
 //! `schema check` goes by that too.
 
-use crate::policy::{FieldType, says_content, says_secret, split_words};
+use crate::policy::{FieldType, naming_key, says_content, says_secret, split_words};
 
 /// These say content, but emitters also put an event's facts inside them.
 const HOLDERS_OF_FACTS: &[&str] = &[
@@ -9,7 +9,28 @@ const HOLDERS_OF_FACTS: &[&str] = &[
     "result",
 ];
 /// A name that ends in one of these holds what a caller sent, as `stringData` does.
-const HOLDERS_OF_CONTENT: &[&str] = &["data", "env", "form", "params", "variables"];
+const HOLDERS_OF_CONTENT: &[&str] = &[
+    "argv",
+    "cmd",
+    "cmdline",
+    "data",
+    "env",
+    "environ",
+    "form",
+    "hdrs",
+    "params",
+    "variables",
+];
+/// A name that ends in one of these says that a random value stands for something, and unlocks
+/// nothing.
+const ID_WORDS: &[&str] = &[
+    "commit", "digest", "etag", "guid", "hash", "id", "ids", "revision", "sha", "span", "trace",
+    "uid", "uuid",
+];
+/// Under a name that ends in one of these, even a UUID or a digest may be a secret.
+const DOUBTFUL_WORDS: &[&str] = &["code", "key", "nonce", "salt", "sig", "signature"];
+/// Numbers that let their holder pose as their owner.
+const PRIVATE_NUMBERS: &[&str] = &["card", "iban", "pan", "ssn"];
 const TIME_WORDS: &[&str] = &[
     "at",
     "created",
@@ -33,6 +54,7 @@ const PERSON_WORDS: &[&str] = &[
     "owner",
     "principal",
     "subject",
+    "uname",
     "user",
     "username",
 ];
@@ -73,9 +95,47 @@ pub(super) fn says_time(name: &str) -> bool {
         .any(|word| TIME_WORDS.contains(&word.as_str()))
 }
 
-pub(super) fn says_person(name: &str) -> bool {
-    ends_in(PERSON_WORDS, name)
-        || matches!(&split_words(name)[..], [kind, last] if last == "name" && ["display", "user", "full"].contains(&kind.as_str()))
+/// Whether the keys that lead to a value say that it is a person's name or ID, as `actor.id` does.
+pub(super) fn says_person(keys: &[String]) -> bool {
+    let words = split_words(&keys.join("."));
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    match words[..] {
+        [.., "display" | "full", "name"] => true,
+        [.., owner, "id" | "uid" | "name"] => PERSON_WORDS.contains(&owner),
+        [.., last] => PERSON_WORDS.contains(&last),
+        [] => false,
+    }
+}
+
+pub(super) fn says_id(name: &str) -> bool {
+    ends_in(ID_WORDS, name)
+}
+
+pub(super) fn may_say_secret(name: &str) -> bool {
+    ends_in(DOUBTFUL_WORDS, name)
+}
+
+/// Whether the value is a session's ID, which a cookie often carries as the proof of a login.
+pub(super) fn says_session(keys: &[String]) -> bool {
+    let words = split_words(&keys.join("."));
+    let joined = words.concat();
+    words.last().is_some_and(|last| last == "sid")
+        || ["session", "sessionid", "sessid"]
+            .iter()
+            .any(|ending| joined.ends_with(ending))
+}
+
+pub(super) fn says_private_number(name: &str) -> bool {
+    let mut words = split_words(name);
+    words.pop_if(|last| ["number", "no"].contains(&last.as_str()));
+    words
+        .last()
+        .is_some_and(|last| PRIVATE_NUMBERS.contains(&last.as_str()))
+}
+
+/// Whether the last key is like `value`, so that only a key beside it could say what it holds.
+pub(super) fn ends_in_wrapper(keys: &[String]) -> bool {
+    naming_key(keys) != keys.last()
 }
 
 /// Whether the value is what someone or something is called, so that it may have any script.

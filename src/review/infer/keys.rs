@@ -1,11 +1,13 @@
 //! Collects the keys of a sample's records, through objects, lists and encoded strings.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use super::hints;
 use super::line_format::{PairsTrials, TextKind};
-use super::values::{CandidateTypes, SeenValues};
-use crate::admit::sample::{FormatTrial, SampleKind, SampleMember, SampleValue};
+use super::values::{CandidateTypes, SeenValues, looks_random};
+use crate::admit::sample::{FormatTrial, SampleKind, SampleMember, SampleValue, has_credential};
 use crate::policy::FieldType;
 
 pub(super) const MAX_KEYS: usize = 256;
@@ -86,7 +88,14 @@ impl KeyCollector {
         place: KeyPlace<'_>,
         keys: &mut usize,
     ) {
+        let mut names = HashSet::new();
         for (name, value) in members {
+            // A key can be a token, and a draft is stored for good. One that is repeated counts
+            // once.
+            if has_credential(name.as_bytes()) || looks_random(name) || !names.insert(name) {
+                continue;
+            }
+
             if !holder.children.contains_key(name) && *keys < MAX_KEYS && name.len() <= LONGEST_KEY
             {
                 holder.children.insert(name.clone(), SeenKey::default());

@@ -3,10 +3,7 @@
 //! Only formats that name their values, or whose columns a standard names, are recognised. Cutting
 //! any other line at its spaces would draft the words of a sentence as fields.
 
-use std::sync::LazyLock;
-
-use regex_automata::meta::Regex;
-
+use super::prefix::prefix_pattern;
 use crate::admit::sample::{FormatTrial, SampleKind, SampleMember, SampleValue};
 use crate::policy::{Escapes, KeyPath, Parsing, TextFormat};
 
@@ -28,6 +25,8 @@ pub(super) struct LineFormat {
     /// A regular expression, made from the first line that had this format.
     pub prefix: Option<String>,
     pub body: TextKind,
+    /// The one key of a document that only holds a list of records.
+    pub records_key: Option<String>,
 }
 
 /// The formats that can be recognised, in a line or in a string.
@@ -44,6 +43,7 @@ impl LineFormat {
     pub const JSON: Self = Self {
         prefix: None,
         body: TextKind::Json,
+        records_key: None,
     };
 }
 
@@ -135,6 +135,7 @@ impl LineFormats {
         let format = |start: usize, body| LineFormat {
             prefix: prefix_pattern(&line[..start]),
             body,
+            records_key: None,
         };
         let head = &line[..line.len().min(LONGEST_PREFIX)];
 
@@ -212,39 +213,4 @@ pub(super) fn without_kubectl_prefix(line: &[u8]) -> &[u8] {
         return &line[bracket + 2..];
     }
     line
-}
-
-/// A pattern for this prefix, in which numbers and the level may vary. Its words stay as they are,
-/// so that a diagnostic which quotes a record doesn't fit it.
-fn prefix_pattern(prefix: &[u8]) -> Option<String> {
-    // Each is a part of a prefix, and the pattern that stands for it.
-    const PARTS: [(&str, &str); 4] = [
-        // `kubectl logs --timestamps` adds such a time, so the emitter may not have.
-        (
-            r"^[0-9-]{10}T[0-9:.]+(?:Z|[+-][0-9:]{5}) ",
-            r"(?:[0-9-]{10}T[^ ]+ )?",
-        ),
-        (
-            r"\b(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|FATAL)\b",
-            "[A-Z]+",
-        ),
-        ("[0-9]+", "[0-9]+"),
-        (" +", " +"),
-    ];
-    static ANY_PART: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new_many(&PARTS.map(|(part, _)| part)).expect("the parts are valid")
-    });
-
-    if prefix.is_empty() {
-        return None;
-    }
-    let prefix = String::from_utf8_lossy(prefix);
-    let mut pattern = String::new();
-    let mut end = 0;
-    for part in ANY_PART.find_iter(&*prefix) {
-        pattern += &regex_syntax::escape(&prefix[end..part.start()]);
-        pattern += PARTS[part.pattern().as_usize()].1;
-        end = part.end();
-    }
-    Some(pattern + &regex_syntax::escape(&prefix[end..]))
 }

@@ -6,6 +6,7 @@
 //! |-|-|
 //! | This one | Cuts the sample into lines, and sorts the records by their format |
 //! | `line_format` | Recognises the format of a line |
+//! | `prefix` | Drafts the pattern for what comes before a record |
 //! | `keys` | Collects a record's keys, through objects, lists and encoded strings |
 //! | `values` | Sums up the values of one key |
 //! | `choice` | Decides what becomes of a key, and says why |
@@ -17,6 +18,7 @@ mod draft;
 mod hints;
 mod keys;
 mod line_format;
+mod prefix;
 mod values;
 
 use std::io::Read;
@@ -37,14 +39,26 @@ const LONGEST_RECORD: usize = 16 << 20;
 /// Lines of further formats are left out.
 const MAX_LINE_FORMATS: usize = 32;
 
+/// What exports call the list of their records.
+const LISTS_OF_RECORDS: &[&str] = &[
+    "entries", "events", "items", "logs", "records", "results", "value",
+];
+
 /// Why a sample gives no draft.
 #[derive(Debug, thiserror::Error)]
 pub enum NoDraft {
     #[error(
-        "the sample has no record that matches; check --where. JSON, key=value pairs, CSV and the \
-         Common Log Format are recognised, and any other format needs a pattern under `parse`"
+        "no line of the sample has a format that is recognised: JSON, key=value pairs, CSV or the \
+         Common Log Format. Indented JSON must have no other lines around it, and any other format \
+         needs a pattern under `parse`"
     )]
     NoRecords,
+    #[error("none of the sample's {0} records meets --where; check its keys and values")]
+    NoMatch(usize),
+    #[error(
+        "the sample is CSV with no header; add a line that names each column, a time among them"
+    )]
+    NoHeader,
     #[error(
         "the sample's records have no key that can be kept; each looks like content or a secret"
     )]
@@ -61,6 +75,8 @@ pub struct Sample {
     by_format: IndexMap<LineFormat, SeenRecords>,
     /// How many lines or documents were read, whether or not they were records.
     items: usize,
+    /// How many records did not meet the conditions.
+    unmatched: usize,
 }
 
 /// The records of one format.
@@ -84,6 +100,7 @@ impl Sample {
             collector: KeyCollector::new(named),
             by_format: IndexMap::new(),
             items: 0,
+            unmatched: 0,
         }
     }
 
@@ -92,10 +109,7 @@ impl Sample {
     pub fn read(&mut self, reader: impl Read) -> Result<(), DocumentError> {
         let mut input = Input::open(reader)?;
         let start = bytes_without_bom(input.start());
-        let first_line = start
-            .split(|byte| *byte == b'\n')
-            .next()
-            .unwrap_or_default();
+        let first_line = input.first_line();
         let framing = Framing::detect(first_line);
 
         if framing == Framing::JsonLines && starts_with_long_document(start, first_line) {
@@ -121,9 +135,13 @@ impl Sample {
     pub fn draft(&self, name: &str, shows_values: bool) -> Result<String, NoDraft> {
         // Of several with as many records, the first is taken.
         let formats = self.by_format.iter().rev();
-        let (format, records) = formats
-            .max_by_key(|(_, records)| records.count)
-            .ok_or(NoDraft::NoRecords)?;
+        let (format, records) =
+            formats
+                .max_by_key(|(_, records)| records.count)
+                .ok_or(match self.unmatched {
+                    0 => NoDraft::NoRecords,
+                    count => NoDraft::NoMatch(count),
+                })?;
 
         let mut draft = Draft::new(name, format, records, self.collector.types(), shows_values);
         draft.add_keys_of(&records.root);
@@ -156,6 +174,18 @@ impl Sample {
             return;
         }
 
+        if let Some((key, records)) = members.as_deref().and_then(wrapped_records) {
+            for record in records {
+                let format = LineFormat {
+                    records_key: Some(key.to_owned()),
+                    ..LineFormat::JSON
+                };
+                self.items += 1;
+                self.add_record(format, &record.members().unwrap_or_default());
+            }
+            return;
+        }
+
         self.items += 1;
         if let Some(members) = members {
             self.add_record(LineFormat::JSON, &members);
@@ -167,6 +197,7 @@ impl Sample {
         for (key, wanted) in &self.conditions {
             let Some(value) = value_of(key, members).and_then(|value| as_condition(value, wanted))
             else {
+                self.unmatched += 1;
                 return;
             };
             matched.insert(key.clone(), value);
@@ -200,6 +231,25 @@ fn starts_with_long_document(start: &[u8], first_line: &[u8]) -> bool {
 fn value_of<'a>(key: &str, members: &[SampleMember<'a>]) -> Option<SampleValue<'a>> {
     let (_, value) = members.iter().find(|(name, _)| name == key)?;
     Some(*value)
+}
+
+/// The key and the records of a document that is like `{"Records": [...]}`.
+fn wrapped_records<'a, 'b>(
+    members: &'b [SampleMember<'a>],
+) -> Option<(&'b str, Vec<SampleValue<'a>>)> {
+    let [(key, list)] = members else {
+        return None;
+    };
+    let SampleKind::List(items) = list.kind() else {
+        return None;
+    };
+    if !LISTS_OF_RECORDS.contains(&key.to_lowercase().as_str()) {
+        return None;
+    }
+
+    let records: Vec<_> = items.collect();
+    let is_object = |record: &SampleValue<'_>| matches!(record.kind(), SampleKind::Object);
+    records.iter().all(is_object).then_some((key, records))
 }
 
 /// The line in a document that a log shipper or `jq` has made of one of Docker's frames. Such a
@@ -245,11 +295,13 @@ mod tests {
         assert!(expected.contains("  cents: {type: int, min: 0, why: \"\"}  # in 1 of 1: "));
         assert!(expected.contains("forbid:\n  - \"note\"  # in 1 of 1: "));
 
+        let (start, end) = record.split_at(12);
         let docker = json!({"log": format!("{record}\n"), "stream": "stdout"});
         for text in [
             format!("starting\r\n{record}\r\n"),
             format!("[pod/api] {record}"),
             format!("2027-01-01T07:18:48Z stdout F {record}\ntorn"),
+            format!("2027-01-01T07:18:48Z stdout P {start}\n2027-01-01T07:18:48Z stdout F {end}"),
             format!("{docker}\ntorn"),
             format!("torn\n{docker}"),
             format!("{{\"torn\n{record}"),

@@ -15,6 +15,7 @@ use crate::policy::{FieldType, PatternDfa, StringPattern, Unit};
 pub(super) const MAX_ENUM_VALUES: usize = 12;
 /// A longer text is taken for content, and not for a name or an identifier.
 pub(super) const LONGEST_NAME: usize = 256;
+const SHORTEST_RANDOM_TEXT: usize = 16;
 /// What emitters write where they have no value.
 const PLACEHOLDERS: [&str; 2] = ["-", "null"];
 
@@ -125,6 +126,8 @@ pub(super) struct SeenValues {
     pub has_leading_zero: bool,
     pub has_credential: bool,
     pub has_query_string: bool,
+    /// Whether one has a stretch that [looks random](looks_random).
+    pub has_random_text: bool,
 }
 
 impl SeenValues {
@@ -157,6 +160,7 @@ impl SeenValues {
         self.longest = self.longest.max(text.len());
         self.has_credential |= has_credential(text.as_bytes());
         self.has_query_string |= is_query_string(text);
+        self.has_random_text |= looks_random(text);
         if text.len() > LONGEST_NAME {
             return;
         }
@@ -188,4 +192,16 @@ fn is_query_string(text: &str) -> bool {
     static DIRECTORY_NAME: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?i-u)^(cn|uid|ou|dc)=").expect("it is valid"));
     QUERY.is_match(text) && !DIRECTORY_NAME.is_match(text)
+}
+
+/// Whether the text has a run of letters and digits that no one would choose as a name. A name puts
+/// a number after its words, and a random text mixes them.
+pub(super) fn looks_random(text: &str) -> bool {
+    let mut runs = text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
+    runs.any(|run| {
+        let is_letter_after_digit =
+            |pair: &&[u8]| pair[0].is_ascii_digit() && pair[1].is_ascii_alphabetic();
+        run.len() >= SHORTEST_RANDOM_TEXT
+            && run.windows(2).filter(is_letter_after_digit).count() >= 2
+    })
 }

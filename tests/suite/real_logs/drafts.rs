@@ -81,6 +81,17 @@ fn a_draft_keeps_no_secret_no_query_and_no_rounded_id() {
         "items": [{"secret": SECRET}],
         "stringData": {"db": SECRET},
         "user_agent": SECRET,
+        "JSESSIONID": "A1B2C3",
+        "sid": "11111111-2222-4333-8444-555555555555",
+        "sig": "Zm9v7YmFy2YmF6cXV4",
+        "code": "11111111-2222-4333-8444-555555555555",
+        "hook": "/in/Zm9v7YmFy2YmF6cXV4",
+        "dsn": "app:hunter2@tcp(db:3306)/app",
+        "card_number": "4111111111111111",
+        "attributes": [{"value": {"stringValue": "hunter2"}}],
+        "sent": [["Authorization", "hunter2"]],
+        "argv": ["mysql", "-phunter2"],
+        "rounded": 1.234_567_890_123_456_8e18,
         "reason": format!("{SECRET} said so"),
     });
     let line = record.to_string().replace(
@@ -97,6 +108,60 @@ fn a_draft_keeps_no_secret_no_query_and_no_rounded_id() {
         columns,
         ["user", "uri_scheme", "uri_host", "uri_path", "line_n"]
     );
+}
+
+#[test]
+fn no_secret_in_a_prefix_or_a_key_is_written_into_a_draft() {
+    let token = format!("ghp_{}", "hunter".repeat(6));
+    for prefix in [
+        "postgres://app:hunter@db/shop",
+        "password=hunter",
+        "password: hunter",
+        "token:hunter",
+        &token,
+    ] {
+        let line = format!(r#"INFO with {prefix} @cee: {{"n":1,"{token}":true}}"#);
+
+        assert!(!draft_of(&line).unwrap().contains("hunter"), "{prefix}");
+        assert_eq!(
+            under_its_draft(&line),
+            json!({"n": 1, "unknown": 1}),
+            "{prefix}"
+        );
+    }
+}
+
+#[test]
+fn a_draft_finds_the_records_of_an_export_their_actor_and_their_outcome() {
+    let record = r#"{"actor":{"id":"u-1"},"outcome":{"result":"SUCCESS"},"n":1,"n":1}"#;
+
+    let draft = draft_of(&format!(r#"{{"Records":[{record},{record}]}}"#)).unwrap();
+
+    for part in [
+        "records: [\"Records\"]\n",
+        "max_len: 16, personal: true, why",
+        r#"type: enum, values: ["SUCCESS"], other: other"#,
+        "# in 2 of 2: whole numbers",
+    ] {
+        assert!(draft.contains(part), "{part}: {draft}");
+    }
+}
+
+#[test]
+fn a_sample_that_gives_no_draft_is_told_why() {
+    for (sample, key, why) in [
+        ("starting up", None, "has a format that is recognised"),
+        (r#"{"kind":"a"}"#, Some("kind"), "1 records meets --where"),
+        ("dana,read,x", None, "no header"),
+    ] {
+        let conditions = key.map(|key| (key.to_owned(), "b".to_owned()));
+        let mut records = Sample::new(Vec::from_iter(conditions), Vec::new());
+        records.read(sample.as_bytes()).unwrap();
+
+        let error = records.draft("t.v1", false).unwrap_err().to_string();
+
+        assert!(error.contains(why), "{error}");
+    }
 }
 
 #[test]
@@ -204,5 +269,5 @@ fn a_gzipped_sample_gives_the_same_draft_and_a_damaged_one_says_so() {
         .says("gzip is damaged");
     site.feed("schema infer t.v1 -", "just some words")
         .exits(2)
-        .says("no record");
+        .says("no line of the sample has a format");
 }

@@ -39,6 +39,8 @@ forbid: [note]",
             "level=info msg=\"audit=t.v1 version=2 n=5\"",
             json!("noise"),
         ),
+        ("\x1b[36maudit\x1b[0m=t.v1 n=5", json!("wrong_format")),
+        ("level=info is starting up", json!("noise")),
         ("starting up", json!("noise")),
     ]);
 }
@@ -101,7 +103,7 @@ fields: {n: {from: [log, n], type: int}}",
         ),
         (
             r#"{"log":"{\"kind\":\"t.v1\",\"n\":2,\"n\":3}"}"#,
-            json!("repeated_key"),
+            json!({"withheld": ["n"]}),
         ),
         (
             r#"{"log":"{\"kind\":\"t.v1\"}","log":{"kind":"x","n":1}}"#,

@@ -83,6 +83,23 @@ fn a_name_is_refused_where_it_could_be_content() {
 }
 
 #[test]
+fn parsing_a_string_does_not_hide_that_it_is_content() {
+    let field = "fields: {v: {from: [prompt, v], type: name, why: A test.}}";
+    let check = |format: &str| {
+        site_with(&format!("parse: [{{key: prompt, {format}}}]\n{field}"))
+            .run(&format!("schema check {SCHEMA}"))
+    };
+
+    for format in [
+        "format: pattern, pattern: '(?<v>.*)'",
+        "format: csv, columns: [v]",
+    ] {
+        check(format).exits(1).says("cut out of `prompt`");
+        check(&format!("{format}, prefix: 'AUDIT: '")).exits(0);
+    }
+}
+
+#[test]
 fn a_mistake_in_a_format_or_a_path_names_its_fix() {
     for (parse, field, message) in [
         (
@@ -198,6 +215,16 @@ fn whatever_lets_other_values_in_is_a_widening() {
         (
             "type: enum, values: [a]",
             "type: enum, values: [a], other: b",
+            "widens",
+        ),
+        (
+            "type: enum, values: [a, b]",
+            "type: enum, values: [a], other: b",
+            "widens",
+        ),
+        (
+            "type: pattern, pattern: '[0-9]+', max_len: 20",
+            "type: uint64",
             "widens",
         ),
         ("type: name, null_if: '-'", "type: name", "widens"),

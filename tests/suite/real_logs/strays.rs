@@ -31,20 +31,95 @@ fn nothing_in_a_dropped_value_costs_the_record() {
 }
 
 #[test]
-fn depth_costs_a_record_only_under_a_key_that_is_neither_named_nor_ignored() {
+fn depth_costs_a_record_only_under_an_outermost_key_that_is_neither_named_nor_ignored() {
     let deep = "[".repeat(300) + &"]".repeat(300);
-    let schema =
-        "fields: {a: {from: [a, n], type: int}, b: {from: [b, n], type: int}}\nignore: [a]";
+    let mut trial = Trial::new("fields: {n: {from: [a, n], type: int}}\nignore: [b]");
 
-    Trial::new(schema).expect([
+    for (line, expected) in [
+        (r#"{"a":{"n":1},"b":DEEP}"#, json!({"n": 1})),
         (
-            &*format!(r#"{{"a":{{"n":1,"data":{deep}}}}}"#),
-            json!({"a": 1}),
+            r#"{"a":{"n":1,"data":DEEP}}"#,
+            json!({"n": 1, "unknown": 1}),
         ),
+        (r#"{"a":{"n":1},"c":DEEP}"#, json!("too_deep")),
+    ] {
+        assert_eq!(trial.admit(line.replace("DEEP", &deep)), expected, "{line}");
+    }
+}
+
+#[test]
+fn nothing_in_a_parsed_string_costs_the_record() {
+    let deep = "[".repeat(300) + &"]".repeat(300);
+    let mut trial = Trial::new(
+        "parse: [{key: sent, format: json}]
+fields: {n: {type: int}, id: {from: [sent, order, id], type: int}}",
+    );
+
+    let withheld = json!({"n": 1, "withheld": ["id"]});
+    for (sent, expected) in [
+        (r#"{"order":{"id":1,"id":2}}"#, &withheld),
+        (r#"{"order":{"id":1},"order":{}}"#, &withheld),
+        (r#"{"order":{"id":1},"x":DEEP,"#, &withheld),
         (
-            &*format!(r#"{{"b":{{"n":1,"data":{deep}}}}}"#),
-            json!("too_deep"),
+            r#"{"x":DEEP,"order":{"id":1}}"#,
+            &json!({"n": 1, "id": 1, "unknown": 1}),
         ),
+    ] {
+        let line = json!({"n": 1, "sent": sent.replace("DEEP", &deep)});
+        assert_eq!(trial.admit(line.to_string()), *expected, "{sent}");
+    }
+}
+
+#[test]
+fn a_repeated_pair_withholds_what_is_parsed_out_of_it() {
+    Trial::new(
+        "parse: [{format: pairs}, {key: link, format: url}]
+fields: {path: {from: [link, path], type: name}}",
+    )
+    .expect([
+        ("link=/a link=/a", json!({"path": "/a"})),
+        ("link=/a link=/b", json!({"withheld": ["path"]})),
+    ]);
+}
+
+#[test]
+fn a_record_in_text_that_does_not_fit_is_rejected_although_no_format_says_what_it_contains() {
+    let rejected = || json!("wrong_format");
+    let fields = "fields: {n: {type: int}}";
+
+    Trial::new(&format!(
+        "parse: [{{format: pairs}}]\nmatch: {{kind: sale}}\n{fields}"
+    ))
+    .expect([
+        (r#"kind="s\x61le" n=1"#, json!({"n": 1})),
+        ("INFO kind=sale n=1", rejected()),
+        ("\x1b[32mkind=sale n=1\x1b[0m", rejected()),
+        ("\x1b[36mkind\x1b[0m=sale \x1b[36mn\x1b[0m=1", rejected()),
+        (r#"n=1 msg="a"b" kind="sale""#, rejected()),
+        ("n=1 and then a sale", json!("noise")),
+        ("INFO kind=sales n=1", json!("noise")),
+        ("INFO subkind=sale n=1", json!("noise")),
+    ]);
+
+    let pairs = "parse: [{format: pairs, contains: 'kind=sale'}]";
+    Trial::new(&format!("{pairs}\nmatch: {{kind: sale}}\n{fields}"))
+        .expect([(r#"kind="sale" n=1"#, rejected())]);
+
+    let csv = "parse: [{format: csv, columns: [n, kind, note]}]";
+    Trial::new(&format!("{csv}\nmatch: {{kind: sale}}\n{fields}")).expect([
+        ("1,sale,a", json!({"n": 1})),
+        (r#"1,sale,it"s"#, rejected()),
+        ("1,sale,a,b", rejected()),
+        ("the sale is over", json!("noise")),
+    ]);
+
+    let in_string = "parse: [{key: event, format: json}]";
+    Trial::new(&format!(
+        "{in_string}\nmatch: {{event: {{kind: sale}}}}\n{fields}"
+    ))
+    .expect([
+        (r#"{"event":"AUDIT {\"kind\": \"sale\"}"}"#, rejected()),
+        (r#"{"event":"AUDIT {\"kind\": \"Pod\"}"}"#, json!("noise")),
     ]);
 }
 
@@ -141,7 +216,7 @@ fn doctor_and_the_dry_run_name_each_mistake_in_a_binding() {
     site.approve();
     let mut pod = site.container("a");
     pod.frame("stderr F", refund(1));
-    pod.frame("stderr F", refund(2));
+    pod.frame("stderr F", format!("INFO {}", refund(2)));
 
     for command in ["run shop.yaml --dry-run", "doctor shop.yaml"] {
         let said = site.run(command).exits(0).out;

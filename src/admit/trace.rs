@@ -1,0 +1,86 @@
+//! What a `match` condition leaves in a text that doesn't fit its format.
+//!
+//! A record behind a prefix or a colour code, or with a stray quote, can't be parsed. It still has
+//! the key or the value that its schema matches, written as its format writes them. A diagnostic
+//! that quotes a user may have them too, so a trace can only lead to a rejection, never to a row.
+
+use std::sync::OnceLock;
+
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
+use regex_syntax::escape;
+
+use crate::policy::{ConditionTest, Scalar, TextFormat};
+
+/// Any number of a terminal's colour codes.
+const COLOURS: &str = r"(?:\x1b\[[0-9;]*m)*";
+const ANY_VALUE: &str = "";
+
+/// How one condition shows in one format.
+pub(super) struct Trace {
+    pattern: String,
+    /// This is compiled on first use, since most logs have no broken text.
+    regex: OnceLock<Option<Regex>>,
+}
+
+impl Trace {
+    /// `keys` lead from the text to the condition's value. With no `test`, the key alone is the
+    /// trace. It returns `None` if the format shows nothing of the condition.
+    pub fn of(format: &TextFormat, keys: &[String], test: Option<&ConditionTest>) -> Option<Self> {
+        if test == Some(&ConditionTest::Absent) {
+            return None;
+        }
+
+        // A value of a text format has keys inside it only if it is parsed in its turn.
+        let value = test.and_then(value_pattern);
+        let direct_value = value.as_deref().filter(|_| keys.len() == 1);
+        let pattern = match format {
+            TextFormat::Json => {
+                let key = escape(keys.last()?);
+                let value = value.as_deref().unwrap_or(ANY_VALUE);
+                format!(r#""{key}"{COLOURS}\s*{COLOURS}:{COLOURS}\s*{COLOURS}"?{value}"#)
+            }
+            TextFormat::Pairs { .. } => {
+                let key = escape(keys.first()?);
+                let value = direct_value.unwrap_or(ANY_VALUE);
+                format!(r#"(?:^|[^\w.-]){COLOURS}{key}{COLOURS}={COLOURS}"?{value}"#)
+            }
+            TextFormat::Csv { separator, .. } => {
+                let separator = escape(&separator.to_string());
+                let value = direct_value?;
+                format!(r#"{separator}"?{value}|(?:^|\s){COLOURS}"?{value}{separator}"#)
+            }
+            TextFormat::Url | TextFormat::Pattern { .. } => return None,
+        };
+        Some(Self {
+            pattern,
+            regex: OnceLock::new(),
+        })
+    }
+
+    /// Whether the text has the trace anywhere.
+    pub fn is_in(&self, text: &[u8]) -> bool {
+        let regex = self.regex.get_or_init(|| {
+            let syntax = syntax::Config::new().unicode(false).utf8(false);
+            Regex::builder().syntax(syntax).build(&self.pattern).ok()
+        });
+        regex.as_ref().is_some_and(|regex| regex.is_match(text))
+    }
+}
+
+/// A pattern for the start of the values that pass, unless any value does.
+fn value_pattern(test: &ConditionTest) -> Option<String> {
+    let values = match test {
+        ConditionTest::OneOf(values) => values,
+        ConditionTest::Prefix(prefix) => return Some(escape(prefix)),
+        ConditionTest::Present | ConditionTest::Absent => return None,
+    };
+
+    let spell = |value: &Scalar| match value {
+        Scalar::Text(text) => escape(text),
+        Scalar::Bool(value) => value.to_string(),
+        Scalar::Int(number) => escape(&number.to_string()),
+    };
+    let choices: Vec<String> = values.iter().map(spell).collect();
+    Some(format!(r"(?:{})\b{{end-half}}", choices.join("|")))
+}
