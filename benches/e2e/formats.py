@@ -1,10 +1,11 @@
 """Logs in each format that a schema can declare, and the DuckDB query that extracts the same values from each.
 
-Each query is the quickest that was found: it splits where it can, and uses a regular expression only where the format
-needs one. None checks a value or decodes an escape.
+Each query is the quickest of its kind that was found. None checks a value or decodes an escape.
 """
 
 import json
+from collections.abc import Collection
+from dataclasses import replace
 
 from e2e.shapes import Shape, compact
 from rig.traffic import Traffic
@@ -106,6 +107,11 @@ def _quoted_pairs(*keys: str) -> str:
     return ", ".join(f"""{_between(f' {key}="', '"')} as {key}""" for key in keys)
 
 
+def _columns(*names: str, numbers: Collection[str]) -> str:
+    types = {name: "bigint" if name in numbers else "varchar" for name in names}
+    return f"columns = {types}"
+
+
 AUDIT_COLUMNS = (
     "m[1] as kind, m[2]::bigint as id, m[3]::bigint as sub, m[4] as class, m[5] as command, m[6] as type, m[7] as name"
 )
@@ -136,11 +142,10 @@ FORMATS = {
         csv,
         table="sale_csv_v1",
         schema="sale.csv.v1",
-        needle=",sale,",
+        csv_options=_columns("start", "kind", "user", "address", "action", "id", "cents", "msg", numbers={"cents"}),
         extraction="""
-            select c[1]::timestamp as time, c[3] as user, c[4] as address, c[5] as action, c[6] as id,
-                c[7]::bigint as cents
-            from (select string_split(text, ',') as c from lines)""",
+            select substring(start, instr(start, ' F ') + 3)::timestamp as time, user, address, action, id, cents
+            from lines where kind = 'sale'""",
     ),
     "prefixed": Shape(
         prefixed,
@@ -201,3 +206,30 @@ FORMATS = {
             from lines""",
     ),
 }
+
+# The same logs, which DuckDB cuts at their spaces and commas in place of matching a pattern. That is quicker, and takes
+# any line that has enough of those for a record.
+FORMATS["nginx-split"] = replace(
+    FORMATS["nginx"],
+    csv_options="delim = ' ', "
+    + _columns(
+        *("read", "stream", "tag", "address", "identity", "user", "time", "zone", "request"),
+        *("status", "bytes", "referrer", "agent"),
+        numbers={"status", "bytes"},
+    ),
+    extraction="""
+            select strptime(time || zone, '[%d/%b/%Y:%H:%M:%S%z]') as time, address, nullif(user, '-') as user,
+                r[1] as method, split_part(r[2], '?', 1) as path, r[3] as protocol, status, bytes
+            from (select *, string_split(request, ' ') as r from lines)""",
+)
+FORMATS["postgres-text-split"] = replace(
+    FORMATS["postgres-text"],
+    csv_options=_columns(
+        "start", "id", "sub", "class", "command", "type", "name", "sql", "parameters", numbers={"id", "sub"}
+    ),
+    extraction="""
+            select (w[4] || ' ' || w[5])::timestamp as time, w[7][2:-2]::bigint as pid, w[8][:-length(db) - 2] as user,
+                db, w[12] as kind, id, sub, class, command, type, name
+            from (select *, split_part(w[8], '@', -1) as db
+                from (select *, string_split(start, ' ') as w from lines))""",
+)

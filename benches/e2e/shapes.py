@@ -134,6 +134,8 @@ class Shape:
     # For a log that is not plain JSON: the schema that admits it, and DuckDB's query over the `text` of `lines`.
     schema: str | None = None
     extraction: str | None = None
+    # If DuckDB's CSV reader can cut the log's lines, which is quicker: its options. `lines` then has its columns.
+    csv_options: str | None = None
 
     def line(self, traffic: Traffic) -> tuple[str, bool]:
         is_record = traffic.random.random() < self.share
@@ -153,14 +155,19 @@ class Shape:
             keys = json.dumps(structure(json.loads(self.record(Traffic(0)))))
             parsed = f"select from_json(text, '{keys}') as r from lines"
             query = f"select unnest(r, recursive := true) from ({parsed}) where {self.condition}"
+
+        lines = f"""
+            select {text} as text
+            from read_csv('{pod_logs}/*/*/*', columns = {{'line': 'varchar'}}, auto_detect = false,
+                          delim = e'\\x1f', quote = '', escape = '', ignore_errors = true)
+            where contains(line, '{self.needle}')"""
+        if self.csv_options is not None:
+            lines = f"""
+                from read_csv('{pod_logs}/*/*/*', auto_detect = false, header = false, ignore_errors = true,
+                              {self.csv_options})"""
         return f"""
             copy (
-                with lines as (
-                    select {text} as text
-                    from read_csv('{pod_logs}/*/*/*', columns = {{'line': 'varchar'}}, auto_detect = false,
-                                  delim = e'\\x1f', quote = '', escape = '', ignore_errors = true)
-                    where contains(line, '{self.needle}')
-                )
+                with lines as ({lines})
                 {query}
             ) to '{output}' (format parquet, compression zstd)"""
 
