@@ -216,6 +216,7 @@ impl FieldCheck {
         Ok(passed)
     }
 
+    #[inline]
     fn item<'a>(&self, value: RawValue<'a>) -> Result<PassedItem<'a>, Fault> {
         if let Some(check) = &self.text {
             return self.text_item(check, text_of(value, check)?);
@@ -230,6 +231,7 @@ impl FieldCheck {
         }
     }
 
+    #[inline(always)]
     fn text_item<'a>(
         &self,
         check: &TextCheck,
@@ -252,7 +254,7 @@ impl FieldCheck {
 }
 
 /// The text that a string type judges. A whole number has one spelling, and so one pseudonym.
-#[inline]
+#[inline(always)]
 fn text_of<'a>(value: RawValue<'a>, check: &TextCheck) -> Result<Cow<'a, [u8]>, Fault> {
     if value.kind == ValueKind::Number && check.takes_numbers() {
         return match number::whole(value.raw) {

@@ -90,13 +90,22 @@ impl ItemPath {
                 None => ControlFlow::Continue(()),
             };
         }
-        let Some(items) = json::items(value) else {
-            return visit(not_a_list(value));
+
+        let mut visit_item = |item: RawValue<'a>, keys: &[String]| match follow_keys(item, keys) {
+            Some(inner) => self.visit_after(inner, later_steps, visit),
+            None => ControlFlow::Continue(()),
         };
-        for inner in items.filter_map(|item| follow_keys(item, &step.then)) {
-            self.visit_after(inner, later_steps, visit)?;
+        if let Some((key, later_keys)) = step.then.0.split_first()
+            && let Some(members) = json::members_of_items(value, key)
+        {
+            return members
+                .flatten()
+                .try_for_each(|member| visit_item(member, later_keys));
         }
-        ControlFlow::Continue(())
+        match json::items(value) {
+            Some(mut items) => items.try_for_each(|item| visit_item(item, &[])),
+            None => visit(not_a_list(value)),
+        }
     }
 
     /// A text format has no null, so there an empty number or time is none.
@@ -138,7 +147,7 @@ fn take_one<'a>(list: RawValue<'a>, step: &ListStep) -> Option<RawValue<'a>> {
         Take::Last => items.last(),
         Take::First | Take::Each => items.next(),
     };
-    follow_keys(item?, &step.then)
+    follow_keys(item?, &step.then.0)
 }
 
 fn not_a_list(value: RawValue<'_>) -> RawValue<'_> {
@@ -149,30 +158,12 @@ fn not_a_list(value: RawValue<'_>) -> RawValue<'_> {
 }
 
 /// Returns `None` if a key is absent, or if a value on the way is null.
-fn follow_keys<'a>(mut value: RawValue<'a>, keys: &KeyPath) -> Option<RawValue<'a>> {
-    for key in &keys.0 {
-        value = match value.kind {
-            ValueKind::Object => member(value, key)?,
-            ValueKind::Null => return None,
-            _ => return Some(value.in_place_of_an_object()),
-        };
+#[inline]
+fn follow_keys<'a>(mut value: RawValue<'a>, keys: &[String]) -> Option<RawValue<'a>> {
+    for key in keys {
+        value = json::member(value, key)?;
     }
     (value.kind != ValueKind::Null).then_some(value)
-}
-
-fn member<'a>(object: RawValue<'a>, key: &str) -> Option<RawValue<'a>> {
-    let mut found = None;
-    let outcome = json::for_each_member(object.raw, |name, value| match found {
-        _ if !equal(name, key.as_bytes()) => {}
-        None => found = Some(value),
-        Some(first) if json::is_same_value(first, value) => {}
-        Some(_) => found = Some(RawValue::unreadable(Fault::Repeated)),
-    });
-
-    match outcome {
-        Ok(()) => found,
-        Err(json::NotJson) => Some(RawValue::unreadable(Fault::WrongType)),
-    }
 }
 
 /// Emitters write any of these where there is nothing to report.

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use super::escapes::Encoding;
-use super::fast::bytes::find_any;
+use super::fast::bytes::{equal, find_any};
 use super::number;
 use super::raw_value::{RawValue, ValueKind, ValueSpan};
 use super::verdict::Fault;
@@ -135,6 +135,7 @@ fn is_only_a_blemish(error: &JiterError) -> bool {
 }
 
 /// The length of the number, array or object with which `text` starts.
+#[cold]
 fn length_by_punctuation(text: &[u8]) -> Option<usize> {
     if !matches!(text[0], b'[' | b'{') {
         return text
@@ -216,6 +217,37 @@ pub(super) fn is_one_value(text: &[u8]) -> bool {
 /// An array's items, or `None` for any other value. If the array is broken, the last item is
 /// unreadable.
 pub(super) fn items(array: RawValue<'_>) -> Option<impl Iterator<Item = RawValue<'_>>> {
+    read_items(array, RawValue::unreadable(Fault::WrongType), |text, at| {
+        let item = read_value(text, at)?;
+        Ok((item.within(text), item.end_in_json()))
+    })
+}
+
+/// As [`items`], but it gives what each item has at `key`, in the pass that finds the item's end.
+pub(super) fn members_of_items<'a>(
+    array: RawValue<'a>,
+    key: &str,
+) -> Option<impl Iterator<Item = Option<RawValue<'a>>>> {
+    read_items(
+        array,
+        Some(RawValue::unreadable(Fault::WrongType)),
+        |text, at| {
+            if text.get(at) == Some(&b'{') {
+                return read_member(text, at, key);
+            }
+            let item = read_value(text, at)?;
+            Ok((member(item.within(text), key), item.end_in_json()))
+        },
+    )
+}
+
+/// `read_item` is given the array and an item's start. It returns what to yield, and the item's
+/// end.
+fn read_items<'a, T: Copy>(
+    array: RawValue<'a>,
+    if_broken: T,
+    read_item: impl Fn(&'a [u8], usize) -> Result<(T, usize), NotJson>,
+) -> Option<impl Iterator<Item = T>> {
     if array.kind != ValueKind::Array {
         return None;
     }
@@ -224,45 +256,66 @@ pub(super) fn items(array: RawValue<'_>) -> Option<impl Iterator<Item = RawValue
     let first = skip_space(text, 1);
     let mut next = (text[first] != b']').then_some(first);
     Some(std::iter::from_fn(move || {
-        let Ok(item) = read_item(text, next.take()?) else {
-            return Some(RawValue::unreadable(Fault::WrongType));
+        let Ok((item, end)) = read_item(text, next.take()?) else {
+            return Some(if_broken);
         };
-        let after = skip_space(text, item.end_in_json());
+        let after = skip_space(text, end);
         match text.get(after) {
-            Some(b',') => next = Some(after + 1),
+            Some(b',') => next = Some(skip_space(text, after + 1)),
             Some(b']') => {}
-            _ => return Some(RawValue::unreadable(Fault::WrongType)),
+            _ => return Some(if_broken),
         }
-        Some(item.within(text))
+        Some(item)
     }))
 }
 
-/// As [`read_value`], inside an array that has been passed over once. Whoever looks into a list or
-/// an object there checks its grammar, so here it is enough to find its end.
-#[inline]
-fn read_item(text: &[u8], at: usize) -> Result<ValueSpan, NotJson> {
-    let start = skip_space(text, at);
-    let kind = match text.get(start) {
-        Some(b'[') => ValueKind::Array,
-        Some(b'{') => ValueKind::Object,
-        _ => return read_value(text, start),
-    };
-    let length = length_by_punctuation(&text[start..]).ok_or(NotJson)?;
-    Ok(ValueSpan::new(kind, start..start + length))
+/// What a value has at `key`. A null has nothing, and anything else but an object is unreadable.
+pub(super) fn member<'a>(value: RawValue<'a>, key: &str) -> Option<RawValue<'a>> {
+    match value.kind {
+        ValueKind::Object => match read_member(value.raw, 0, key) {
+            Ok((found, _)) => found,
+            Err(NotJson) => Some(RawValue::unreadable(Fault::WrongType)),
+        },
+        ValueKind::Null => None,
+        _ => Some(value.in_place_of_an_object()),
+    }
 }
 
-/// Calls `visit` with each key and value of the object that is all of `text`.
+/// What the object that begins at `start` has at `key`, and where the object ends.
+#[inline]
+fn read_member<'a>(
+    text: &'a [u8],
+    start: usize,
+    key: &str,
+) -> Result<(Option<RawValue<'a>>, usize), NotJson> {
+    let mut found = None;
+    let end = for_each_member(text, start, |name, value| match found {
+        _ if !equal(name, key.as_bytes()) => {}
+        None => found = Some(value),
+        Some(first) if is_same_value(first, value) => {}
+        Some(_) => found = Some(RawValue::unreadable(Fault::Repeated)),
+    })?;
+    Ok((found, end))
+}
+
+/// Calls `visit` with each key and value of the object that begins at `start`, and returns where
+/// the object ends.
+#[inline]
 pub(super) fn for_each_member<'a>(
     text: &'a [u8],
+    start: usize,
     mut visit: impl FnMut(&[u8], RawValue<'a>),
-) -> Result<(), NotJson> {
-    let mut at = 0;
-    while let ScannedKey::Named { name, value_at } = scan_key(text, at, at == 0)? {
+) -> Result<usize, NotJson> {
+    let mut at = start;
+    loop {
+        let (name, value_at) = match scan_key(text, at, at == start)? {
+            ScannedKey::Named { name, value_at } => (name, value_at),
+            ScannedKey::EndOfObject { end } => return Ok(end),
+        };
         let value = read_value(text, value_at)?;
         visit(&name, value.within(text));
         at = value.end_in_json();
     }
-    Ok(())
 }
 
 /// Whether two values of one key mean the same. The time that this takes grows only with `later`,

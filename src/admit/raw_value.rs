@@ -70,7 +70,7 @@ impl<'a> RawValue<'a> {
     }
 
     /// A string's decoded bytes. They need not be UTF-8, and never are if an escape is broken.
-    #[inline]
+    #[inline(always)]
     pub fn text(self) -> Option<Cow<'a, [u8]>> {
         match self.encoding() {
             Some(encoding) => Some(encoding.decode(self.raw)),

@@ -60,7 +60,7 @@ impl<'a> SampleValue<'a> {
         }
         let mut members = Vec::new();
         let add = |name: &[u8], value| members.push(member(name, value));
-        json::for_each_member(self.0.raw, add).ok()?;
+        json::for_each_member(self.0.raw, 0, add).ok()?;
         Some(members)
     }
 }

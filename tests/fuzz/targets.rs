@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use auditsink::admit::import::{ImportInProgress, OnRejection};
+use auditsink::admit::sample::{FormatTrial, SampleKind};
 use auditsink::admit::{AdmittedRows, Admitter, LineVerdict, PseudonymKey, RawLine, Recheck};
 use auditsink::agent::AgentConfig;
 use auditsink::agent::dry_run::{UnknownKeys, dry_run};
@@ -16,16 +17,18 @@ use auditsink::format::keys::{Role, Signer, TrustedKeys};
 use auditsink::format::ledger_entry::{Index, LedgerEntry};
 use auditsink::format::manifest::Manifest;
 use auditsink::format::signed;
-use auditsink::policy::{Approved, Pipeline};
+use auditsink::policy::{Approved, Escapes, Pipeline, TextFormat};
 use auditsink::provenance::{LogId, Origin, Place};
 use auditsink::review::infer::Sample;
 use prost::Message;
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
 
 static SHOP: LazyLock<Pipeline> =
     LazyLock::new(|| Pipeline::load("tests/fixtures/shop/shop.yaml".as_ref()).unwrap());
 static SHIPPED: LazyLock<Pipeline> =
     LazyLock::new(|| Pipeline::load("tests/fuzz/shipped.yaml".as_ref()).unwrap());
-/// Has a schema for each format, named after its target.
+/// Has schemas for each format, named after its target.
 static FORMATS: LazyLock<Pipeline> =
     LazyLock::new(|| Pipeline::load_any("tests/fuzz/schemas".as_ref()).unwrap());
 static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::generate(Role::Writer));
@@ -93,15 +96,64 @@ fn admission(bytes: &[u8]) {
     });
 }
 
-/// A line, under the schema that tries one format alone and inside a JSON string.
+/// A line, under each schema that tries one format alone and inside a JSON string.
 fn text_format(name: &str, bytes: &[u8]) {
-    let schemas = [format!("{name}.v1")];
+    let in_json = serde_json::json!({"inner": String::from_utf8_lossy(bytes)}).to_string();
     FORMATS_ADMITTER.with_borrow_mut(|admitter| {
-        admit_line(admitter, &schemas, bytes);
-        let in_json = serde_json::json!({"inner": String::from_utf8_lossy(bytes)});
-        admit_line(admitter, &schemas, in_json.to_string().as_bytes());
+        for schema in FORMATS.policy.schemas.keys() {
+            if schema.starts_with(name) {
+                admit_line(admitter, std::slice::from_ref(schema), bytes);
+                admit_line(admitter, std::slice::from_ref(schema), in_json.as_bytes());
+            }
+        }
         check_rows(admitter.take_rows(), &FORMATS);
     });
+}
+
+/// Each shipped pattern must cut a text as the library alone does.
+fn pattern(bytes: &[u8]) {
+    thread_local! {
+        static PAIRS: RefCell<Vec<(FormatTrial, Regex)>> = shipped_patterns().into();
+    }
+
+    text_format("pattern", bytes);
+    PAIRS.with_borrow_mut(|pairs| {
+        for (format, regex) in pairs {
+            let mut groups = regex.create_captures();
+            regex.captures(bytes, &mut groups);
+            let members = format.members(bytes);
+            assert_eq!(members.is_some(), groups.is_match());
+
+            for (name, value) in members.unwrap_or_default() {
+                let expected = &bytes[groups.get_group_by_name(&name).unwrap()];
+                assert!(matches!(value.kind(), SampleKind::Text(text) if text == expected));
+            }
+        }
+    });
+}
+
+fn shipped_patterns() -> Vec<(FormatTrial, Regex)> {
+    let mut pairs = Vec::new();
+    for parsing in SHIPPED
+        .policy
+        .schemas
+        .values()
+        .flat_map(|schema| &schema.parse)
+    {
+        let mut parsing = parsing.clone();
+        let TextFormat::Pattern { pattern, escapes } = &mut parsing.format else {
+            continue;
+        };
+        *escapes = Escapes::None;
+
+        let regex = Regex::builder()
+            .syntax(syntax::Config::new().unicode(false).utf8(false))
+            .configure(Regex::config().utf8_empty(false))
+            .build(&format!("(?s)^(?:{pattern})$"))
+            .unwrap();
+        pairs.push((FormatTrial::new(&parsing), regex));
+    }
+    pairs
 }
 
 /// A line that serde_json can read must give what its plainest spelling does.
@@ -269,7 +321,8 @@ libfuzzer_sys::fuzz_target!(
         "framing" => framing(bytes),
         "admission" => admission(bytes),
         "json" => json(bytes),
-        name @ ("pairs" | "csv" | "url" | "pattern") => text_format(name, bytes),
+        name @ ("pairs" | "csv" | "url") => text_format(name, bytes),
+        "pattern" => pattern(bytes),
         "documents" => documents(bytes),
         "manifest" => manifest(bytes),
         "envelope" => envelope(bytes),
