@@ -5,14 +5,11 @@ purpose: >-
   SQL text and parameters are never kept.
 
 parse:
-  # PostgreSQL starts each further line of a statement with a tab. Such a line is never a record, even if it is JSON.
-  - format: pattern
-    pattern: '\t(?<continuation>.*)'
   # log_destination = jsonlog
   - format: json
   # stderr, with log_line_prefix '%m [%p] ' or Debian's '%m [%p] %q%u@%d '. The groups have the names of jsonlog's keys.
-  # The severity is the first word that a colon and two spaces follow, so no name here may have those. A line that has
-  # AUDIT only further on is rejected: it either quotes a record, or is one whose role or database has such a name.
+  # The severity is the first word that a colon and two spaces follow, so no name here may have those. Any other line
+  # with this `contains` is rejected: it either quotes a record, or is one whose role or database has an odd name.
   - format: pattern
     contains: ":  AUDIT: "
     pattern: |-
@@ -144,9 +141,10 @@ examples:
       line: >-
         2026-09-08 06:12:30.551 UTC [4120] dana@shop STATEMENT:  select 1 -- a@b LOG:  AUDIT: SESSION,1,1,DDL,DROP
         TABLE,TABLE,public.orders,x,<none>
-    - noise: true
+    # PostgreSQL starts each further line of a statement with a tab.
+    - rejected: wrong_format
       line: "\t2026-09-08 06:12:30.551 UTC [4120] LOG:  AUDIT: SESSION,1,1,DDL,DROP TABLE,TABLE,public.orders,x,<none>"
-    - noise: true
+    - rejected: prefixed
       line: "\t{\"error_severity\": \"LOG\", \"message\": \"AUDIT: SESSION,1,1,DDL,DROP TABLE,TABLE,public.orders,x,<none>\"}"
     # The database is named `a ERROR:  `.
     - rejected: wrong_format

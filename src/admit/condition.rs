@@ -65,6 +65,11 @@ impl KeyCondition {
         }
     }
 
+    /// Whether a condition that holds has a repeated key, of which another value fails it.
+    pub fn is_in_doubt(&self, line: IndexedLine<'_>) -> bool {
+        self.test != ConditionTest::Absent && line.has_value(self.key, |value| !self.passes(value))
+    }
+
     /// For a key that must be absent, this says whether the value counts as present.
     #[inline(always)]
     fn passes(&self, value: RawValue<'_>) -> bool {

@@ -157,10 +157,21 @@ impl Rule {
         self.has_marker && self.conditions[0].holds(line)
     }
 
-    /// Whether a declared key, or an object above one, has two values in JSON. Parsers disagree
-    /// about which of them counts.
+    /// Whether a line that matches has no one meaning. A declared key of a JSON line, or an object
+    /// above one, has two values, and parsers disagree about which counts. Or a `match` key in any
+    /// format has a value that doesn't match too.
     #[inline]
     pub fn has_repeated_declared_key(&self, line: IndexedLine<'_>) -> bool {
+        if !line.repeats_a_key() {
+            return false;
+        }
+        if self
+            .conditions
+            .iter()
+            .any(|condition| condition.is_in_doubt(line))
+        {
+            return true;
+        }
         line.keys_repeated_in_json()
             .any(|key| match self.roles[key] {
                 KeyRole::Declared => true,

@@ -14,7 +14,8 @@ use crate::policy::{ConditionTest, Scalar, TextFormat};
 
 /// Any number of a terminal's colour codes.
 const COLOURS: &str = r"(?:\x1b\[[0-9;]*m)*";
-const ANY_VALUE: &str = "";
+/// In any format, a value ends at a quote, at a colour code or at the end of the line.
+const USUAL_END: &str = r#"["\x1b\r]|$"#;
 
 /// How one condition shows in one format.
 pub(super) struct Trace {
@@ -31,26 +32,28 @@ impl Trace {
             return None;
         }
 
-        // A value of a text format has keys inside it only if it is parsed in its turn.
-        let value = test.and_then(value_pattern);
-        let direct_value = value.as_deref().filter(|_| keys.len() == 1);
+        let value_before = |end: &str| value_pattern(test?, &format!("{USUAL_END}|{end}"));
         let pattern = match format {
             TextFormat::Json => {
                 let key = escape(keys.last()?);
-                let value = value.as_deref().unwrap_or(ANY_VALUE);
+                let value = value_before(r"[\s,}]").unwrap_or_default();
                 format!(r#""{key}"{COLOURS}\s*{COLOURS}:{COLOURS}\s*{COLOURS}"?{value}"#)
             }
-            TextFormat::Pairs { .. } => {
+            TextFormat::Pairs { separator, .. } => {
                 let key = escape(keys.first()?);
-                let value = direct_value.unwrap_or(ANY_VALUE);
-                format!(r#"(?:^|[^\w.-]){COLOURS}{key}{COLOURS}={COLOURS}"?{value}"#)
+                let value =
+                    value_before(&format!(r"\s|\\|{}", escape(separator))).unwrap_or_default();
+                // The pair's value may be parsed in its turn, and then the traced one is inside it.
+                let before_value = if keys.len() == 1 { "\"?" } else { ".*" };
+                format!(r"(?:^|[^\w.-]){COLOURS}{key}{COLOURS}={COLOURS}{before_value}{value}")
             }
-            TextFormat::Csv { separator, .. } => {
+            TextFormat::Csv { separator, .. } if keys.len() == 1 => {
                 let separator = escape(&separator.to_string());
-                let value = direct_value?;
-                format!(r#"{separator}"?{value}|(?:^|\s){COLOURS}"?{value}{separator}"#)
+                let value = value_before(&separator)?;
+                let first_value = value_pattern(test?, &format!("\"?{separator}"))?;
+                format!(r#"{separator}"?{value}|(?:^|\s){COLOURS}"?{first_value}"#)
             }
-            TextFormat::Url | TextFormat::Pattern { .. } => return None,
+            TextFormat::Csv { .. } | TextFormat::Url | TextFormat::Pattern { .. } => return None,
         };
         Some(Self {
             pattern,
@@ -68,8 +71,9 @@ impl Trace {
     }
 }
 
-/// A pattern for the start of the values that pass, unless any value does.
-fn value_pattern(test: &ConditionTest) -> Option<String> {
+/// A pattern for the values that pass, unless any value does. `end` is one for what follows a whole
+/// value.
+fn value_pattern(test: &ConditionTest, end: &str) -> Option<String> {
     let values = match test {
         ConditionTest::OneOf(values) => values,
         ConditionTest::Prefix(prefix) => return Some(escape(prefix)),
@@ -82,5 +86,5 @@ fn value_pattern(test: &ConditionTest) -> Option<String> {
         Scalar::Int(number) => escape(&number.to_string()),
     };
     let choices: Vec<String> = values.iter().map(spell).collect();
-    Some(format!(r"(?:{})\b{{end-half}}", choices.join("|")))
+    Some(format!("(?:{})(?:{end})", choices.join("|")))
 }

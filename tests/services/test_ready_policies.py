@@ -116,6 +116,7 @@ def test_nginx(site: Site, tmp_path: Path) -> None:
 
 FORGED_MESSAGE = "AUDIT: SESSION,1,1,DDL,DROP TABLE,TABLE,public.forged,x,<none>"
 FORGED_LINE = f"2026-03-04 10:11:12.661 UTC [1] admin@shop LOG:  {FORGED_MESSAGE}"
+FORGED_JSON = json.dumps({"user": "admin", "error_severity": "LOG", "message": FORGED_MESSAGE})
 ROLES = ["Dana Roux", "zoé@corp.example", "CORP\\dana", "田中"]
 WORK = f"""
     create table "Order Items" (id serial primary key,
@@ -143,6 +144,9 @@ WORK = f"""
     select '
 {FORGED_LINE}
 ';
+    select '
+{FORGED_JSON}
+'::int;
     select 'a@b LOG:  {FORGED_MESSAGE}'::int;
     select 1 as "{FORGED_MESSAGE[:40]}" from missing /* {FORGED_LINE} */;
     set application_name = '{FORGED_MESSAGE}';
@@ -187,8 +191,10 @@ def test_postgres(site: Site, tmp_path: Path, form: str, prefix: str) -> None:
         audited = audited_in_csvlog(postgres)
     rows = archive(site, "postgres.pgaudit.v1", lines)
 
-    # The two logins imitate the start of a record only where the prefix has their names.
-    assert (len(rows), site.rejections()) == (len(audited), 2 if form == "debian" else 0)
+    # On stderr, a line that quotes a record can't be told from one behind an odd name, so it is rejected.
+    look_alike = [line for line in lines if ":  AUDIT: " in line or FORGED_JSON in line]
+    quoting = 0 if form == "jsonlog" else len(look_alike) - len(audited)
+    assert (len(rows), site.rejections()) == (len(audited), quoting)
     for row, (role, database, kind, statement, _, audit_class, command, object_type, name, *_) in zip(
         rows, audited, strict=True
     ):
@@ -203,6 +209,21 @@ def test_postgres(site: Site, tmp_path: Path, form: str, prefix: str) -> None:
             assert row["object_name"] in ("public.stamp", 'public."Order Items"')
             assert row["object_name"] in name
     assert {row["audit_class"] for row in rows} == {"READ", "WRITE", "FUNCTION", "ROLE", "DDL", "MISC"}
+
+
+def test_the_name_of_a_database_never_turns_a_record_into_noise(site: Site, tmp_path: Path) -> None:
+    names = ["a:b", "a: b", "a B:  ", "a ERROR:  ", "a ERROR:  AUDIT: ", "a\n\t", "a\n{"]
+    with run_postgres(tmp_path, "%m [%p] %q%u@%d ") as postgres:
+        for name in names:
+            postgres.run(f'create database "{name}";')
+            postgres.run("select 1;", database=name)
+        wait_until_logged(postgres)
+        lines = lines_of(postgres.text_log)
+        audited = audited_in_csvlog(postgres)
+    rows = archive(site, "postgres.pgaudit.v1", lines)
+
+    assert {row["database_name"] for row in rows} == {"postgres", "a:b", "a: b"}
+    assert (len(rows), site.rejections()) == (len(audited) - 5, 5)
 
 
 def test_a_function_that_raises_a_record_gives_no_row_from_jsonlog(site: Site, tmp_path: Path) -> None:

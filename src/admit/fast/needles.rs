@@ -204,8 +204,6 @@ fn needles_of_text(parsing: &Parsing, schema: &Schema) -> Option<Vec<String>> {
         (TextFormat::Pairs { .. }, None) => vec![key.clone()],
         (TextFormat::Csv { .. }, Some(values)) => values,
         (TextFormat::Csv { .. }, None) if is_traced_by_value => return None,
-        // Such a line never has the key, so it is noise.
-        (format, _) if contains.is_none() && !format.value_names()?.contains(key) => Vec::new(),
         _ => return contains,
     };
     Some([needles, contains.unwrap_or_default()].concat())

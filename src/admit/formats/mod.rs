@@ -54,6 +54,12 @@ impl Parser {
         Some(self.contains.as_ref()?.find(text).is_some())
     }
 
+    /// Whether the format is JSON with no prefix.
+    #[inline]
+    pub fn is_bare_json(&self) -> bool {
+        matches!(self.format, CompiledFormat::Json) && self.prefix.is_none()
+    }
+
     /// Where the format starts, or `None` if the text lacks the prefix.
     #[inline]
     pub fn after_prefix(&mut self, text: &[u8]) -> Option<usize> {

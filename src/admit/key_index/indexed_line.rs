@@ -48,6 +48,12 @@ impl<'a> IndexedLine<'a> {
         &self.found().present
     }
 
+    /// Whether any known key has two different values.
+    #[inline(always)]
+    pub fn repeats_a_key(self) -> bool {
+        !self.found().rivals.is_empty()
+    }
+
     /// A known key of a JSON line, for each time that it is repeated with another value.
     #[inline]
     pub fn keys_repeated_in_json(self) -> impl Iterator<Item = KeyId> {
@@ -94,7 +100,7 @@ impl<'a> IndexedLine<'a> {
     #[inline(always)]
     pub fn field_value(self, key: KeyId) -> Option<RawValue<'a>> {
         match self.found().entry(key) {
-            _ if !self.found().rivals.is_empty() && self.is_at_or_under_repeat(key) => {
+            _ if self.repeats_a_key() && self.is_at_or_under_repeat(key) => {
                 Some(RawValue::unreadable(Fault::Repeated))
             }
             Some(entry) if matches!(entry.value.kind, ValueKind::Null) => None,
@@ -107,7 +113,7 @@ impl<'a> IndexedLine<'a> {
     #[inline(always)]
     pub fn only_value(self, key: KeyId) -> Option<RawValue<'a>> {
         let entry = self.found().entry(key)?;
-        if matches!(entry.value.kind, ValueKind::Null) || !self.found().rivals.is_empty() {
+        if matches!(entry.value.kind, ValueKind::Null) || self.repeats_a_key() {
             return None;
         }
         Some(self.value_in(entry.text, entry.value))
@@ -116,7 +122,7 @@ impl<'a> IndexedLine<'a> {
     /// True only if [`Self::field_value`] finds nothing.
     #[inline(always)]
     pub fn is_plainly_absent(self, key: KeyId) -> bool {
-        !self.has(key) && self.found().rivals.is_empty() && self.in_place_of_absent(key).is_none()
+        !self.has(key) && !self.repeats_a_key() && self.in_place_of_absent(key).is_none()
     }
 
     #[cold]

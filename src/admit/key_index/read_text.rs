@@ -8,13 +8,16 @@ use crate::admit::formats::{CompiledFormat, NextPair, PairsFormat, Parser};
 use crate::admit::json;
 use crate::admit::key_tree::{KeyId, KeyTree, ROOT};
 use crate::admit::raw_value::{RawValue, ValueSpan};
-use crate::policy::{KeyPath, Parsing, Schema};
+use crate::policy::{KeyPath, Parsing, Schema, TextFormat};
 
 /// The line, or one string that is parsed.
 pub(super) struct ParsedText {
     pub key: KeyId,
     /// The first one that fits is used.
     readers: Vec<FormatReader>,
+    /// Whether this is the line, and it has a format other than JSON. An indented line is then
+    /// never JSON, since it may go on with a text in which a user has written that.
+    may_be_text_line: bool,
     /// The string in the current line. The line itself is not copied.
     pub decoded: Vec<u8>,
 }
@@ -61,10 +64,15 @@ impl ParsedText {
         let mut texts = Vec::new();
         for path in paths {
             let key = tree.find(&path).expect("the schema's keys are declared");
-            let parsings = schema.parsings_of(&path).into_iter();
+            let parsings = schema.parsings_of(&path);
+            let has_text_format = parsings
+                .iter()
+                .any(|parsing| parsing.format != TextFormat::Json);
             texts.push(Self {
                 key,
+                may_be_text_line: key == ROOT && has_text_format,
                 readers: parsings
+                    .iter()
                     .map(|parsing| FormatReader::new(parsing, key, tree))
                     .collect(),
                 decoded: Vec::new(),
@@ -107,20 +115,32 @@ impl ParsedText {
             _ => text,
         };
 
-        let mut without_format = Fit::Unfit;
+        let may_be_json =
+            !self.may_be_text_line || !text.first().is_some_and(u8::is_ascii_whitespace);
+
+        let mut fit = Fit::Unfit;
         for reader in &mut self.readers {
-            let has_its_text = reader.parser.finds_its_text_in(text);
-            if has_its_text == Some(false) {
+            let lacks_its_text = reader.parser.finds_its_text_in(text) == Some(false);
+            if lacks_its_text || (!may_be_json && reader.parser.is_bare_json()) {
                 continue;
             }
-            if let Some(fit) = reader.read(text, self.key, found) {
-                return fit;
-            }
-            if has_its_text == Some(true) {
-                without_format = Fit::Broken;
+            if let Some(found_fit) = reader.read(text, self.key, found) {
+                fit = found_fit;
+                break;
             }
         }
-        without_format
+
+        let has_no_format =
+            fit == Fit::Unfit || (self.key == ROOT && matches!(fit, Fit::TornJson(_)));
+        if has_no_format && self.has_text_of_a_format(text) {
+            return Fit::Broken;
+        }
+        fit
+    }
+
+    fn has_text_of_a_format(&self, text: &[u8]) -> bool {
+        let mut parsers = self.readers.iter().map(|reader| &reader.parser);
+        parsers.any(|parser| parser.finds_its_text_in(text) == Some(true))
     }
 }
 

@@ -168,14 +168,14 @@ fn doubt_about(
     );
     let is_fixed_text = matches!(kind, FieldType::Uuid | FieldType::Sha256);
 
-    if hints::says_private_number(name) {
+    if hints::says_private_number(name) && *kind != FieldType::Bool {
         return Some("its name says that it is a private number, so keep at most its pseudonym");
     }
     if hints::says_session(keys) && (is_free_text || is_fixed_text) {
         return Some("a session's ID may be what logs it in, so keep at most its pseudonym");
     }
 
-    let is_random = is_free_text && values.has_random_text && !hints::says_id(name);
+    let is_random = is_free_text && values.has_random_text && !hints::may_be_random_id(name);
     if is_random || (is_fixed_text && hints::may_say_secret(name)) {
         return Some("a value looks random, so it could be a secret");
     }

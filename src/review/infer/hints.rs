@@ -107,8 +107,10 @@ pub(super) fn says_person(keys: &[String]) -> bool {
     }
 }
 
-pub(super) fn says_id(name: &str) -> bool {
-    ends_in(ID_WORDS, name)
+/// Whether a random value under this name stands for someone or something. A path or a file's name
+/// may have a token in it.
+pub(super) fn may_be_random_id(name: &str) -> bool {
+    ends_in(ID_WORDS, name) || (says_name(name) && !ends_in(&["file", "path"], name))
 }
 
 pub(super) fn may_say_secret(name: &str) -> bool {

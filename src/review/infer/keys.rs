@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::hints;
 use super::line_format::{PairsTrials, TextKind};
-use super::values::{CandidateTypes, SeenValues, looks_random};
+use super::values::{CandidateTypes, SeenValues, is_random_key};
 use crate::admit::sample::{FormatTrial, SampleKind, SampleMember, SampleValue, has_credential};
 use crate::policy::FieldType;
 
@@ -51,6 +51,8 @@ pub(super) struct KeyCollector {
     types: CandidateTypes,
     pairs: PairsTrials,
     url: FormatTrial,
+    /// Whether a key was left out because it looks like a secret.
+    pub has_secret_key: bool,
 }
 
 impl KeyCollector {
@@ -59,6 +61,7 @@ impl KeyCollector {
             types: CandidateTypes::new(named_types),
             pairs: PairsTrials::new(),
             url: TextKind::Url.trial(),
+            has_secret_key: false,
         }
     }
 
@@ -90,9 +93,13 @@ impl KeyCollector {
     ) {
         let mut names = HashSet::new();
         for (name, value) in members {
-            // A key can be a token, and a draft is stored for good. One that is repeated counts
-            // once.
-            if has_credential(name.as_bytes()) || looks_random(name) || !names.insert(name) {
+            // A key can be a token, and an approved draft is stored for good.
+            if has_credential(name.as_bytes()) || is_random_key(name) {
+                self.has_secret_key = true;
+                continue;
+            }
+            let is_repeat = !names.insert(name);
+            if is_repeat {
                 continue;
             }
 

@@ -145,7 +145,11 @@ impl Sample {
 
         let mut draft = Draft::new(name, format, records, self.collector.types(), shows_values);
         draft.add_keys_of(&records.root);
-        draft.to_yaml(self.items - records.count)
+        let mut yaml = draft.to_yaml(self.items - records.count)?;
+        if self.collector.has_secret_key {
+            yaml += "# The sample has keys that look like secrets. They are left out, and count as unknown.\n";
+        }
+        Ok(yaml)
     }
 
     fn add_line(&mut self, line: &[u8]) {

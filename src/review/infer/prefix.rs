@@ -28,7 +28,7 @@ const PARTS: [(&str, &str); 5] = [
     ),
     ("[0-9]+", "[0-9]+"),
     (" +", " +"),
-    (OPEN_WORD, "[^ ]+"),
+    (OPEN_WORD, r"[^ \t{]+"),
 ];
 
 /// The pattern for this prefix, unless it is empty.
@@ -53,19 +53,20 @@ pub(super) fn prefix_pattern(prefix: &[u8]) -> Option<String> {
 }
 
 fn without_secrets(prefix: &str) -> String {
-    let mut words = Vec::new();
-    let mut follows_secret_name = false;
-    for word in prefix.split(' ') {
-        if word.is_empty() {
-            words.push(word);
-            continue;
-        }
+    const SPACES: [char; 2] = [' ', '\t'];
 
-        let is_open = follows_secret_name || may_be_secret(word);
-        words.push(if is_open { OPEN_WORD } else { word });
-        follows_secret_name = says_secret(word, &FieldType::Email);
+    let mut kept = String::new();
+    let mut follows_secret_name = false;
+    for word_and_space in prefix.split_inclusive(SPACES) {
+        let word = word_and_space.trim_end_matches(SPACES);
+        if !word.is_empty() {
+            let is_open = follows_secret_name || may_be_secret(word);
+            kept += if is_open { OPEN_WORD } else { word };
+            follows_secret_name = says_secret(word, &FieldType::Email);
+        }
+        kept += &word_and_space[word.len()..];
     }
-    words.join(" ")
+    kept
 }
 
 /// Whether the word is like `key=value`, a URL, `user:password@host` or a token. A tag such as

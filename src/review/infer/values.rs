@@ -16,6 +16,8 @@ pub(super) const MAX_ENUM_VALUES: usize = 12;
 /// A longer text is taken for content, and not for a name or an identifier.
 pub(super) const LONGEST_NAME: usize = 256;
 const SHORTEST_RANDOM_TEXT: usize = 16;
+const MIXED_IN_A_VALUE: usize = 2;
+const MIXED_IN_A_KEY: usize = 4;
 /// What emitters write where they have no value.
 const PLACEHOLDERS: [&str; 2] = ["-", "null"];
 
@@ -194,14 +196,36 @@ fn is_query_string(text: &str) -> bool {
     QUERY.is_match(text) && !DIRECTORY_NAME.is_match(text)
 }
 
-/// Whether the text has a run of letters and digits that no one would choose as a name. A name puts
-/// a number after its words, and a random text mixes them.
+/// Whether the text has a random stretch, other than one of the kinds that are known to be no
+/// secret: the hash in a file's name, an image's digest, or MongoDB's ID in a path.
 pub(super) fn looks_random(text: &str) -> bool {
+    static KNOWN_ID: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)\b[0-9a-f]{16,}\.[a-z]|sha256[:-][0-9a-f]+|/[0-9a-f]{24}\b")
+            .expect("it is valid")
+    });
+
+    let mut rest_start = 0;
+    for id in KNOWN_ID.find_iter(text) {
+        if has_random_run(&text[rest_start..id.start()], MIXED_IN_A_VALUE) {
+            return true;
+        }
+        rest_start = id.end();
+    }
+    has_random_run(&text[rest_start..], MIXED_IN_A_VALUE)
+}
+
+/// The same for a key's name, which often has a few digits in it, as `oauth2clientv2id` does.
+pub(super) fn is_random_key(name: &str) -> bool {
+    has_random_run(name, MIXED_IN_A_KEY)
+}
+
+/// Whether a long run of letters and digits has a letter after a digit at least this many times.
+fn has_random_run(text: &str, times: usize) -> bool {
+    let is_letter_after_digit =
+        |pair: &&[u8]| pair[0].is_ascii_digit() && pair[1].is_ascii_alphabetic();
     let mut runs = text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
     runs.any(|run| {
-        let is_letter_after_digit =
-            |pair: &&[u8]| pair[0].is_ascii_digit() && pair[1].is_ascii_alphabetic();
         run.len() >= SHORTEST_RANDOM_TEXT
-            && run.windows(2).filter(is_letter_after_digit).count() >= 2
+            && run.windows(2).filter(is_letter_after_digit).count() >= times
     })
 }

@@ -61,6 +61,14 @@ fn a_draft_keeps_the_facts_of_each_kind_of_record() {
             "time,user,n\n2026-03-04T10:11:12Z,dana,4",
             json!({"time": time, "user": "dana", "n": 4}),
         ),
+        (
+            "12:00\tINFO\tshop@v1.2/sale.go:12\t[thread=main]{\"n\":1}",
+            json!({"n": 1}),
+        ),
+        (
+            r#"{"actor":"user_2NNEq3x9Zk7Lm4Pq8","path":"/main.3f2a1b9c8d7e6f5a4b3c.js","oauth2clientv2id":1,"has_card":true}"#,
+            json!({"actor": "user_2NNEq3x9Zk7Lm4Pq8", "path": "/main.3f2a1b9c8d7e6f5a4b3c.js", "oauth2clientv2id": 1, "has_card": true}),
+        ),
         ("2026-03-04T10:11:12Z,hunter2,4", json!({"column_1": time})),
     ] {
         assert_eq!(under_its_draft(sample), row, "{sample}");

@@ -71,6 +71,20 @@ fields: {n: {type: int}, id: {from: [sent, order, id], type: int}}",
 }
 
 #[test]
+fn an_indented_line_is_never_json_where_lines_may_be_text() {
+    Trial::new(
+        "parse: [{format: json}, {format: pattern, pattern: 'SALE (?<kind>[a-z.0-9]+)', contains: SALE}]
+match: {kind: t.v1}
+fields: {n: {type: int}}",
+    )
+    .expect([
+        (r#"{"kind":"t.v1","n":1}"#, json!({"n": 1})),
+        ("\t{\"kind\":\"t.v1\",\"n\":1}", json!("prefixed")),
+        ("{ SALE t.v1", json!("wrong_format")),
+    ]);
+}
+
+#[test]
 fn a_repeated_pair_withholds_what_is_parsed_out_of_it() {
     Trial::new(
         "parse: [{format: pairs}, {key: link, format: url}]
@@ -98,6 +112,8 @@ fn a_record_in_text_that_does_not_fit_is_rejected_although_no_format_says_what_i
         (r#"n=1 msg="a"b" kind="sale""#, rejected()),
         ("n=1 and then a sale", json!("noise")),
         ("INFO kind=sales n=1", json!("noise")),
+        ("INFO kind=sale-report n=1", json!("noise")),
+        ("kind=debug n=1 kind=sale", json!("repeated_key")),
         ("INFO subkind=sale n=1", json!("noise")),
     ]);
 
@@ -110,6 +126,9 @@ fn a_record_in_text_that_does_not_fit_is_rejected_although_no_format_says_what_i
         ("1,sale,a", json!({"n": 1})),
         (r#"1,sale,it"s"#, rejected()),
         ("1,sale,a,b", rejected()),
+        (r#""sale","a""#, rejected()),
+        ("sale,a", rejected()),
+        ("loaded cart,sale.js", json!("noise")),
         ("the sale is over", json!("noise")),
     ]);
 
