@@ -149,18 +149,12 @@ fn needles_of_gate<'a>(schemas: impl Iterator<Item = &'a Schema>) -> Option<Vec<
     texts.dedup();
 
     // A search for the shorter text finds the longer too.
-    let has_another = |text: &String| {
-        texts
-            .iter()
+    let all = texts.clone();
+    texts.retain(|text| {
+        !all.iter()
             .any(|other| other != text && text.contains(other))
-    };
-    Some(
-        texts
-            .iter()
-            .filter(|text| !has_another(text))
-            .cloned()
-            .collect(),
-    )
+    });
+    Some(texts)
 }
 
 /// Texts of which every line that the schema admits or rejects holds at least one.
@@ -193,13 +187,9 @@ fn needles_of_text(parsing: &Parsing, schema: &Schema) -> Option<Vec<String>> {
 
     let needles = match (&parsing.format, values) {
         // A query string can have an escape for any character.
-        (
-            TextFormat::Pairs {
-                escapes: Escapes::Url,
-                ..
-            },
-            _,
-        ) => vec![key.clone(), "%".into(), "+".into()],
+        (TextFormat::Pairs { escapes, .. }, _) if *escapes == Escapes::Url => {
+            vec![key.clone(), "%".into(), "+".into()]
+        }
         (TextFormat::Pairs { .. }, Some(values)) => [values, vec![r"\x".into()]].concat(),
         (TextFormat::Pairs { .. }, None) => vec![key.clone()],
         (TextFormat::Csv { .. }, Some(values)) => values,
