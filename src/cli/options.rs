@@ -16,4 +16,6 @@ pub use agent::{AgentOptions, ApprovalNeed, archive_url};
 pub use archive::{ArchiveOptions, Reviewers};
 #[cfg(feature = "query")]
 pub use input::pseudonym_key;
-pub use input::{open_input, pair, read_input};
+#[cfg(feature = "query")]
+pub use input::read_input;
+pub use input::{open_input, pair};

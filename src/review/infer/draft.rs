@@ -372,8 +372,22 @@ impl<'a> Draft<'a> {
             "# ",
             &self.dropped,
         );
-        Ok(text)
+        Ok(with_escapes(&text))
     }
+}
+
+/// The sample's text is in JSON strings, which may have characters that YAML refuses or an editor
+/// hides. Beyond ASCII, only letters and digits are left as they are.
+fn with_escapes(yaml: &str) -> String {
+    let mut escaped = String::new();
+    for character in yaml.chars() {
+        if matches!(character, '\n' | ' '..='~') || character.is_alphanumeric() {
+            escaped.push(character);
+        } else {
+            escaped += &format!("\\U{:08X}", u32::from(character));
+        }
+    }
+    escaped
 }
 
 /// The choice for an object or a list that the sample was not looked into.

@@ -69,6 +69,10 @@ fn a_draft_keeps_the_facts_of_each_kind_of_record() {
             r#"{"actor":"user_2NNEq3x9Zk7Lm4Pq8","path":"/main.3f2a1b9c8d7e6f5a4b3c.js","oauth2clientv2id":1,"has_card":true}"#,
             json!({"actor": "user_2NNEq3x9Zk7Lm4Pq8", "path": "/main.3f2a1b9c8d7e6f5a4b3c.js", "oauth2clientv2id": 1, "has_card": true}),
         ),
+        (
+            "{\"a\u{7f}\u{85}\u{a0}\u{feff}\u{ffff}\":1}",
+            json!({"a_____": 1}),
+        ),
         ("2026-03-04T10:11:12Z,hunter2,4", json!({"column_1": time})),
     ] {
         assert_eq!(under_its_draft(sample), row, "{sample}");
