@@ -364,15 +364,18 @@ class Scenario:
         log = Path("/var/log/kubernetes/audit/audit.log")
         log.parent.mkdir(parents=True)
         log.touch(mode=0o600)
-        event = {"kind": "Event", "apiVersion": "audit.k8s.io/v1", "verb": "patch", "requestURI": "/CANARY"}
-        log.write_text(json.dumps(event) + "\n")
+        event = {"kind": "Event", "apiVersion": "audit.k8s.io/v1"}
+        with_object = event | {"verb": "patch", "requestURI": "/CANARY", "objectRef": {"resource": "pods"}}
+        without_object = event | {"verb": "get", "requestURI": "/metrics?note=CANARY"}
+        log.write_text(f"{json.dumps(with_object)}\n{json.dumps(without_object)}\n")
         release = Release("control-plane")
         release.upgrade(policy={"pipeline": "kubernetes-audit.yaml"}, agent={"hostFolders": [str(log.parent)]})
         wait_until("the log to be found unreadable", lambda: release.metric("unreadable_sources") == 1)
         release.upgrade(agent={"runAsRoot": True})
-        wait_until("the log to be read", lambda: release.metric("admitted_total") == 1)
+        wait_until("the log to be read", lambda: release.metric("admitted_total") == 2)
         release.uninstall()
-        assert release.query("select verb from kubernetes_audit_v1") == [{"verb": "patch"}]
+        rows = release.query("select verb, coalesce(path, 'none') as path from kubernetes_audit_v1 order by verb")
+        assert rows == [{"verb": "get", "path": "/metrics"}, {"verb": "patch", "path": "none"}], rows
         release.verify(self.store.download("control-plane"))
 
     def no_content_is_anywhere(self) -> None:
