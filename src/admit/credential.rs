@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex_automata::meta::Regex;
-use regex_automata::util::syntax;
 
+use super::byte_regex;
 use super::fast::match_starts::MatchStarts;
 
 /// Each shape must start with three bytes that are known, as [`MatchStarts`] requires.
@@ -49,13 +49,8 @@ const RANDOM_ID_LEN: usize = 43;
 
 static STARTS: LazyLock<MatchStarts> = LazyLock::new(|| MatchStarts::new(&SHAPES.join("|")));
 
-static ANY_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
-    let syntax = syntax::Config::new().unicode(false).utf8(false);
-    Regex::builder()
-        .syntax(syntax)
-        .build(&SHAPES.join("|"))
-        .expect("the shapes are valid")
-});
+static ANY_SHAPE: LazyLock<Regex> =
+    LazyLock::new(|| byte_regex::compile(&SHAPES.join("|")).expect("the shapes are valid"));
 
 /// Whether `text` holds a known shape of credential. One that lies inside a run of exactly
 /// [`RANDOM_ID_LEN`] base64url characters is ignored, even if it is real.

@@ -209,9 +209,16 @@ pub(super) fn is_deeper_than(text: &[u8], levels: usize) -> bool {
     brackets.nth(levels).is_some() && Outline::new(text).any(|mark| mark.depth > levels)
 }
 
+/// The JSON value that is all of the text.
+pub(super) fn whole_value(text: &[u8]) -> Option<RawValue<'_>> {
+    let value = read_value(text, 0).ok()?;
+    let is_all = skip_space(text, value.end_in_json()) == text.len();
+    is_all.then(|| value.within(text))
+}
+
 /// Whether the text is one JSON value and nothing else.
 pub(super) fn is_one_value(text: &[u8]) -> bool {
-    read_value(text, 0).is_ok_and(|value| skip_space(text, value.end_in_json()) == text.len())
+    whole_value(text).is_some()
 }
 
 /// An array's items, or `None` for any other value. If the array is broken, the last item is

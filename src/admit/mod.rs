@@ -46,7 +46,7 @@
 //! | Cut a line into values | `json`, `formats/`, `escapes`, `raw_value` |
 //! | Find the declared keys among them | `key_tree`, `key_index/`, `lookup`, `item_path` |
 //! | Choose the schema | `gate`, `schema_group`, `rule`, `condition`, `trace`, `schema` |
-//! | Help the checks | `number`, `address`, `credential`, `pseudonym` |
+//! | Help the checks | `number`, `address`, `credential`, `pseudonym`, `byte_regex` |
 //! | Add what auditsink itself knows | `day_rows`, `own_rows` |
 //! | Say what happened | `verdict`, `violations` |
 //! | Admit an import's records, which travel as lines do | `import` |
@@ -55,6 +55,7 @@
 
 mod address;
 mod admitter;
+mod byte_regex;
 mod column;
 mod condition;
 mod credential;

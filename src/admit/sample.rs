@@ -35,9 +35,7 @@ pub enum SampleKind<'a> {
 impl<'a> SampleValue<'a> {
     /// The JSON value that is all of `text`.
     pub fn of_json(text: &'a [u8]) -> Option<Self> {
-        let value = json::read_value(text, 0).ok()?;
-        let is_all = json::skip_space(text, value.end_in_json()) == text.len();
-        is_all.then(|| Self(value.within(text)))
+        json::whole_value(text).map(Self)
     }
 
     pub fn kind(self) -> SampleKind<'a> {

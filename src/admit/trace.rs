@@ -7,9 +7,9 @@
 use std::sync::OnceLock;
 
 use regex_automata::meta::Regex;
-use regex_automata::util::syntax;
 use regex_syntax::escape;
 
+use super::byte_regex;
 use crate::policy::{ConditionTest, Scalar, TextFormat};
 
 /// Any number of a terminal's colour codes.
@@ -63,10 +63,9 @@ impl Trace {
 
     /// Whether the text has the trace anywhere.
     pub fn is_in(&self, text: &[u8]) -> bool {
-        let regex = self.regex.get_or_init(|| {
-            let syntax = syntax::Config::new().unicode(false).utf8(false);
-            Regex::builder().syntax(syntax).build(&self.pattern).ok()
-        });
+        let regex = self
+            .regex
+            .get_or_init(|| byte_regex::compile(&self.pattern));
         regex.as_ref().is_some_and(|regex| regex.is_match(text))
     }
 }

@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex_automata::meta::Regex;
-use regex_automata::util::syntax;
 
+use crate::admit::byte_regex;
 use crate::admit::escapes::Encoding;
 use crate::admit::fast::bytes::find_any;
 use crate::admit::raw_value::{ValueKind, ValueSpan};
@@ -57,11 +57,7 @@ fn may_hide_password(text: &[u8]) -> bool {
         let without_scheme = "//[^/?#]*:[^?#]*@";
         let with_slash = r"[^/?#]*://[^/?#@\[]*:(?:/[^?#]*|[0-9]+/[^?#]*[^/?#])@";
         let pattern = format!("^(?:{without_scheme}|{with_slash})");
-        let syntax = syntax::Config::new().unicode(false).utf8(false);
-        Regex::builder()
-            .syntax(syntax)
-            .build(&pattern)
-            .expect("it is valid")
+        byte_regex::compile(&pattern).expect("it is valid")
     });
     find_any([b'@'], text).is_some() && USER_AND_PASSWORD.is_match(text)
 }
